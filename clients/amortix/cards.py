@@ -1,0 +1,92 @@
+"""A model's card: all that is needed, beside its weights, to serve it and to judge it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from amortix.errors import InvalidInput
+from amortix.variables import Variable
+
+FORMAT_VERSION = 1
+
+
+class Limits(Struct, frozen=True):
+    """What the model was trained for. `max_joint` is the most values in one joint draw or density."""
+
+    max_observations: int = 64
+    min_observations: int = 0
+    max_joint: int = 64
+    max_prior_strength: int = 4000
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_observations <= self.max_observations or self.max_observations < 1:
+            raise InvalidInput("need 0 <= min_observations <= max_observations, and room for one", "limits")
+        if self.max_joint < 2 or self.max_prior_strength < 2:
+            raise InvalidInput("max_joint and max_prior_strength must be 2 or more", "limits")
+
+
+class Training(Struct, frozen=True):
+    """How the weights came about."""
+
+    steps: int
+    simulations: int
+    minutes: float
+    device: str
+    config: dict[str, Any]
+    dropped_simulations: int = 0
+
+
+class FitCalibration(Struct, frozen=True):
+    """The fit score on the model's own simulations.
+
+    `scores[i][j]` is exceeded by a share `levels[j]` of contexts of up to `sizes[i]` observations.
+    """
+
+    sizes: list[int]
+    levels: list[float]
+    scores: list[list[float]]
+
+
+class VariableQuality(Struct, frozen=True):
+    """One variable on held-out simulations. `ranks` is the histogram of the truth's posterior quantile."""
+
+    log_density: float
+    coverage_50: float
+    coverage_90: float
+    ranks: list[int]
+    rank_error: float
+    kl: float | None = None
+
+
+class Quality(Struct, frozen=True):
+    """What `amortix evaluate` measured."""
+
+    simulations: int
+    seed: int
+    variables: dict[str, VariableQuality]
+    joint: VariableQuality | None
+    false_alarms: float
+    calibrated: bool
+    dropped_simulations: int = 0
+
+
+class Card(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    version: str = ""
+    description: str = ""
+    variables: tuple[Variable, ...]
+    limits: Limits
+    scaling: dict[str, tuple[float, float]]
+    architecture: str = "amortix"
+    network: dict[str, Any]
+    example: list[dict[str, Any]] = field(default_factory=list)
+    training: Training | None = None
+    fit_calibration: FitCalibration | None = None
+    quality: Quality | None = None
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"

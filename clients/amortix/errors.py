@@ -1,0 +1,105 @@
+"""One tree of errors and one of warnings, the same over HTTP and in process."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+
+class AmortixError(Exception):
+    """The root of every error that Amortix raises."""
+
+    status: ClassVar[int] = 500
+    default_code: ClassVar[str] = "internal_error"
+
+    def __init__(self, message: str, field: str | None = None, code: str | None = None) -> None:
+        super().__init__(message, field, code)
+        self.message = message
+        self.field = field
+        self.code = code or self.default_code
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+class InvalidInput(AmortixError, ValueError):
+    """Input that is malformed, or that the model was not trained for."""
+
+    status = 422
+    default_code = "invalid_input"
+
+
+class Unauthorized(AmortixError):
+    """The API key is missing or unknown."""
+
+    status = 401
+    default_code = "unauthorized"
+
+
+class Forbidden(AmortixError):
+    """The caller may not do this."""
+
+    status = 403
+    default_code = "forbidden"
+
+
+class NotFound(AmortixError):
+    """No such model, version or route."""
+
+    status = 404
+    default_code = "not_found"
+
+
+class ContextExpired(NotFound):
+    """The stored context is gone; send its tokens again."""
+
+    default_code = "context_expired"
+
+
+class TooLarge(AmortixError):
+    """The request's body is over the server's limit."""
+
+    status = 413
+    default_code = "too_large"
+
+
+class Unavailable(AmortixError):
+    """The server cannot be reached, or cannot answer just now."""
+
+    status = 503
+    default_code = "unavailable"
+
+
+class Overloaded(Unavailable):
+    """The server's queue is full."""
+
+    status = 429
+    default_code = "overloaded"
+
+
+class BadModel(AmortixError):
+    """A stored model or checkpoint cannot be read."""
+
+    status = 503
+    default_code = "bad_model"
+
+
+class TrainingFailed(AmortixError):
+    """A training run cannot go on."""
+
+    default_code = "training_failed"
+
+
+class AmortixWarning(UserWarning):
+    """The root of every warning about an answer."""
+
+    def __init__(self, message: str, code: str = "warning") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class PoorFitWarning(AmortixWarning):
+    """The model is unlikely to have produced these observations: do not trust the answer."""
+
+
+class AtBoundWarning(AmortixWarning):
+    """A posterior piles up against a bound: the truth may lie beyond it."""

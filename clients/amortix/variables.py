@@ -1,0 +1,160 @@
+"""What a model talks about: data, latents and settings, in the user's own units."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from amortix.errors import InvalidInput
+
+Role = Literal["data", "latent", "setting"]
+Type = Literal["continuous", "count", "categorical"]
+Scale = Literal["linear", "log"]
+Bounds = tuple[float, float]
+
+_NAME = re.compile(r"[^\W\d]\w{0,63}(\[\d{1,4}\])?")
+
+
+def _check_bounds(name: str, bounds: Bounds) -> None:
+    if len(bounds) != 2 or not -math.inf < bounds[0] < bounds[1] < math.inf:
+        raise InvalidInput(f"bounds must be two finite numbers, low then high; got {bounds}", name)
+
+
+class Covariate(Struct, frozen=True):
+    """An input at which data are observed. Without bounds, its range is taken from each context."""
+
+    name: str
+    bounds: Bounds | None = None
+    unit: str = ""
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        if self.bounds is not None:
+            _check_bounds(self.name, self.bounds)
+
+
+class Variable(Struct, frozen=True):
+    """One named quantity. `data`, `latent` and `setting` are the short ways to declare one.
+
+    A latent's bounds hold all of its probability. The bounds of data limit input only.
+    """
+
+    name: str
+    role: Role
+    type: Type = "continuous"
+    bounds: Bounds | None = None
+    scale: Scale = "linear"
+    labels: tuple[str, ...] = ()
+    covariates: tuple[Covariate, ...] = ()
+    any_units: bool = False
+    unit: str = ""
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise InvalidInput(f"{self.name!r} is no variable name; use letters, digits and _", "name")
+        if self.covariates and self.role != "data":
+            raise InvalidInput("only data have covariates", self.name)
+        if self.any_units and (self.role, self.type) != ("data", "continuous"):
+            raise InvalidInput("only continuous data can come in any units", self.name)
+        if self.type == "categorical":
+            if len(set(self.labels)) != len(self.labels) or len(self.labels) < 2 or self.bounds:
+                raise InvalidInput("a category needs two or more distinct labels, and no bounds", self.name)
+        elif self.bounds is not None:
+            self._check_range(self.bounds)
+        elif self.role != "data":
+            raise InvalidInput(f"a {self.role} needs bounds (low, high), or labels", self.name)
+
+    def _check_range(self, bounds: Bounds) -> None:
+        _check_bounds(self.name, bounds)
+        if self.type == "count" and (bounds[0] < 0 or bounds[0] % 1 or bounds[1] % 1):
+            raise InvalidInput("a count's bounds are whole numbers from 0 up", self.name)
+        if self.type == "continuous" and self.scale == "log" and bounds[0] <= 0:
+            raise InvalidInput("a log scale needs bounds above 0", self.name)
+
+
+def _declare(
+    role: Role,
+    name: str,
+    bounds: Bounds | None,
+    *,
+    log: bool,
+    count: bool,
+    labels: Sequence[str],
+    unit: str,
+    description: str,
+    covariates: tuple[Covariate, ...] = (),
+    any_units: bool = False,
+) -> Variable:
+    kind: Type = "categorical" if labels else "count" if count else "continuous"
+    if bounds is not None:
+        _check_bounds(name, bounds)
+        bounds = (float(bounds[0]), float(bounds[1]))
+    scale: Scale = "log" if log else "linear"
+    return Variable(name, role, kind, bounds, scale, tuple(labels), covariates, any_units, unit, description)
+
+
+def latent(
+    name: str,
+    bounds: Bounds | None = None,
+    *,
+    log: bool = False,
+    count: bool = False,
+    labels: Sequence[str] = (),
+    unit: str = "",
+    description: str = "",
+) -> Variable:
+    """A quantity to infer. Its default prior is uniform on its scale, or over its labels."""
+    return _declare(
+        "latent", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description
+    )
+
+
+def setting(
+    name: str,
+    bounds: Bounds | None = None,
+    *,
+    log: bool = False,
+    count: bool = False,
+    labels: Sequence[str] = (),
+    unit: str = "",
+    description: str = "",
+) -> Variable:
+    """A quantity that is always given and never inferred, such as a dose."""
+    return _declare(
+        "setting", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description
+    )
+
+
+def data(
+    name: str,
+    bounds: Bounds | None = None,
+    *,
+    at: Covariate | Sequence[Covariate] = (),
+    log: bool | None = None,
+    count: bool = False,
+    labels: Sequence[str] = (),
+    any_units: bool = False,
+    unit: str = "",
+    description: str = "",
+) -> Variable:
+    """An observed quantity, measured `at` some covariates. Counts are on a log scale unless told otherwise.
+
+    With `any_units`, values are centred and scaled anew for each context.
+    """
+    return _declare(
+        "data",
+        name,
+        bounds,
+        log=count if log is None else log,
+        count=count,
+        labels=labels,
+        unit=unit,
+        description=description,
+        covariates=(at,) if isinstance(at, Covariate) else tuple(at),
+        any_units=any_units,
+    )

@@ -1,0 +1,1 @@
+"""The Amortized Conditioning Engine: networks, inference, tasks and training."""

@@ -1,0 +1,83 @@
+"""Tokens to vectors, and pairs of tokens to what attention knows of their distance."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from amortix_model import layout as col
+from amortix_model.layout import Layout
+from amortix_model.network.config import NetworkConfig
+
+PAIR_FEATURES = 6
+
+
+class Embedding(nn.Module):
+    kinds: Tensor
+    labels: Tensor
+    wave_column: Tensor
+    frequency: Tensor
+    phase: Tensor
+
+    def __init__(self, layout: Layout, config: NetworkConfig) -> None:
+        super().__init__()
+        self.probs, self.width = layout.probs, config.width
+        octaves = [(col.VALUE, k) for k in range(config.value_octaves)]
+        octaves += [(col.X + d, k) for d in range(layout.x_size) for k in range(config.x_octaves)]
+        kinds = len(col.ROLES) * len(layout.variables) + 1
+        constants = {
+            "kinds": torch.arange(kinds, dtype=torch.float32),
+            "labels": 1 + torch.arange(int(layout.label_counts.sum()), dtype=torch.float32),
+            "wave_column": torch.tensor([column for column, _ in octaves] * 2),
+            "frequency": torch.tensor([math.pi / 2 * 2**k for _, k in octaves] * 2),
+            "phase": torch.tensor([0.0] * len(octaves) + [math.pi / 2] * len(octaves)),
+        }
+        for name, constant in constants.items():
+            self.register_buffer(name, constant, persistent=False)
+        waves = 2 * len(octaves)
+        plain = layout.token_size - col.SPREAD + 2 + layout.x_size + kinds + len(self.labels)
+        self.expand = nn.Linear(plain + waves, config.width + config.hidden)
+        self.mix = nn.Linear(config.hidden, config.width, bias=False)
+        with torch.no_grad():
+            self.expand.weight.normal_(0.0, 0.4)
+            # Fast waves start quiet: they refine what the slow features have learned.
+            self.expand.weight[:, plain:] *= 0.5 / self.frequency
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        # One-hot products stand in for lookups, so that no index can be out of range on a device.
+        kind = tokens[..., col.VAR : col.VAR + 1] * len(col.ROLES) + tokens[..., col.ROLE : col.ROLE + 1]
+        magnitudes = tokens[..., col.VALUE : self.probs]
+        features = [
+            tokens[..., col.SPREAD :],
+            0.25 * torch.log(1 + 200 * tokens[..., col.SPREAD : col.VALUE]),
+            torch.log(1 + magnitudes * magnitudes),
+            (kind == self.kinds).to(tokens.dtype),
+        ]
+        if len(self.labels):
+            features.append((tokens[..., col.LABEL : col.LABEL + 1] == self.labels).to(tokens.dtype))
+        features.append(torch.sin(tokens.index_select(-1, self.wave_column) * self.frequency + self.phase))
+        expanded = self.expand(torch.cat(features, -1))
+        direct, hidden = expanded.split([self.width, self.mix.in_features], -1)
+        embedded: Tensor = direct + self.mix(F.silu(hidden))
+        return embedded
+
+
+def pair_features(readers: Tensor, sources: Tensor, x_size: int) -> Tensor:
+    """[rows, PAIR_FEATURES + 1, readers, sources]; the last feature is 1 where the source is hidden."""
+    offsets = [readers[:, :, None, d] - sources[:, None, :, d] for d in range(col.X, col.X + x_size)]
+    distance = offsets[0].abs() if x_size == 1 else torch.stack(offsets).square().sum(0).sqrt()
+    placed = readers[:, :, None, col.PLACED] * sources[:, None, :, col.PLACED]
+    features = [
+        torch.log(distance + 1e-3) * placed,
+        distance * placed,
+        torch.exp(-10 * distance) * placed,
+        # Continuous stand-ins for "sign" and "is zero": rounding a covariate cannot flip them.
+        (1e4 * offsets[0]).clamp(-1, 1) * placed,
+        (1 - 1e4 * distance).clamp(min=0) * placed,
+        placed,
+        (sources[:, None, :, col.STAGE] > readers[:, :, None, col.STAGE]).to(sources.dtype),
+    ]
+    return torch.stack(features, 1)

@@ -1,0 +1,98 @@
+"""Final states to distributions.
+
+A distribution is one row: K log weights, K means and K scales of a mixture of normals, each cut to
+[-1, 1] for a latent; then the log probability of each label.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from amortix_model import layout as col
+from amortix_model.layout import Layout
+from amortix_model.network.block import HIDDEN_LOGIT, normalize
+from amortix_model.network.config import NetworkConfig
+
+SKIP_LAYERS = 2
+SMALLEST_SCALE, LARGEST_SCALE = 2e-4, 20.0
+
+
+class Head(nn.Module):
+    variables: Tensor
+    traits: Tensor
+
+    def __init__(self, layout: Layout, config: NetworkConfig) -> None:
+        super().__init__()
+        self.components, self.skips = config.components, SKIP_LAYERS * config.heads
+        self.probs, self.labels, self.prior_labels = layout.probs, layout.most_labels, layout.prior_labels
+        count = self.components
+        self.sizes = [count, count, count, count * self.skips, self.labels]
+        self.hidden = nn.Linear(config.width, config.hidden)
+        self.out = nn.Linear(config.width + config.hidden, sum(self.sizes))
+        with torch.no_grad():
+            self.out.weight.mul_(0.05)
+            self.out.bias.zero_()
+            self.out.bias[count : 2 * count] = torch.linspace(-1.0, 1.0, count)
+        # For each variable: whether it is a latent, then which labels it has.
+        has_label = torch.arange(self.labels) < torch.tensor(layout.label_counts)[:, None]
+        traits = torch.cat([torch.tensor(layout.is_latent)[:, None], has_label], 1).float()
+        self.register_buffer("traits", traits, persistent=False)
+        self.register_buffer("variables", torch.arange(len(traits), dtype=torch.float32), persistent=False)
+
+    def forward(self, states: Tensor, averages: Tensor, queries: Tensor) -> Tensor:
+        """`averages` are attention-weighted averages of the values that each query saw."""
+        states = normalize(states)
+        raw = self.out(torch.cat([states, F.silu(self.hidden(states))], -1))
+        logits, shift, log_scale, gates, label_logits = raw.split(self.sizes, -1)
+        traits = (queries[..., col.VAR : col.VAR + 1] == self.variables).to(raw.dtype) @ self.traits
+        latent = traits[..., :1] > 0
+
+        gates = gates.unflatten(-1, (self.components, self.skips))
+        data_mean = shift + (gates * averages.unsqueeze(-2)).sum(-1)
+        # A latent's mixture is set relative to its prior, and its means stay inside the bounds.
+        centre = queries[..., col.VALUE : col.X]
+        spread = queries[..., col.SPREAD : col.VALUE].clamp(min=SMALLEST_SCALE)
+        origin = 0.5 * torch.log((1 + centre) / (1 - centre))
+        latent_mean = torch.tanh(origin + shift * spread / (1 - centre * centre))
+        mean = torch.where(latent, latent_mean, data_mean)
+        scale = torch.exp(log_scale.clamp(max=10.0)) * torch.where(latent, spread, 0.5)
+        scale = SMALLEST_SCALE + scale / (1 + scale / LARGEST_SCALE)
+
+        parts = [logits.log_softmax(-1), mean, scale]
+        if self.labels:
+            prior = F.pad(queries[..., self.probs :], (0, self.labels - self.prior_labels))
+            prior = torch.where(latent, prior, traits[..., 1:])
+            log_prior = torch.where(prior > 0, torch.log(prior.clamp(min=1e-37)), HIDDEN_LOGIT)
+            parts.append((label_logits + log_prior).log_softmax(-1))
+        return torch.cat(parts, -1)
+
+
+def log_likelihood(
+    distributions: Tensor, components: int, low: Tensor, width: Tensor, bounded: Tensor, label: Tensor
+) -> Tensor:
+    """The training objective: the log density at `low` where `width` is 0, else the log mass of the
+    cell that starts there; the label's log probability where `label` is not negative."""
+    count = components
+    log_weight, mean, scale = distributions[..., : 3 * count].chunk(3, -1)
+    low, width = low[..., None], width[..., None]
+    start, span = (low - mean) / scale, width / scale
+    middle = start + span / 2
+    density = -0.5 * middle**2 - torch.log(scale) - 0.5 * math.log(2 * math.pi)
+    density = density + torch.log(torch.where(width > 0, width, 1.0))
+    # Mirrored into the lower tail, where the normal CDF keeps its precision.
+    wide = span > 0.02
+    upper = (torch.where(middle > 0, -start, start + span)).clamp(min=-100.0)
+    log_upper = torch.special.log_ndtr(upper)
+    log_lower = torch.special.log_ndtr((upper - span.clamp(min=0.02)).clamp(min=-200.0))
+    cell = log_upper + torch.log(-torch.expm1((log_lower - log_upper).clamp(max=-1e-12)))
+    inside = 0.5 * (torch.erf((1 - mean) / scale / math.sqrt(2)) + torch.erf((1 + mean) / scale / math.sqrt(2)))
+    log_inside = torch.log(torch.where(bounded[..., None], inside, 1.0))
+    numeric = torch.logsumexp(log_weight + torch.where(wide, cell, density) - log_inside, -1)
+    if distributions.shape[-1] == 3 * count:
+        return numeric
+    chosen = distributions[..., 3 * count :].gather(-1, label.clamp(min=0).long()[..., None])[..., 0]
+    return torch.where(label >= 0, chosen, numeric)

@@ -1,0 +1,83 @@
+"""Counts of the currently infected in an SIR outbreak, in a population of any size."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import stats
+
+from amortix.cards import Limits
+from amortix.variables import Covariate, data, latent, setting
+from amortix_model.layout import Bools, Floats, Ints
+from amortix_model.tasks.sir_equations import infected_fraction
+from amortix_model.tasks.task import Parameters, Task
+
+LAST_DAY = 120
+
+
+def expected(p: Parameters, x: Floats) -> Floats:
+    return p["population"][:, None] * infected_fraction(p["beta"], p["gamma"], p["initial"], x[..., 0])
+
+
+def simulate(p: Parameters, x: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+    k = p["dispersion"][:, None]
+    return {"infected": rng.poisson(rng.gamma(k, expected(p, x) / k)).astype(np.float64)}
+
+
+def log_likelihood(p: Parameters, x: Floats, counts: Floats) -> Floats:
+    k, mean = p["dispersion"][:, None], np.maximum(expected(p, x), 1e-10)
+    return np.asarray(stats.nbinom.logpmf(counts, k, k / (k + mean)).sum(1))
+
+
+def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
+    """Mostly regular series from day 0, as people record them; the later points fill in and forecast."""
+    rows, count = len(observed), np.maximum(observed, 1)[:, None]
+    step = rng.choice([1.0, 2.0, 3.0, 7.0, 0.5], (rows, 1), p=[0.66, 0.1, 0.07, 0.14, 0.03])
+    step = np.where(step * (count - 1) > LAST_DAY, 1.0, step)
+    room = LAST_DAY - step * (count - 1)
+    stretched = rng.random((rows, 1)) < 0.3
+    span = step * (count - 1) + stretched * room * rng.random((rows, 1)) ** 1.5
+    start = (rng.random((rows, 1)) < 0.2) * np.floor((LAST_DAY - span) * rng.random((rows, 1)) ** 2)
+    place = np.where(
+        stretched & (rng.random((rows, 1)) < 0.75),
+        rng.random((rows, points)),
+        np.arange(points) / np.maximum(count - 1, 1),
+    )
+    horizon = np.where(rng.random((rows, 1)) < 0.3, LAST_DAY, np.minimum(1.5 * (start + span) + 10, LAST_DAY))
+    days = np.where(
+        np.arange(points) < observed[:, None], start + span * place, horizon * rng.random((rows, points))
+    )
+    whole = (step >= 1) & (rng.random((rows, 1)) < 0.8)
+    return np.where(whole, np.round(days), days)[..., None]
+
+
+def interest(counts: Floats, seen: Bools) -> Floats:
+    """Most of the prior gives no outbreak, and people mostly bring outbreaks."""
+    peak, least = counts.max(1, where=seen, initial=0), counts.min(1, where=seen, initial=np.inf)
+    varied = (peak >= 10) & (peak >= 4 * least) & ((counts > 0).sum(1) >= 4)
+    grew = varied & (peak >= 3 * counts[:, 0])
+    return np.select([grew, ~seen.any(1), peak >= 5], [1.0, 0.45, 0.3], 0.08)
+
+
+TASK = Task(
+    name="epidemic",
+    description="An SIR outbreak's rates from counts of the currently infected, with negative binomial noise.",
+    variables=[
+        data("infected", (0, 1e8), at=Covariate("day", (0, LAST_DAY)), count=True, unit="people"),
+        setting("population", (100, 1e7), log=True, unit="people"),
+        latent("beta", (0.05, 4), log=True, unit="1/day", description="infection rate"),
+        latent("gamma", (0.02, 1.5), log=True, unit="1/day", description="recovery rate"),
+        latent("initial", (1e-6, 0.05), log=True, description="fraction infected on day 0"),
+        latent("dispersion", (2, 1000), log=True, description="k: a count of mean m has variance m + m^2/k"),
+    ],
+    limits=Limits(max_observations=120, max_joint=128),
+    simulate=simulate,
+    design=design,
+    interest=interest,
+    log_likelihood=log_likelihood,
+    # Influenza in a boarding school, BMJ 1:578 (1978).
+    example=[{"var": "population", "value": 763}]
+    + [
+        {"var": "infected", "x": day, "value": count}
+        for day, count in enumerate((3, 8, 26, 76, 225, 298, 258, 233, 189, 128, 68, 29, 14, 4))
+    ],
+)

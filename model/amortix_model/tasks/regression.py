@@ -1,0 +1,69 @@
+"""Curves and surfaces of many kinds, in any units."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from amortix.cards import Limits
+from amortix.variables import Covariate, data
+from amortix_model.codec import EXTRAPOLATION
+from amortix_model.layout import Floats, Ints
+from amortix_model.tasks.random_functions import RandomFunctions
+from amortix_model.tasks.task import Parameters, Task
+
+INPUTS = 4
+
+
+def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
+    """Even, bunched, skewed, gridded and repeated inputs. The context spans [-1, 1]; unused inputs are 0."""
+    rows = len(observed)
+    each, shape = (rows, 1, INPUTS), (rows, points, INPUTS)
+    inputs = rng.choice(1 + np.arange(INPUTS), (rows, 1, 1), p=[0.46, 0.2, 0.17, 0.17])
+    seen = (np.arange(points) < observed[:, None])[..., None]
+
+    shared = rng.uniform(-1, 1, each) * (rng.random((rows, 1, 1)) < 0.5)
+    normal = shared * rng.normal(size=(rows, points, 1)) + np.sqrt(1 - shared**2) * rng.normal(size=shape)
+    skew = rng.uniform(0.2, 1.0, each) * rng.choice([1, -1], each, p=[0.85, 0.15])
+    kind = rng.random(each) - 0.3 * (inputs == 1)
+    x = np.select([kind < 0.4, kind < 0.75], [rng.random(shape), normal], np.exp(skew * normal) * np.sign(skew))
+    x = _span_context(x, seen)
+    levels = np.floor(np.exp(rng.uniform(0, np.log(100), each)))
+    x = np.where(rng.random(each) < 0.25, np.round((x + 1) / 2 * levels) / levels * 2 - 1, x)
+
+    # A regular series, complete or with gaps: the points after the context fall on the same grid.
+    length = np.ceil(observed[:, None] * np.maximum(1, rng.uniform(0.6, 1.6, (rows, 1))))
+    ticks = np.argsort(np.where(np.arange(points) < length, rng.random((rows, points)), 1 + np.arange(points)))
+    regular = rng.random((rows, 1)) < np.where(inputs[:, 0] == 1, 0.35, 0.08)
+    x[..., 0] = np.where(regular, ticks, x[..., 0])
+    x = _span_context(x, seen)
+
+    reach = 1 + 2 * EXTRAPOLATION
+    anywhere = rng.random((rows, points, 1)) < rng.choice([0.05, 0.3, 1.0], (rows, 1, 1), p=[0.55, 0.3, 0.15])
+    spread = rng.choice([1.0, 1.3, reach], (rows, 1, 1)) * rng.uniform(-1, 1, shape)
+    x = np.where(~seen & (anywhere | (np.abs(x) > reach)), spread, x)
+    varies = x.max(1, where=seen, initial=-1, keepdims=True) > x.min(1, where=seen, initial=1, keepdims=True)
+    return np.asarray(x * (varies & (np.arange(INPUTS) < inputs)))
+
+
+def _span_context(x: Floats, seen: np.ndarray) -> Floats:
+    low = x.min(1, where=seen, initial=np.inf, keepdims=True)
+    high = x.max(1, where=seen, initial=-np.inf, keepdims=True)
+    return np.asarray(2 * (x - low) / np.maximum(high - low, 1e-9) - 1)
+
+
+def simulate(p: Parameters, x: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+    return {"y": RandomFunctions(x, rng).observe()}
+
+
+TASK = Task(
+    name="regression",
+    description="Calibrated curves through y at one to four inputs, in any units.",
+    variables=[data("y", at=[Covariate(f"x{d + 1}", optional=d > 0) for d in range(INPUTS)], any_units=True)],
+    limits=Limits(min_observations=3, max_observations=512, max_joint=128),
+    simulate=simulate,
+    design=design,
+    example=[
+        {"var": "y", "x": x, "value": value}
+        for x, value in enumerate((12.1, 14.8, 19.5, 22.9, 27.4, 28.8, 31.2, 30.6, 32.5, 31.9))
+    ],
+)

@@ -1,0 +1,39 @@
+"""A task is some variables and a simulator of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from amortix.cards import Limits
+from amortix.variables import Variable
+from amortix_model.layout import Bools, Floats, Ints
+
+Parameters = Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Arrays have one row for each simulation, and a category is its label's position.
+
+    - `simulate(parameters, x, rng)` gives each data variable's values [rows, points] at x [rows, points,
+      covariates]. It knows nothing of priors.
+    - `design(observed, points, rng)` chooses x; a row's first `observed` points become its context.
+      Without one, x is spread over the covariates' bounds.
+    - `interest(values, seen)` is the chance of keeping each row for training. It gets the context's
+      values alone, so that choosing rows cannot change a posterior.
+    - `log_likelihood(parameters, x, values)` scores one series of observations under each row of parameters.
+    """
+
+    name: str
+    variables: Sequence[Variable]
+    simulate: Callable[[Parameters, Floats, np.random.Generator], Mapping[str, Floats]]
+    description: str = ""
+    limits: Limits = field(default_factory=Limits)
+    design: Callable[[Ints, int, np.random.Generator], Floats] | None = None
+    interest: Callable[[Floats, Bools], Floats] | None = None
+    log_likelihood: Callable[[Parameters, Floats, Floats], Floats] | None = None
+    example: Sequence[dict[str, Any]] = ()

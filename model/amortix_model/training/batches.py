@@ -1,0 +1,173 @@
+"""Simulations to training batches. A step's batch depends on the seed and the step alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from amortix.cards import Limits
+from amortix_model import layout as col
+from amortix_model.codec import Codec, Frame
+from amortix_model.layout import Bools, Floats, Ints, Tokens
+from amortix_model.training.beliefs import attach_beliefs
+from amortix_model.training.simulation import Simulations, Source
+
+SHORTEST_ROW = 32
+# The share of rows whose series goes through the buffer in order, as it does in the fit check.
+SHARE_REPLAYED = 0.2
+# Simulators are called for about this many rows at once.
+CHUNK_ROWS = 4096
+
+# The columns of a batch's targets.
+LOW, WIDTH, BOUNDED, LABEL, WEIGHT = range(5)
+
+
+@dataclass(frozen=True)
+class Batch:
+    sources: Tokens
+    queries: Tokens
+    targets: Tokens
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batches: list[Batch]
+    dropped: int
+
+
+class Batches:
+    """Rows come in a few lengths, so that short contexts are cheap and shapes repeat."""
+
+    def __init__(
+        self, source: Source, codec: Codec, limits: Limits, batch_size: int, short_bias: float, seed: int
+    ) -> None:
+        self.source, self.codec, self.limits, self.seed = source, codec, limits, seed
+        longest = limits.max_observations + limits.max_joint
+        doubling = [SHORTEST_ROW * 2**k for k in range(12)]
+        self.lengths = [n for n in doubling if limits.min_observations < n <= longest / 1.5] + [longest]
+        self.rows = [max(2, batch_size * self.lengths[0] // length) for length in self.lengths]
+        shares = np.array(self.lengths, np.float64) ** -short_bias
+        self._thresholds = np.cumsum(shares / shares.sum())[:-1]
+        self.chunk_steps = int(np.clip(CHUNK_ROWS // batch_size, 16, 64))
+
+    def chunk(self, index: int) -> Chunk:
+        """The batches of `chunk_steps` steps, from step `index * chunk_steps`."""
+        rng = np.random.default_rng([self.seed, index])
+        steps = index * self.chunk_steps + np.arange(self.chunk_steps)
+        # Multiples of the golden ratio mix the lengths evenly over any run of steps.
+        kinds = np.searchsorted(self._thresholds, steps * 0.6180339887498949 % 1)
+        batches: dict[int, Batch] = {}
+        dropped = 0
+        for kind in np.unique(kinds):
+            places, rows = np.flatnonzero(kinds == kind), self.rows[kind]
+            whole, lost = self.build(len(places) * rows, self.lengths[kind], rng)
+            dropped += lost
+            for i, place in enumerate(places):
+                part = slice(i * rows, (i + 1) * rows)
+                batches[place] = Batch(whole.sources[part], whole.queries[part], whole.targets[part])
+        return Chunk([batches[place] for place in range(self.chunk_steps)], dropped)
+
+    def build(self, rows: int, length: int, rng: np.random.Generator) -> tuple[Batch, int]:
+        """Rows of `length` points, split between context and buffer, and how many simulations failed."""
+        series, observed = self._context_sizes(rows, length, rng)
+        asked = min(length // 2, 96)
+        simulations = self.source.draw(series, observed, length + asked, rng)
+        points = simulations.points
+        present = ~np.isnan(points[..., col.POINT_VALUE])
+        points[..., col.POINT_VALUE] = np.where(present, points[..., col.POINT_VALUE], 1.0)
+        available = present.sum(1)
+        series, observed = np.minimum(series, available), np.minimum(observed, available)
+
+        place = np.arange(points.shape[1])
+        replayed = (place >= observed[:, None]) & (place < series[:, None])
+        key = np.where(replayed, points[..., col.POINT_X], np.where(place < observed[:, None], -np.inf, np.inf))
+        points = points[np.arange(rows)[:, None], np.argsort(key, 1, kind="stable")]
+        split = _Split(observed, available, length, asked)
+        return self._assemble(Simulations(simulations.parameters, points), split, rng), simulations.dropped
+
+    def _context_sizes(self, rows: int, length: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        least, most = self.limits.min_observations, min(self.limits.max_observations, length)
+        series = least + ((most - least + 1) * rng.random(rows) ** rng.choice([1, 1, 1, 2], rows)).astype(np.int64)
+        if least:
+            return series, series
+        replayed = rng.random(rows) < SHARE_REPLAYED
+        series = np.where(replayed, np.maximum(series, rng.integers(1, most + 1, rows)), series)
+        kept = np.maximum(series - self.limits.max_joint, 0)
+        return series, np.where(replayed, kept, series)
+
+    def _assemble(self, simulations: Simulations, split: _Split, rng: np.random.Generator) -> Batch:
+        codec, layout = self.codec, self.codec.layout
+        points, length, latents = simulations.points, split.length, layout.latents
+        row, observed = np.arange(len(points))[:, None], split.observed[:, None]
+        beliefs = attach_beliefs(codec, simulations.parameters, self.limits.max_prior_strength, rng)
+        header = codec.header(beliefs.known, beliefs.shapes, beliefs.probs)
+        frame = codec.frame(points, split.observed)
+        truths = np.zeros((len(points), len(latents), layout.point_size))
+        truths[..., col.POINT_VAR], truths[..., col.POINT_VALUE] = latents, simulations.parameters[:, latents]
+        unknown = np.isnan(beliefs.known[:, latents])
+
+        # Sources are ordered by time: data keep their places, and latents get times among the buffer's.
+        end = np.minimum(np.minimum(split.available[:, None], length), observed + self.limits.max_joint)
+        times = _latent_times(observed, end, len(latents), rng)
+        buffered = unknown & (rng.random(unknown.shape) < rng.choice([0, 0.5, 1], (len(points), 1), p=[0.45, 0.15, 0.4]))
+        entry = np.where(buffered, times, np.inf)
+        data_times = np.where(np.arange(length) < end, np.arange(length), np.inf)
+        order = np.argsort(np.concatenate([data_times, entry], 1), 1, kind="stable")
+        body = codec.tokens(np.concatenate([points[:, :length], truths], 1)[row, order], frame, col.BUFFERED)
+        body[..., col.ROLE] = np.where(np.arange(body.shape[1]) < observed, col.GIVEN, col.BUFFERED)
+        sources = np.concatenate([header, body], 1)
+        sources[..., col.STAGE] = np.maximum(0, 1 + np.arange(sources.shape[1]) - layout.header_size - observed)
+
+        # Half of the queries see the context alone; the others see all that comes before them.
+        free = split.available[:, None] - 1 - np.arange(split.asked)
+        strata = (np.arange(split.asked) + rng.random((len(points), split.asked))) / split.asked
+        following = observed + (strata * (np.minimum(end + 1, split.available[:, None]) - observed)).astype(np.int64)
+        chosen = np.concatenate([free, following], 1)
+        valid = (chosen >= observed) & (chosen < split.available[:, None])
+        asked = np.concatenate([points[row, np.clip(chosen, 0, points.shape[1] - 1)], truths, truths], 1)
+        when = np.concatenate([0 * free - 1, following, 0 * times - 1, times], 1)
+        queries = codec.queries(asked, frame, _without_known(header))
+        latents_before = (entry[:, None, :] < when[..., None]).sum(-1)
+        queries[..., col.STAGE] = np.clip(np.ceil(when), observed, end) - observed + latents_before
+
+        weights = np.concatenate([valid / valid.shape[1], *[unknown / max(2 * len(latents), 1)] * 2], 1)
+        return Batch(sources, queries, self._targets(asked, frame, weights))
+
+    def _targets(self, asked: Floats, frame: Frame, weights: Floats) -> Tokens:
+        codec, layout = self.codec, self.codec.layout
+        var, values = asked[..., col.POINT_VAR].astype(np.int64), asked[..., col.POINT_VALUE]
+        margin = 0.5 * layout.is_count[var]
+        low, high = codec.standardize(var, values - margin, frame), codec.standardize(var, values + margin, frame)
+        # An observed count of zero takes all the mass below it.
+        low = np.where(layout.is_count[var] & ~layout.is_latent[var] & (values == 0), high - 100.0, low)
+        usable: Bools = (np.abs(high) < col.LARGEST_VALUE) | layout.is_categorical[var]
+        label = np.where(layout.is_categorical[var], values, -1.0)
+        numeric = usable & ~layout.is_categorical[var]
+        columns = [low * numeric, (high - low) * numeric, layout.is_latent[var], label, weights * usable]
+        return np.stack(columns, -1, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class _Split:
+    observed: Ints
+    available: Ints
+    length: int
+    asked: int
+
+
+def _latent_times(start: Ints, end: Ints, count: int, rng: np.random.Generator) -> Floats:
+    """In most rows the latents come before the buffer's data, as they do in a joint draw."""
+    rows = len(start)
+    early = rng.random((rows, 1)) < 0.65
+    slot = np.where(early, 0.0, np.floor((end - start + 1) * rng.random((rows, count)) ** 2))
+    declared = (np.arange(count) + 0.5) / max(count, 1)
+    within = np.where(rng.random((rows, 1)) < 0.5, declared, rng.uniform(0.01, 0.99, (rows, count)))
+    return np.asarray(start + slot - 1 + within)
+
+
+def _without_known(header: Tokens) -> Tokens:
+    """Known latents are still asked about, with no weight; this keeps those questions finite."""
+    harmless = header.copy()
+    harmless[..., col.VALUE] *= header[..., col.ROLE] == col.PRIOR
+    return harmless

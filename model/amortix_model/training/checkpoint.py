@@ -1,0 +1,52 @@
+"""A run's whole state in one safetensors file, with its record as JSON in the header."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+import safetensors
+import safetensors.torch
+from msgspec import Struct
+from torch import Tensor
+
+from amortix.cards import Limits
+from amortix.errors import BadModel
+from amortix.variables import Variable
+from amortix_model.files import write_atomically
+from amortix_model.training.config import TrainConfig
+
+FORMAT_VERSION = 1
+
+
+class Record(Struct, kw_only=True):
+    """`total_steps` is fixed when the run starts, whichever way its budget was given."""
+
+    format_version: int = FORMAT_VERSION
+    variables: tuple[Variable, ...]
+    limits: Limits
+    config: TrainConfig
+    scaling: dict[str, tuple[float, float]]
+    total_steps: int
+    step: int = 0
+    simulations: int = 0
+    dropped: int = 0
+    seconds: float = 0.0
+    device: str = ""
+    losses: list[tuple[int, float]] = []
+
+
+def save_checkpoint(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
+    write_atomically(path, safetensors.torch.save(tensors, {"record": msgspec.json.encode(record).decode()}))
+
+
+def load_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {})["record"]
+            version = msgspec.json.decode(text)["format_version"]
+            if version > FORMAT_VERSION:
+                raise BadModel(f"the checkpoint {path} has format {version}; upgrade Amortix to read it")
+            return msgspec.json.decode(text, type=Record), file.get_tensors()
+    except (OSError, KeyError, safetensors.SafetensorError, msgspec.MsgspecError) as error:
+        raise BadModel(f"{path} is no readable checkpoint ({error}); delete it to start again") from error

@@ -1,0 +1,58 @@
+"""What a training run is told, from YAML, flags or Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+from msgspec import Meta, Struct
+
+from amortix.errors import InvalidInput
+from amortix_model.network.config import NetworkConfig
+
+DEFAULT_MINUTES = 5.0
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """All that decides the weights. The budget is `steps` or `minutes`.
+
+    `batch_size` counts the shortest rows. A row length's share of the steps goes as length ** -`short_bias`.
+    """
+
+    steps: Count | None = None
+    minutes: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    seed: Annotated[int, Meta(ge=0)] = 0
+    batch_size: Annotated[int, Meta(ge=2, le=65536)] = 48
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 4e-3
+    weight_decay: Annotated[float, Meta(ge=0, le=1)] = 0.02
+    warmup_steps: Count = 100
+    short_bias: Annotated[float, Meta(ge=-4, le=4)] = 1.0
+    network: NetworkConfig = NetworkConfig()
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.minutes is not None:
+            raise InvalidInput("give the budget in steps or in minutes, not both", "steps")
+
+
+def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
+    """A YAML file's settings, with the overrides that are not None on top."""
+    try:
+        settings = (yaml.safe_load(path.read_bytes()) if path else None) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InvalidInput(f"cannot read the configuration: {error}", str(path)) from error
+    if not isinstance(settings, dict):
+        raise InvalidInput("a configuration is a mapping, such as 'steps: 2000'", str(path))
+    given = {name: value for name, value in (overrides or {}).items() if value is not None}
+    if given.keys() & {"steps", "minutes"}:
+        settings |= {"steps": None, "minutes": None}
+    try:
+        # Not strict, because YAML reads 4e-3 as text.
+        return msgspec.convert(settings | given, TrainConfig, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(TrainConfig.__struct_fields__)
+        raise InvalidInput(f"{error}; the settings are {known}", str(path or "config")) from error

@@ -1,0 +1,81 @@
+"""A network and its optimizer on a device: one training step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from amortix_model.layout import Layout
+from amortix_model.network.head import log_likelihood
+from amortix_model.network.transformer import Transformer
+from amortix_model.training.batches import Batch
+from amortix_model.training.config import TrainConfig
+from amortix_model.training.optimizer import Optimizer
+
+
+class Learner:
+    def __init__(self, layout: Layout, config: TrainConfig, device: torch.device) -> None:
+        self.device = device
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.seed)
+            self.network = Transformer(layout, config.network).to(device)
+        self.optimizer = Optimizer(self.network, config.weight_decay)
+        self.loss_sum = torch.zeros((), device=device)
+        self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that a checkpoint must hold."""
+        weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        moments = {f"optimizer.{name}": tensor for name, tensor in self.optimizer.state.items()}
+        return weights | moments | {"loss_sum": self.loss_sum}
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.state().items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(saved[name])
+
+    def loss(self, sources: Tensor, queries: Tensor, targets: Tensor) -> Tensor:
+        low, width, bounded, label, weight = targets.unbind(-1)
+        distributions, _ = self.network(sources, queries)
+        scores = log_likelihood(distributions, self.network.components, low, width, bounded > 0, label)
+        return -(torch.where(weight > 0, scores, 0.0) * weight).sum() / len(sources)
+
+    def step(self, batch: Batch, rate: float) -> None:
+        """Learn from one batch, and add its loss to `loss_sum`."""
+        tensors = [torch.from_numpy(array) for array in (batch.sources, batch.queries, batch.targets)]
+        self.optimizer.rate.fill_(rate)
+        if self.device.type != "cuda":
+            self._step([tensor.to(self.device) for tensor in tensors])
+            return
+        if batch.sources.shape not in self._graphs:
+            self._graphs[batch.sources.shape] = self._capture([tensor.to(self.device) for tensor in tensors])
+        graph, inputs = self._graphs[batch.sources.shape]
+        for target, tensor in zip(inputs, tensors, strict=True):
+            target.copy_(tensor.pin_memory(), non_blocking=True)
+        graph.replay()
+
+    def _step(self, inputs: list[Tensor]) -> None:
+        loss = self.loss(*inputs)
+        self.optimizer.step(loss)
+        self.loss_sum += loss.detach()
+
+    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
+        """A step is some thousand tiny kernels; as a graph, in TF32, it no longer waits for Python."""
+        before, precision = self.snapshot(), torch.get_float32_matmul_precision()
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
+        torch.set_float32_matmul_precision("high")
+        try:
+            torch.cuda.synchronize(self.device)
+            with torch.cuda.stream(stream):
+                self._step(inputs)
+            torch.cuda.synchronize(self.device)
+            with torch.cuda.graph(graph, stream=stream):
+                self._step(inputs)
+        finally:
+            torch.set_float32_matmul_precision(precision)
+        self.restore(before)
+        return graph, inputs

@@ -1,0 +1,71 @@
+"""Muon (Jordan et al. 2024) on the blocks' matrices, and Adam on the rest.
+
+All state is in tensors that never move, so a step can be saved by name and captured in a CUDA graph.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+MOMENTUM = 0.95
+ADAM_BETAS = (0.9, 0.99)
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, weight_decay: float) -> None:
+        self.weight_decay = weight_decay
+        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        self.others: list[Tensor] = []
+        for name, parameter in network.named_parameters():
+            is_matrix = name.startswith("blocks.") and name.endswith(".weight")
+            (by_shape[parameter.shape] if is_matrix else self.others).append(parameter)
+        self.groups = list(by_shape.values())
+        self.parameters = [p for group in self.groups for p in group] + self.others
+        flat = torch.cat([p.detach().flatten() for p in self.others])
+        self.rate = flat.new_zeros(())
+        self.state = {"count": flat.new_zeros(()), "mean": torch.zeros_like(flat), "square": torch.zeros_like(flat)}
+        for i, group in enumerate(self.groups):
+            self.state[f"momentum{i}"] = flat.new_zeros(len(group), *group[0].shape)
+
+    def step(self, loss: Tensor) -> None:
+        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)])
+        with torch.no_grad():
+            # Clipped to norm 1. A batch whose gradient is not finite adds nothing.
+            gradient = torch.nan_to_num(gradient / gradient.norm().clamp(min=1.0), 0.0, 0.0, 0.0)
+            sizes = [len(group) * group[0].numel() for group in self.groups]
+            *matrices, rest = gradient.split([*sizes, len(self.state["mean"])])
+            for i, (group, part) in enumerate(zip(self.groups, matrices, strict=True)):
+                self._muon(group, part, self.state[f"momentum{i}"])
+            self._adam(rest)
+
+    def _muon(self, group: list[Tensor], gradient: Tensor, momentum: Tensor) -> None:
+        gradient = gradient.view_as(momentum)
+        momentum.lerp_(gradient, 1 - MOMENTUM)
+        update = _orthogonalize(gradient.lerp(momentum, MOMENTUM)) * (0.2 * max(momentum.shape[1:]) ** 0.5)
+        update = -self.rate * (update + self.weight_decay * torch.stack(group))
+        torch._foreach_add_(group, list(update.unbind()))
+
+    def _adam(self, gradient: Tensor) -> None:
+        count, mean, square = self.state["count"], self.state["mean"], self.state["square"]
+        count += 1
+        mean.lerp_(gradient, 1 - ADAM_BETAS[0])
+        square.lerp_(gradient * gradient, 1 - ADAM_BETAS[1])
+        scale = (square / (1 - ADAM_BETAS[1] ** count)).sqrt() + 1e-8
+        update = -self.rate / (1 - ADAM_BETAS[0] ** count) * mean / scale
+        parts = update.split([p.numel() for p in self.others])
+        torch._foreach_add_(self.others, [u.view_as(p) for u, p in zip(parts, self.others, strict=True)])
+
+
+def _orthogonalize(matrices: Tensor) -> Tensor:
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if tall else x
