@@ -30,6 +30,7 @@ class Limits(Struct, frozen=True):
 class Training(Struct, frozen=True):
     """How the weights came about."""
 
+    task: str
     steps: int
     simulations: int
     minutes: float

@@ -89,6 +89,13 @@ class TrainingFailed(AmortixError):
     default_code = "training_failed"
 
 
+class MissingExtra(AmortixError, ImportError):
+    """A feature needs a library that is not installed."""
+
+    status = 501
+    default_code = "missing_extra"
+
+
 class AmortixWarning(UserWarning):
     """The root of every warning about an answer."""
 

@@ -109,9 +109,7 @@ def latent(
     description: str = "",
 ) -> Variable:
     """A quantity to infer. Its default prior is uniform on its scale, or over its labels."""
-    return _declare(
-        "latent", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description
-    )
+    return _declare("latent", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description)
 
 
 def setting(
@@ -125,9 +123,7 @@ def setting(
     description: str = "",
 ) -> Variable:
     """A quantity that is always given and never inferred, such as a dose."""
-    return _declare(
-        "setting", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description
-    )
+    return _declare("setting", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description)
 
 
 def data(

@@ -9,6 +9,7 @@ import numpy as np
 
 from amortix.variables import Variable
 from amortix_model import layout as col
+from amortix_model.context import Beliefs
 from amortix_model.layout import Bools, Floats, Ints, Layout, Tokens
 
 # Covariates without bounds may be asked about this many ranges beyond the observed ones.
@@ -25,6 +26,15 @@ class Frame:
     spread: Floats
     x_centre: Floats  # [rows, covariates]
     x_spread: Floats  # 0 where a covariate is constant or absent
+
+    def pack(self) -> Floats:
+        return np.concatenate([self.centre, self.spread, self.x_centre, self.x_spread], 1)
+
+    @staticmethod
+    def unpack(packed: Floats, variables: int) -> Frame:
+        middle = variables + packed.shape[1] // 2
+        values, x = packed[:, : 2 * variables], (packed[:, 2 * variables : middle], packed[:, middle:])
+        return Frame(values[:, :variables], values[:, variables:], *x)
 
 
 class Codec:
@@ -70,8 +80,7 @@ class Codec:
     def frame(self, points: Floats, observed: Ints) -> Frame:
         """The scaling of rows [rows, points, columns] whose first `observed` points are the context."""
         centre, spread, x_centre, x_spread = (
-            fixed[None].repeat(len(points), 0)
-            for fixed in (self.centre, self.spread, self._x_centre, self._x_spread)
+            fixed[None].repeat(len(points), 0) for fixed in (self.centre, self.spread, self._x_centre, self._x_spread)
         )
         if self.scales_from_context:
             var = points[..., col.POINT_VAR].astype(np.int64)
@@ -108,12 +117,14 @@ class Codec:
         tokens = self._located(points, var, frame, col.QUERY)
         row, place = np.nonzero(self.layout.is_latent[var])
         if len(row):
-            tokens[row, place, col.SPREAD :] = header[row, self.layout.slot[var[row, place]], col.SPREAD :]
+            stated = header[row, self.layout.slot[var[row, place]]]
+            # A known latent has no prior. Its answer goes unused, but must stay finite.
+            tokens[row, place, col.SPREAD :] = stated[:, col.SPREAD :] * (stated[:, col.ROLE, None] == col.PRIOR)
         return tokens
 
-    def header(self, known: Floats, shapes: Floats, probs: Floats) -> Tokens:
-        """Header tokens from each variable's known value [rows, variables] (NaN if none),
-        Beta shapes [rows, variables, 2] and label probabilities [rows, variables, labels]."""
+    def header(self, beliefs: Beliefs) -> Tokens:
+        """Each row's header tokens."""
+        known, shapes, probs = beliefs.known, beliefs.shapes, beliefs.probs
         layout, chosen = self.layout, self.layout.parameters
         rows = len(known)
         unknown = np.isnan(known[:, chosen])

@@ -7,20 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from amortix_model.network.config import NetworkConfig
-from amortix_model.network.embedding import PAIR_FEATURES
-
-HIDDEN_LOGIT = -1e9
+from amortix_model.network.constants import HIDDEN_LOGIT, PAIR_FEATURES, Constants
 
 
 def normalize(states: Tensor) -> Tensor:
-    return F.rms_norm(states, (int(states.shape[-1]),), eps=1e-6)
+    return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
 class Block(nn.Module):
     value_channel: Tensor
     hidden_logit: Tensor
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, constants: Constants) -> None:
         super().__init__()
         width, self.heads, self.head_size = config.width, config.heads, config.width // config.heads
         self.qkv = nn.Linear(width, 3 * width, bias=False)
@@ -34,10 +32,7 @@ class Block(nn.Module):
         slope = torch.linspace(0.0, 1.5, self.heads)
         distance[:, 0], distance[:, 4] = -slope, -4 * slope
         self.distance = nn.Parameter(distance)
-        # Each head's first value channel also carries the token's own value, unblurred.
-        channel = torch.zeros(3, self.heads, self.head_size)
-        channel[2, :, 0] = 1.0
-        self.register_buffer("value_channel", channel.flatten(), persistent=False)
+        self.register_buffer("value_channel", torch.tensor(constants.value_channel), persistent=False)
         self.register_buffer("hidden_logit", torch.full((self.heads, 1), HIDDEN_LOGIT), persistent=False)
 
     def project(self, states: Tensor, values: Tensor) -> Tensor:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,8 +9,7 @@ from torch.nn import functional as F
 from amortix_model import layout as col
 from amortix_model.layout import Layout
 from amortix_model.network.config import NetworkConfig
-
-PAIR_FEATURES = 6
+from amortix_model.network.constants import Constants
 
 
 class Embedding(nn.Module):
@@ -22,23 +19,12 @@ class Embedding(nn.Module):
     frequency: Tensor
     phase: Tensor
 
-    def __init__(self, layout: Layout, config: NetworkConfig) -> None:
+    def __init__(self, layout: Layout, config: NetworkConfig, constants: Constants) -> None:
         super().__init__()
         self.probs, self.width = layout.probs, config.width
-        octaves = [(col.VALUE, k) for k in range(config.value_octaves)]
-        octaves += [(col.X + d, k) for d in range(layout.x_size) for k in range(config.x_octaves)]
-        kinds = len(col.ROLES) * len(layout.variables) + 1
-        constants = {
-            "kinds": torch.arange(kinds, dtype=torch.float32),
-            "labels": 1 + torch.arange(int(layout.label_counts.sum()), dtype=torch.float32),
-            "wave_column": torch.tensor([column for column, _ in octaves] * 2),
-            "frequency": torch.tensor([math.pi / 2 * 2**k for _, k in octaves] * 2),
-            "phase": torch.tensor([0.0] * len(octaves) + [math.pi / 2] * len(octaves)),
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-        waves = 2 * len(octaves)
-        plain = layout.token_size - col.SPREAD + 2 + layout.x_size + kinds + len(self.labels)
+        for name in ("kinds", "labels", "wave_column", "frequency", "phase"):
+            self.register_buffer(name, torch.tensor(getattr(constants, name)), persistent=False)
+        plain, waves = constants.plain_features, len(self.frequency)
         self.expand = nn.Linear(plain + waves, config.width + config.hidden)
         self.mix = nn.Linear(config.hidden, config.width, bias=False)
         with torch.no_grad():

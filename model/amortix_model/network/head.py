@@ -14,34 +14,28 @@ from torch.nn import functional as F
 
 from amortix_model import layout as col
 from amortix_model.layout import Layout
-from amortix_model.network.block import HIDDEN_LOGIT, normalize
+from amortix_model.network.block import normalize
 from amortix_model.network.config import NetworkConfig
-
-SKIP_LAYERS = 2
-SMALLEST_SCALE, LARGEST_SCALE = 2e-4, 20.0
+from amortix_model.network.constants import HIDDEN_LOGIT, LARGEST_SCALE, SMALLEST_SCALE, Constants
 
 
 class Head(nn.Module):
     variables: Tensor
     traits: Tensor
 
-    def __init__(self, layout: Layout, config: NetworkConfig) -> None:
+    def __init__(self, layout: Layout, config: NetworkConfig, constants: Constants) -> None:
         super().__init__()
-        self.components, self.skips = config.components, SKIP_LAYERS * config.heads
+        self.components, self.sizes = config.components, constants.head_sizes
         self.probs, self.labels, self.prior_labels = layout.probs, layout.most_labels, layout.prior_labels
         count = self.components
-        self.sizes = [count, count, count, count * self.skips, self.labels]
         self.hidden = nn.Linear(config.width, config.hidden)
         self.out = nn.Linear(config.width + config.hidden, sum(self.sizes))
         with torch.no_grad():
             self.out.weight.mul_(0.05)
             self.out.bias.zero_()
             self.out.bias[count : 2 * count] = torch.linspace(-1.0, 1.0, count)
-        # For each variable: whether it is a latent, then which labels it has.
-        has_label = torch.arange(self.labels) < torch.tensor(layout.label_counts)[:, None]
-        traits = torch.cat([torch.tensor(layout.is_latent)[:, None], has_label], 1).float()
-        self.register_buffer("traits", traits, persistent=False)
-        self.register_buffer("variables", torch.arange(len(traits), dtype=torch.float32), persistent=False)
+        for name in ("variables", "traits"):
+            self.register_buffer(name, torch.tensor(getattr(constants, name)), persistent=False)
 
     def forward(self, states: Tensor, averages: Tensor, queries: Tensor) -> Tensor:
         """`averages` are attention-weighted averages of the values that each query saw."""
@@ -51,7 +45,7 @@ class Head(nn.Module):
         traits = (queries[..., col.VAR : col.VAR + 1] == self.variables).to(raw.dtype) @ self.traits
         latent = traits[..., :1] > 0
 
-        gates = gates.unflatten(-1, (self.components, self.skips))
+        gates = gates.unflatten(-1, (self.components, -1))
         data_mean = shift + (gates * averages.unsqueeze(-2)).sum(-1)
         # A latent's mixture is set relative to its prior, and its means stay inside the bounds.
         centre = queries[..., col.VALUE : col.X]

@@ -10,30 +10,39 @@ from amortix_model import layout as col
 from amortix_model.layout import Layout
 from amortix_model.network.block import Block
 from amortix_model.network.config import NetworkConfig
+from amortix_model.network.constants import SKIP_LAYERS, Constants
 from amortix_model.network.embedding import Embedding, pair_features
-from amortix_model.network.head import SKIP_LAYERS, Head
+from amortix_model.network.head import Head
 
 
 class Transformer(nn.Module):
     def __init__(self, layout: Layout, config: NetworkConfig) -> None:
         super().__init__()
         self.layout, self.config, self.components = layout, config, config.components
-        self.embedding = Embedding(layout, config)
-        self.layers = [Block(config) for _ in range(config.layers)]
+        constants = Constants(layout, config)
+        self.embedding = Embedding(layout, config, constants)
+        self.layers = [Block(config, constants) for _ in range(config.layers)]
         self.blocks = nn.ModuleList(self.layers)
-        self.head = Head(layout, config)
+        self.head = Head(layout, config, constants)
 
-    def forward(self, sources: Tensor, queries: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The queries' distributions, and each layer's keys and values [rows, sources, 2, heads, size]."""
+    def forward(
+        self, sources: Tensor, queries: Tensor, past: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The queries' distributions, and each layer's keys and values [rows, sources, 2, heads, size].
+
+        `past` holds tokens that were encoded before, with their keys and values [rows, tokens, layers, 2, ...].
+        """
         count = sources.shape[1]
         tokens = torch.cat([sources, queries], 1)
         states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
-        pairs = pair_features(tokens, sources, self.layout.x_size)
+        pairs = pair_features(tokens, torch.cat([past[0], sources], 1) if past else sources, self.layout.x_size)
         cache, averages = [], []
-        for block in self.layers:
+        for layer, block in enumerate(self.layers):
             projected = block.project(states, values)
             asked, answered = projected[:, :, 0], projected[:, :count, 1:]
             cache.append(answered)
+            if past:
+                answered = torch.cat([past[1][:, :, layer], answered], 1)
             last = block is self.layers[-1]
             if last:  # Nothing reads the sources' final states.
                 states, asked, pairs = states[:, count:], asked[:, count:], pairs[:, :, count:]
@@ -41,6 +50,31 @@ class Transformer(nn.Module):
             averages.append(attended[..., 0] if last else attended[:, count:, :, 0])
             states = block.update(states, attended)
         return self.head(states, torch.cat(averages[-SKIP_LAYERS:], -1), queries), cache
+
+    def step(self, tokens: Tensor, seen: Tensor, shared: Tensor, own: Tensor, place: Tensor) -> Tensor:
+        """One step of many draws, which all read one copy of the context's keys and values.
+
+        `tokens` [draws, 2, columns] are each draw's new buffer token and its next query. `seen` lists the
+        context and the whole buffer. `shared` is [context, layers, 2, heads, size], and `own` is
+        [layers, 2, heads, draws, buffer, size], which gains the new token at `place`.
+        """
+        states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
+        pairs = pair_features(tokens[:1], seen[None], self.layout.x_size)
+        averages = []
+        for layer, block in enumerate(self.layers):
+            projected = block.project(states, values).permute(2, 3, 0, 1, 4)
+            own[layer].index_copy_(3, place, projected[1:, :, :, :1])
+            asked = projected[0] * block.head_size**-0.5  # [heads, draws, 2, size]
+            keys, contents = shared[:, layer].permute(1, 2, 0, 3)
+            to_shared = (asked.flatten(1, 2) @ keys.mT).unflatten(1, (-1, 2))
+            scores = torch.cat([to_shared, asked @ own[layer, 0].mT], -1) + block.bias(pairs).transpose(0, 1)
+            on_shared, on_own = scores.softmax(-1).split([len(shared), own.shape[4]], -1)
+            attended = (on_shared.flatten(1, 2) @ contents).unflatten(1, (-1, 2)) + on_own @ own[layer, 1]
+            attended = attended.permute(1, 2, 0, 3)
+            averages.append(attended[:, 1:, :, 0])
+            states = block.update(states, attended)
+        distributions: Tensor = self.head(states[:, 1:], torch.cat(averages[-SKIP_LAYERS:], -1), tokens[:, 1:])
+        return distributions[:, 0]
 
 
 def attend(asked: Tensor, answered: Tensor, bias: Tensor) -> Tensor:

@@ -43,9 +43,7 @@ def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
         np.arange(points) / np.maximum(count - 1, 1),
     )
     horizon = np.where(rng.random((rows, 1)) < 0.3, LAST_DAY, np.minimum(1.5 * (start + span) + 10, LAST_DAY))
-    days = np.where(
-        np.arange(points) < observed[:, None], start + span * place, horizon * rng.random((rows, points))
-    )
+    days = np.where(np.arange(points) < observed[:, None], start + span * place, horizon * rng.random((rows, points)))
     whole = (step >= 1) & (rng.random((rows, 1)) < 0.8)
     return np.where(whole, np.round(days), days)[..., None]
 

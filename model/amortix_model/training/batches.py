@@ -101,7 +101,7 @@ class Batches:
         points, length, latents = simulations.points, split.length, layout.latents
         row, observed = np.arange(len(points))[:, None], split.observed[:, None]
         beliefs = attach_beliefs(codec, simulations.parameters, self.limits.max_prior_strength, rng)
-        header = codec.header(beliefs.known, beliefs.shapes, beliefs.probs)
+        header = codec.header(beliefs)
         frame = codec.frame(points, split.observed)
         truths = np.zeros((len(points), len(latents), layout.point_size))
         truths[..., col.POINT_VAR], truths[..., col.POINT_VALUE] = latents, simulations.parameters[:, latents]
@@ -110,7 +110,9 @@ class Batches:
         # Sources are ordered by time: data keep their places, and latents get times among the buffer's.
         end = np.minimum(np.minimum(split.available[:, None], length), observed + self.limits.max_joint)
         times = _latent_times(observed, end, len(latents), rng)
-        buffered = unknown & (rng.random(unknown.shape) < rng.choice([0, 0.5, 1], (len(points), 1), p=[0.45, 0.15, 0.4]))
+        buffered = unknown & (
+            rng.random(unknown.shape) < rng.choice([0, 0.5, 1], (len(points), 1), p=[0.45, 0.15, 0.4])
+        )
         entry = np.where(buffered, times, np.inf)
         data_times = np.where(np.arange(length) < end, np.arange(length), np.inf)
         order = np.argsort(np.concatenate([data_times, entry], 1), 1, kind="stable")
@@ -127,7 +129,7 @@ class Batches:
         valid = (chosen >= observed) & (chosen < split.available[:, None])
         asked = np.concatenate([points[row, np.clip(chosen, 0, points.shape[1] - 1)], truths, truths], 1)
         when = np.concatenate([0 * free - 1, following, 0 * times - 1, times], 1)
-        queries = codec.queries(asked, frame, _without_known(header))
+        queries = codec.queries(asked, frame, header)
         latents_before = (entry[:, None, :] < when[..., None]).sum(-1)
         queries[..., col.STAGE] = np.clip(np.ceil(when), observed, end) - observed + latents_before
 
@@ -164,10 +166,3 @@ def _latent_times(start: Ints, end: Ints, count: int, rng: np.random.Generator) 
     declared = (np.arange(count) + 0.5) / max(count, 1)
     within = np.where(rng.random((rows, 1)) < 0.5, declared, rng.uniform(0.01, 0.99, (rows, count)))
     return np.asarray(start + slot - 1 + within)
-
-
-def _without_known(header: Tokens) -> Tokens:
-    """Known latents are still asked about, with no weight; this keeps those questions finite."""
-    harmless = header.copy()
-    harmless[..., col.VALUE] *= header[..., col.ROLE] == col.PRIOR
-    return harmless

@@ -6,22 +6,14 @@ exactly the prior that the token states. So simulators need know nothing of prio
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from amortix_model.codec import Codec
+from amortix_model.context import Beliefs
 from amortix_model.layout import Floats
 
 SHARE_WITH_PRIORS = 0.6
 SHARE_WITH_KNOWN = 0.25
-
-
-@dataclass(frozen=True)
-class Beliefs:
-    known: Floats  # [rows, variables], NaN where unknown
-    shapes: Floats  # [rows, variables, 2]
-    probs: Floats  # [rows, variables, labels]
 
 
 def attach_beliefs(codec: Codec, parameters: Floats, max_strength: int, rng: np.random.Generator) -> Beliefs:

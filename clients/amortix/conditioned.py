@@ -1,0 +1,129 @@
+"""A context on a server, and the exchanges that ask about it. The sync and async posteriors wrap this."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from amortix import wire
+from amortix.cards import Card
+from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
+from amortix.exchange import Exchange, ask
+from amortix.results import Draws, LogProb, Prediction, Summary, interval_levels
+from amortix.tokens import Given, to_queries, to_tokens
+
+Reply = TypeVar("Reply", bound=wire.Answer)
+Names = Sequence[str | Mapping[str, Any]]
+
+# Every prediction comes with its median and these central intervals.
+USUAL_INTERVALS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
+USUAL_LEVELS = [0.5, *(end for level in USUAL_INTERVALS for end in interval_levels(level))]
+_WARNINGS = {"poor_fit": PoorFitWarning, "at_bound": AtBoundWarning}
+
+
+def model_path(reference: str) -> str:
+    return f"/v1/models/{quote(reference, safe='@')}"
+
+
+def get_card(reference: str) -> Exchange[Card]:
+    return ask("GET", model_path(reference), Card)
+
+
+def condition(card: Card, tokens: list[wire.Token]) -> Exchange[Conditioned]:
+    reply = yield from _store(card, tokens)
+    warn(reply.warnings)
+    return Conditioned(card, tokens, reply)
+
+
+class Conditioned:
+    """It keeps its tokens, so that it can send them again, and its model's version, so that answers agree."""
+
+    def __init__(self, card: Card, tokens: list[wire.Token], reply: wire.ConditionReply) -> None:
+        self.card, self.tokens, self.reply = card, tokens, reply
+        self._latents = [variable.name for variable in card.variables if variable.role == "latent"]
+
+    def extend(self, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
+        added = to_tokens(self.card, given, named)
+        replaced = {token.var for token in added} - {v.name for v in self.card.variables if v.role == "data"}
+        return condition(self.card, [token for token in self.tokens if token.var not in replaced] + added)
+
+    def summary(self, level: float) -> Exchange[Summary]:
+        levels = [0.5, *interval_levels(level)]
+        if not self._latents:
+            return Summary(Prediction(self.reply, [], levels), level)
+        return Summary((yield from self.marginals(to_queries(self.card, self._latents, {}), levels)), level)
+
+    def predict(
+        self,
+        names: Names,
+        located: Mapping[str, Any],
+        quantiles: Sequence[float],
+        run: Callable[[Exchange[Prediction]], Prediction] | None = None,
+    ) -> Exchange[Prediction]:
+        """With `run`, the prediction can fetch other quantiles later."""
+        queries = to_queries(self.card, names if names or located else self._latents, located)
+        levels = list(dict.fromkeys([*USUAL_LEVELS, *(round(float(level), 12) for level in quantiles)]))
+        return self.marginals(queries, levels, (lambda *again: run(self.marginals(*again))) if run else None)
+
+    def marginals(
+        self,
+        queries: list[wire.Query],
+        levels: list[float],
+        fetch: Callable[[list[wire.Query], list[float]], Prediction] | None = None,
+    ) -> Exchange[Prediction]:
+        reply = yield from self.ask(
+            "predict", wire.PredictRequest(queries=queries, quantiles=levels), wire.PredictReply
+        )
+        return Prediction(reply, reply.predictions, levels, fetch)
+
+    def sample(self, n: int, names: Names, located: Mapping[str, Any], seed: int | None) -> Exchange[Draws]:
+        queries = to_queries(self.card, names or self._latents, located)
+        request = wire.SampleRequest(
+            queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed")
+        )
+        return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)))
+
+    def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
+        request = wire.LogProbRequest(targets=to_tokens(self.card, given, named))
+        return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
+
+    def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply]) -> Exchange[Reply]:
+        path = f"{model_path(self.card.reference)}/{route}"
+        try:
+            reply = yield from ask(
+                "POST", path, kind, msgspec.structs.replace(request, context_id=self.reply.context_id)
+            )
+        except ContextExpired:
+            # Stored again for next time. This answer goes inline, which works on whichever replica gets it.
+            self.reply = yield from _store(self.card, self.tokens)
+            reply = yield from ask("POST", path, kind, msgspec.structs.replace(request, context=self.tokens))
+        warn([notice for notice in reply.warnings if notice.code in _WARNINGS or notice not in self.reply.warnings])
+        return reply
+
+
+def whole(number: Any, field: str) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise InvalidInput(f"{number!r:.80} is not a whole number", field) from None
+
+
+def warn(notices: Sequence[wire.Notice]) -> None:
+    """Blamed on the user's own line, wherever that is."""
+    frame, level = inspect.currentframe(), 1
+    while notices and frame and frame.f_globals.get("__package__") == "amortix":
+        frame, level = frame.f_back, level + 1
+    for notice in notices:
+        warnings.warn(_WARNINGS.get(notice.code, AmortixWarning)(notice.message, notice.code), stacklevel=level)
+
+
+def _store(card: Card, tokens: list[wire.Token]) -> Exchange[wire.ConditionReply]:
+    return ask(
+        "POST", f"{model_path(card.reference)}/condition", wire.ConditionReply, wire.ContextRequest(context=tokens)
+    )

@@ -1,0 +1,115 @@
+"""Conversations with a server, written once as generators and driven by the sync or the async client."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from amortix import errors
+from amortix.wire import ErrorReply
+
+T = TypeVar("T")
+
+LONGEST_WAIT = 10.0
+_KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.AmortixError)]
+_BY_CODE = {kind.default_code: kind for kind in _KINDS}
+_BY_STATUS = {kind.status: kind for kind in reversed(_KINDS)} | dict.fromkeys((502, 504), errors.Unavailable)
+# Failures that may pass: the server is restarting, or closed an idle connection.
+_PASSING = (httpx.ConnectError, httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+
+
+@dataclass(frozen=True)
+class Send:
+    """One request. Unless it is `repeatable`, it is sent again only if it surely did not arrive."""
+
+    method: str
+    path: str
+    content: bytes | None = None
+    content_type: str = "application/json"
+    repeatable: bool = True
+
+    def build(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        headers = {} if self.content is None else {"Content-Type": self.content_type}
+        return http.build_request(self.method, self.path, content=self.content, headers=headers)
+
+
+# It yields a request and gets the response, or yields the seconds to wait and gets nothing.
+Exchange = Generator[Send | float, Any, T]
+
+
+def ask(method: str, path: str, kind: type[T], body: object = None) -> Exchange[T]:
+    # msgspec would write an infinity as null, which means missing. This way the server sees and names it.
+    content = None if body is None else json.dumps(msgspec.to_builtins(body), separators=(",", ":")).encode()
+    return decode((yield Send(method, path, content)), kind)
+
+
+def decode(response: httpx.Response, kind: type[T]) -> T:
+    try:
+        if response.is_success:
+            return msgspec.json.decode(response.content or b"null", type=kind)
+        problem = msgspec.json.decode(response.content, type=ErrorReply).error
+    except msgspec.DecodeError:
+        message = f"{response.url} gave a {response.status_code} that is not an Amortix reply: {response.text[:200]!r}"
+        raise _BY_STATUS.get(response.status_code, errors.AmortixError)(message) from None
+    error = _BY_CODE.get(problem.code) or _BY_STATUS.get(response.status_code, errors.AmortixError)
+    raise error(problem.message, problem.field, problem.code)
+
+
+def run(exchange: Exchange[T], http: httpx.Client, retries: int) -> T:
+    steps, outcome = _with_retries(exchange, retries, http.base_url), None
+    while not isinstance(step := _advance(steps, outcome), StopIteration):
+        try:
+            outcome = http.send(step.build(http)) if isinstance(step, Send) else time.sleep(step)  # type: ignore[func-returns-value]
+        except httpx.RequestError as error:
+            outcome = error  # type: ignore[assignment]
+    return step.value  # type: ignore[no-any-return]
+
+
+async def run_async(exchange: Exchange[T], http: httpx.AsyncClient, retries: int) -> T:
+    steps, outcome = _with_retries(exchange, retries, http.base_url), None
+    while not isinstance(step := _advance(steps, outcome), StopIteration):
+        try:
+            outcome = await (http.send(step.build(http)) if isinstance(step, Send) else asyncio.sleep(step))
+        except httpx.RequestError as error:
+            outcome = error  # type: ignore[assignment]
+    return step.value  # type: ignore[no-any-return]
+
+
+def _advance(steps: Exchange[T], outcome: object) -> Send | float | StopIteration:
+    try:
+        return steps.send(outcome)
+    except StopIteration as stop:
+        return stop
+
+
+def _with_retries(exchange: Exchange[T], retries: int, url: httpx.URL) -> Exchange[T]:
+    outcome = None
+    while not isinstance(step := _advance(exchange, outcome), StopIteration):
+        outcome = yield step
+        for attempt in range(retries if isinstance(step, Send) else 0):
+            if (wait := _wait_before_retry(step, outcome, attempt)) is None:
+                break
+            yield wait
+            outcome = yield step
+        if isinstance(outcome, httpx.RequestError):
+            cause = str(outcome) or type(outcome).__name__
+            raise errors.Unavailable(f"no answer from {url} ({cause}); is `amortix serve` running there?") from outcome
+    return step.value  # type: ignore[no-any-return]
+
+
+def _wait_before_retry(step: Send | float, outcome: object, attempt: int) -> float | None:
+    backoff = min(0.1 * 2.0**attempt, LONGEST_WAIT)
+    if isinstance(outcome, httpx.Response):
+        if outcome.status_code not in (429, 503):
+            return None
+        told = outcome.headers.get("Retry-After", "")
+        return min(float(told), LONGEST_WAIT) if told.isdecimal() else backoff
+    repeatable = isinstance(step, Send) and step.repeatable
+    return backoff if isinstance(outcome, _PASSING if repeatable else httpx.ConnectError) else None

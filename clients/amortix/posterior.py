@@ -1,0 +1,131 @@
+"""Models, and models that have been told something."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from amortix.cards import Card
+from amortix.conditioned import Conditioned, condition, get_card
+from amortix.results import Draws, LogProb, Prediction, Summary
+from amortix.tokens import Given, to_tokens
+from amortix.wire import Fit, Notice, Token
+
+if TYPE_CHECKING:
+    from amortix.client import AsyncClient, Client
+
+Name = str | Mapping[str, Any]
+
+
+class Model:
+    """The version of a model that was current when it was asked for."""
+
+    def __init__(self, client: Client, card: Card) -> None:
+        self._client, self.card = client, card
+
+    def condition(self, given: Given = None, /, **named: Any) -> Posterior:
+        """Tell the model what you know, by variable name.
+
+        Data are `(x, values)`, or `values` where there are no covariates; NaN and None are missing values.
+        A setting takes its value, and a latent its value or a `Prior`.
+        """
+        return Posterior(self._client, self._client.run(condition(self.card, to_tokens(self.card, given, named))))
+
+    def __repr__(self) -> str:
+        return f"<Model {self.card.reference}: {self.card.description}>"
+
+
+class AsyncModel:
+    """As `Model`. Its card is fetched on first use, or by awaiting the model itself."""
+
+    card: Card
+
+    def __init__(self, client: AsyncClient, reference: str) -> None:
+        self._client, self._reference = client, reference
+
+    async def condition(self, given: Given = None, /, **named: Any) -> AsyncPosterior:
+        await self
+        return AsyncPosterior(
+            self._client, await self._client.run(condition(self.card, to_tokens(self.card, given, named)))
+        )
+
+    def __await__(self) -> Generator[Any, None, AsyncModel]:
+        if not hasattr(self, "card"):
+            self.card = yield from self._client.run(get_card(self._reference)).__await__()
+        return self
+
+
+class _Posterior:
+    _state: Conditioned
+
+    @property
+    def card(self) -> Card:
+        return self._state.card
+
+    @property
+    def tokens(self) -> list[Token]:
+        return list(self._state.tokens)
+
+    @property
+    def context_id(self) -> str:
+        return self._state.reply.context_id
+
+    @property
+    def fit(self) -> Fit:
+        """Whether the model could have produced these observations."""
+        return self._state.reply.fit
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return self._state.reply.warnings
+
+    def __repr__(self) -> str:
+        verdict = "passed" if self.fit.ok else "FAILED"
+        lines = [f"<Posterior of {self.card.reference}: {len(self._state.tokens)} tokens, fit check {verdict}>"]
+        return "\n".join(lines + [f"WARNING: {notice.message}" for notice in self.warnings])
+
+
+class Posterior(_Posterior):
+    def __init__(self, client: Client, state: Conditioned) -> None:
+        self._client, self._state = client, state
+
+    def condition(self, given: Given = None, /, **named: Any) -> Posterior:
+        """A new posterior. Observations are added; a latent's or setting's earlier value or prior is replaced."""
+        return Posterior(self._client, self._client.run(self._state.extend(given, named)))
+
+    def summary(self, level: float = 0.9) -> Summary:
+        return self._client.run(self._state.summary(level))
+
+    def predict(self, /, *names: Name, quantiles: Sequence[float] = (), **located: Any) -> Prediction:
+        """Marginals of variables by name, and of data at covariates: `predict("beta", infected=[14, 15])`."""
+        return self._client.run(self._state.predict(names, located, quantiles, self._client.run))
+
+    def sample(self, /, n: int = 1000, *names: Name, seed: int | None = None, **located: Any) -> Draws:
+        """Joint draws of the named variables (all latents by default), and of data at covariates."""
+        return self._client.run(self._state.sample(n, names, located, seed))
+
+    def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
+        """The log density of values, given as for `condition`."""
+        return self._client.run(self._state.log_prob(given, named))
+
+
+class AsyncPosterior(_Posterior):
+    """As `Posterior`, with every call awaited."""
+
+    def __init__(self, client: AsyncClient, state: Conditioned) -> None:
+        self._client, self._state = client, state
+
+    async def condition(self, given: Given = None, /, **named: Any) -> AsyncPosterior:
+        return AsyncPosterior(self._client, await self._client.run(self._state.extend(given, named)))
+
+    async def summary(self, level: float = 0.9) -> Summary:
+        return await self._client.run(self._state.summary(level))
+
+    async def predict(self, /, *names: Name, quantiles: Sequence[float] = (), **located: Any) -> Prediction:
+        return await self._client.run(self._state.predict(names, located, quantiles))
+
+    async def sample(self, /, n: int = 1000, *names: Name, seed: int | None = None, **located: Any) -> Draws:
+        return await self._client.run(self._state.sample(n, names, located, seed))
+
+    async def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
+        return await self._client.run(self._state.log_prob(given, named))

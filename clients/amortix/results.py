@@ -1,0 +1,207 @@
+"""Answers as NumPy arrays and tables. Each carries the fit check and its warnings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amortix.cards import Card
+from amortix.errors import InvalidInput
+from amortix.tables import format_table
+from amortix.wire import Answer, LogProbReply, Marginal, Query, SampleReply
+
+Floats = NDArray[np.float64]
+
+
+def interval_levels(level: float) -> list[float]:
+    """The quantiles at the ends of a central interval."""
+    if not 0 < level < 1:
+        raise InvalidInput(f"{level} is no level; use a share between 0 and 1, such as 0.9", "level")
+    return [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
+
+
+class Result:
+    def __init__(self, answer: Answer) -> None:
+        self.model, self.fit, self.warnings = answer.model, answer.fit, answer.warnings
+
+    def _with_warnings(self, text: str) -> str:
+        return "\n".join([*(f"WARNING: {notice.message}" for notice in self.warnings), text])
+
+
+class Prediction(Result):
+    """Marginal distributions. Arrays have one entry for each query; `prediction[name]` picks one variable's."""
+
+    def __init__(
+        self,
+        answer: Answer,
+        marginals: Sequence[Marginal],
+        levels: Sequence[float],
+        fetch: Callable[[list[Query], list[float]], Prediction] | None = None,
+    ) -> None:
+        super().__init__(answer)
+        self._answer, self.marginals, self._levels, self._fetch = answer, list(marginals), list(levels), fetch
+
+    @property
+    def x(self) -> Floats:
+        return np.array([math.nan if m.x is None else m.x for m in self.marginals], np.float64)
+
+    @property
+    def mean(self) -> Floats:
+        return self._numbers("mean")
+
+    @property
+    def sd(self) -> Floats:
+        return self._numbers("sd")
+
+    @property
+    def probs(self) -> dict[str, Floats]:
+        """For a category, each label's probability."""
+        tables = [m.probs for m in self.marginals if m.probs]
+        if len(tables) < len(self.marginals) or len({m.var for m in self.marginals}) > 1:
+            raise InvalidInput("probs are for one category; pick it with prediction[name]")
+        return {label: np.array([table[label] for table in tables]) for label in tables[0]}
+
+    def quantile(self, level: float) -> Floats:
+        return self._quantiles([round(level, 12)])[0]
+
+    def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The low and the high ends of the central intervals."""
+        low, high = self._quantiles(interval_levels(level))
+        return low, high
+
+    def __len__(self) -> int:
+        return len(self.marginals)
+
+    def __getitem__(self, name: str) -> Prediction:
+        if not (chosen := [m for m in self.marginals if name in (m.var, m.var.partition("[")[0])]):
+            raise KeyError(name)
+        return Prediction(self._answer, chosen, self._levels, self._fetch)
+
+    def __repr__(self) -> str:
+        return self._with_warnings(_table(self._estimates(0.9), 0.9))
+
+    def _numbers(self, field: str) -> Floats:
+        if category := next((m.var for m in self.marginals if m.probs), None):
+            raise InvalidInput(f"{category} is a category, which has probs; pick variables with prediction[name]")
+        return np.array([getattr(m, field) for m in self.marginals], np.float64)
+
+    def _quantiles(self, levels: list[float]) -> Floats:
+        if set(levels) <= set(self._levels):
+            return self._numbers("quantiles").T[[self._levels.index(level) for level in levels]]
+        if self._fetch is None:
+            raise InvalidInput(f"these were not fetched; call predict with quantiles={levels}", "level")
+        return self._fetch([Query(m.var, m.x) for m in self.marginals], levels)._quantiles(levels)
+
+    def _estimates(self, level: float) -> list[tuple[str, Estimate]]:
+        places = [self._levels.index(each) for each in (0.5, *interval_levels(level))]
+        estimates = []
+        for m in self.marginals:
+            name = m.var if m.x is None else f"{m.var}({', '.join(f'{x:.6g}' for x in np.atleast_1d(m.x))})"
+            numbers: list[Any] = [m.mean, m.sd, *(m.quantiles[place] for place in places)] if m.quantiles else []
+            estimates.append((name, Estimate(*numbers[:5], probs=m.probs or None)))  # type: ignore[misc]
+        return estimates
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A row of a summary. A category has `probs` alone."""
+
+    mean: float = math.nan
+    sd: float = math.nan
+    median: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    probs: dict[str, float] | None = None
+
+
+class Summary(Result, Mapping[str, Estimate]):
+    """Each latent's mean, sd, median and central interval. It prints as a table."""
+
+    def __init__(self, prediction: Prediction, level: float) -> None:
+        super().__init__(prediction._answer)
+        self.level, self._estimates = level, dict(prediction._estimates(level))
+
+    def __getitem__(self, name: str) -> Estimate:
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    def __repr__(self) -> str:
+        body = _table(list(self.items()), self.level) if self else "This model has no latents; use predict."
+        verdict = "passed" if self.fit.ok else "FAILED"
+        return self._with_warnings(f"{body}\n{self.model}: fit check {verdict} (p = {self.fit.p_value:.2g})")
+
+
+class Draws(Result, Mapping[str, NDArray[Any]]):
+    """Joint draws by name: [n] for a latent, [n, points] for data at covariates, [n, parts] for a vector."""
+
+    def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply) -> None:
+        super().__init__(reply)
+        self.seed, self.n = reply.seed, len(reply.draws[0])
+        self.x: dict[str, Floats] = {}
+        self._arrays: dict[str, NDArray[Any]] = {}
+        for variable in card.variables:
+            if places := [i for i, query in enumerate(queries) if query.var == variable.name]:
+                kind = {"continuous": np.float64, "count": np.int64, "categorical": np.str_}[variable.type]
+                columns: NDArray[Any] = np.array([reply.draws[i] for i in places], kind).T
+                single = variable.role != "data" or (len(places) == 1 and not variable.covariates)
+                self._arrays[variable.name] = columns[:, 0] if single else columns
+                if variable.covariates:
+                    self.x[variable.name] = np.array([queries[i].x for i in places])
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
+            return np.stack(parts, -1)
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.items())
+        return self._with_warnings(f"{self.n} joint draws from {self.model} (seed {self.seed}): {shapes}")
+
+
+class LogProb(Result):
+    """Log densities in user units, or log probabilities for counts and categories. Zero density is -inf."""
+
+    def __init__(self, reply: LogProbReply) -> None:
+        super().__init__(reply)
+        self.joint = -math.inf if reply.joint is None else reply.joint
+        self.marginals = np.array([-math.inf if value is None else value for value in reply.marginals])
+
+    def __repr__(self) -> str:
+        return self._with_warnings(f"LogProb(joint={self.joint:.6g}, marginals={self.marginals})")
+
+
+def _table(estimates: Sequence[tuple[str, Estimate]], level: float) -> str:
+    low, high = (f"{100 * end:g}%" for end in interval_levels(level))
+    numbers = [
+        [name, *(_rounded(number, e.sd) for number in (e.mean, e.sd, e.low, e.median, e.high))]
+        for name, e in estimates
+        if e.probs is None
+    ]
+    lines = [format_table(["", "mean", "sd", low, "median", high], numbers)] if numbers else []
+    for name, estimate in estimates:
+        if estimate.probs:
+            lines.append(f"{name}: " + ", ".join(f"{label} {p:.1%}" for label, p in estimate.probs.items()))
+    return "\n".join(lines)
+
+
+def _rounded(number: float, sd: float) -> str:
+    """Four digits, or as many more as it takes to see differences of a tenth of the sd."""
+    digits = math.ceil(math.log10(abs(number) / sd)) + 2 if number and sd else 6
+    whole = len(str(int(abs(number)))) if abs(number) < 1e9 else 0
+    return f"{number:.{min(max(4, digits, whole), 15)}g}"

@@ -1,0 +1,140 @@
+"""Python values (lists, NumPy arrays, pandas columns) as tokens and queries."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from amortix.cards import Card
+from amortix.errors import InvalidInput
+from amortix.variables import Variable
+from amortix.wire import Location, Prior, Query, Token, Value
+
+# Values by variable name, or tokens as the HTTP interface takes them.
+Given = Mapping[str, Any] | Sequence[Token | Mapping[str, Any]] | None
+
+
+def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]:
+    if isinstance(given, Mapping):
+        given, named = None, {**given, **named}
+    try:
+        tokens = msgspec.convert(msgspec.to_builtins(given or [], enc_hook=_plain), list[Token])
+    except (msgspec.ValidationError, TypeError) as error:
+        raise InvalidInput(f"give values by name, or a list of tokens: {error}", "context") from None
+    for name, value in named.items():
+        variables = find_variables(card, name)
+        if variables[0].name == name:
+            tokens += _tokens_of(variables[0], value)
+        elif isinstance(value, str) or not isinstance(value, Iterable) or len(parts := list(value)) != len(variables):
+            raise InvalidInput(f"give {len(variables)} values, one for each part", name)
+        else:
+            tokens += [
+                t for v, part in zip(variables, parts, strict=True) if part is not None for t in _tokens_of(v, part)
+            ]
+    return tokens
+
+
+def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Mapping[str, Any]) -> list[Query]:
+    """`names` are asked for as they are; `located` gives the covariates at which to ask for data."""
+    wanted = [pair for name in names for pair in (name.items() if isinstance(name, Mapping) else [(name, None)])]
+    queries = []
+    for name, x in [*wanted, *located.items()]:
+        for variable in find_variables(card, name):
+            if x is None and variable.covariates:
+                raise InvalidInput(
+                    f"say where, such as {name}=[...] with values of {variable.covariates[0].name}", name
+                )
+            queries += [Query(variable.name, each) for each in ([None] if x is None else _locations(variable, x))]
+    return queries
+
+
+def find_variables(card: Card, name: str) -> list[Variable]:
+    """The variable of this name, or the parts of the vector."""
+    if found := [v for v in card.variables if name in (v.name, v.name.partition("[")[0])]:
+        return found
+    names = [v.name for v in card.variables]
+    hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(name), names, 1))
+    raise InvalidInput(f"{card.name} has no such variable; it has {', '.join(names)}.{hint}", str(name))
+
+
+def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
+    name = variable.name
+    if isinstance(given, Prior | Mapping):
+        try:
+            yield Token(name, prior=msgspec.convert(msgspec.to_builtins(given, enc_hook=_plain), Prior))
+        except (msgspec.ValidationError, TypeError) as error:
+            raise InvalidInput(f"this is no prior: {error}", name) from None
+    elif not variable.covariates:
+        values = _values(variable, given)
+        if variable.role != "data" and len(values) != 1:
+            raise InvalidInput("give one value, or an amortix.Prior", name)
+        yield from (Token(name, value=value) for value in values)
+    elif not isinstance(given, tuple | list) or len(given) != 2:
+        raise InvalidInput(f"give a pair: {name}=({variable.covariates[0].name}, values)", name)
+    else:
+        values = _values(variable, given[1])
+        places = _locations(variable, given[0], len(values))
+        if len(places) != len(values):
+            raise InvalidInput(f"there are {len(places)} values of x for {len(values)} of {name}", name)
+        yield from (Token(name, x, value) for x, value in zip(places, values, strict=True))
+
+
+def _values(variable: Variable, given: Any) -> list[Value | None]:
+    """None, NaN, a masked entry and pandas' NA all mean missing."""
+    array = _array(given, variable.name)
+    if sum(size > 1 for size in array.shape) > 1:
+        raise InvalidInput(f"give one column of values, not an array of shape {array.shape}", variable.name)
+    if variable.labels:
+        return [None if _is_missing(label) else str(label) for label in array.ravel().tolist()]
+    return [None if math.isnan(number) else number for number in _numbers(array, variable.name).ravel().tolist()]
+
+
+def _locations(variable: Variable, given: Any, expected: int | None = None) -> list[Location]:
+    x = _numbers(_array(given, variable.name), variable.name)
+    if x.ndim > 2:
+        raise InvalidInput(f"x has the shape {x.shape}; give one row for each point", variable.name)
+    needed = sum(not covariate.optional for covariate in variable.covariates)
+    one_point = x.ndim == 1 and x.size > 1 and (needed > 1 or (expected == 1 and len(variable.covariates) > 1))
+    locations: list[Location] = (x[None] if one_point else np.atleast_1d(x)).tolist()
+    return locations
+
+
+def _array(given: Any, name: str) -> NDArray[Any]:
+    if isinstance(given, np.ma.MaskedArray):
+        return np.asarray(given.tolist(), object)
+    if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "__array__"):
+        given = np.array(list(given), object)
+    array = np.asarray(given)
+    if array.dtype.kind in "mMc":
+        raise InvalidInput(f"give plain numbers, such as days since the first date, not {array.dtype}", name)
+    return array
+
+
+def _numbers(array: NDArray[Any], name: str) -> NDArray[np.float64]:
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64)
+    numbers = np.empty(array.shape)
+    for position, item in enumerate(array.ravel().tolist()):
+        try:
+            if isinstance(item, np.datetime64 | np.timedelta64):
+                raise TypeError
+            numbers.flat[position] = math.nan if _is_missing(item) else float(item)
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidInput(f"{item!r:.80} at position {position} is not a number", name) from None
+    return numbers
+
+
+def _is_missing(item: object) -> bool:
+    return item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and math.isnan(item))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} is not a number, a label or a list")

@@ -1,0 +1,130 @@
+"""The bodies of requests and replies. Every number is in the user's own units."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from amortix.cards import Card
+
+Location = float | list[float] | None
+Value = float | str
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
+    """A belief about a latent: `mean` and `sd`, a central 95% `interval`, or weights by label in `probs`."""
+
+    mean: float | None = None
+    sd: float | None = None
+    interval: tuple[float, float] | None = None
+    probs: dict[str, float] | None = None
+
+
+class Token(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """An observation, a known latent, a setting or a prior. An observation with a null value is missing."""
+
+    var: str
+    x: Location = None
+    value: Value | UnsetType | None = UNSET
+    prior: Prior | None = None
+
+
+class Query(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A variable to ask about. `at` lists the values or labels whose log density is wanted."""
+
+    var: str
+    x: Location = None
+    at: list[Value] | None = None
+
+
+class ContextRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """Tokens, a stored context, or both: the tokens then extend the stored context."""
+
+    context: list[Token] | None = None
+    context_id: str | None = None
+
+
+class PredictRequest(ContextRequest, kw_only=True):
+    """One marginal distribution for each query."""
+
+    queries: list[Query]
+    quantiles: list[float] | None = None
+
+
+class SampleRequest(ContextRequest, kw_only=True):
+    """`n` draws, each joint across the queries. The same seed repeats them."""
+
+    queries: list[Query]
+    n: Annotated[int, Meta(ge=1)] = 1000
+    seed: Seed | None = None
+
+
+class LogProbRequest(ContextRequest, kw_only=True):
+    """The log density of these values, jointly and one by one."""
+
+    targets: list[Token]
+
+
+class Fit(Struct, frozen=True, gc=False):
+    """Whether the model could have produced these observations. `ok` is `p_value` >= 0.01."""
+
+    ok: bool
+    p_value: float
+
+
+class Notice(Struct, frozen=True, gc=False):
+    code: str
+    message: str
+
+
+class Answer(Struct, kw_only=True):
+    model: str
+    fit: Fit
+    warnings: list[Notice]
+
+
+class ConditionReply(Answer, kw_only=True):
+    context_id: str
+    expires_in: float
+
+
+class Marginal(Struct, gc=False):
+    """A number has `mean`, `sd` and `quantiles`; a category has `probs`. A null log density means zero."""
+
+    var: str
+    x: Location
+    mean: float | UnsetType = UNSET
+    sd: float | UnsetType = UNSET
+    quantiles: list[float] | UnsetType = UNSET
+    probs: dict[str, float] | UnsetType = UNSET
+    log_density: list[float | None] | UnsetType = UNSET
+
+
+class PredictReply(Answer, kw_only=True):
+    predictions: list[Marginal]
+
+
+class SampleReply(Answer, kw_only=True):
+    draws: list[list[int | float | str]]
+    seed: int
+
+
+class LogProbReply(Answer, kw_only=True):
+    joint: float | None
+    marginals: list[float | None]
+
+
+class ModelList(Struct):
+    models: list[Card]
+
+
+class Problem(Struct):
+    code: str
+    message: str
+    field: str | None = None
+
+
+class ErrorReply(Struct):
+    error: Problem

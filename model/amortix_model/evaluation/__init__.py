@@ -1,0 +1,1 @@
+"""A model measured on simulations that it has not seen."""

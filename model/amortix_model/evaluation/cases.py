@@ -1,0 +1,51 @@
+"""Held-out simulations as contexts, each with the truth behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from amortix_model import layout as col
+from amortix_model.context import Beliefs, Context
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.layout import Floats, Ints
+from amortix_model.training.beliefs import attach_beliefs
+from amortix_model.training.simulation import Source
+
+HELD_OUT_POINTS = 4
+ROWS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Case:
+    encoded: Encoded
+    latents: Floats  # the unknown latents, as points with their true values
+    future: Floats  # observations that the context does not hold
+
+
+@dataclass(frozen=True)
+class Cases:
+    cases: list[Case]
+    dropped: int
+
+
+def simulate_cases(model: Model, source: Source, sizes: Ints, rng: np.random.Generator) -> Iterator[Cases]:
+    """Contexts of these sizes, with priors and known latents as in training, a few at a time."""
+    layout, sizes = model.layout, np.sort(sizes)
+    inputs = len(layout.covariates)
+    for start in range(0, len(sizes), ROWS_AT_ONCE):
+        wanted = sizes[start : start + ROWS_AT_ONCE]
+        drawn = source.draw(wanted, wanted, int(wanted[-1]) + HELD_OUT_POINTS, rng)
+        beliefs = attach_beliefs(model.codec, drawn.parameters, model.card.limits.max_prior_strength, rng)
+        contexts, truths = [], []
+        for row, size in enumerate(wanted):
+            points = drawn.points[row][~np.isnan(drawn.points[row, :, col.POINT_VALUE])]
+            own = Beliefs(beliefs.known[row], beliefs.shapes[row], beliefs.probs[row])
+            contexts.append(Context.of(points[:size], own, frozenset(layout.parameters), inputs))
+            unknown = [var for var in layout.latents if np.isnan(own.known[var])]
+            latents = np.zeros((len(unknown), layout.point_size))
+            latents[:, col.POINT_VAR], latents[:, col.POINT_VALUE] = unknown, drawn.parameters[row, unknown]
+            truths.append((latents, points[size : size + HELD_OUT_POINTS]))
+        yield Cases([Case(e, *truth) for e, truth in zip(model.encode(contexts), truths, strict=True)], drawn.dropped)

@@ -1,0 +1,46 @@
+"""How far the network's joint posterior is from the exact one, for a task that states its likelihood."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from amortix_model import layout as col
+from amortix_model.evaluation.cases import Case
+from amortix_model.inference.distributions import Betas
+from amortix_model.inference.joint import joint_log_density, sample
+from amortix_model.inference.model import Model
+from amortix_model.runners.base import finish
+from amortix_model.tasks.task import Task
+
+DRAWS = 128
+
+
+def joint_divergence(model: Model, task: Task, case: Case, seed: int) -> float:
+    """KL(exact || network) in nats, by importance sampling from the network.
+
+    The true latents are one of the draws, so mass that the network misses counts too. The estimate
+    cannot exceed log(DRAWS).
+    """
+    assert task.log_likelihood is not None
+    layout, context = model.layout, case.encoded.context
+    var = case.latents[:, col.POINT_VAR].astype(np.int64)
+    draws = finish(sample(model, case.encoded, case.latents, DRAWS, seed))
+    draws[0] = case.latents[:, col.POINT_VALUE]
+    targets = case.latents[None].repeat(DRAWS, 0)
+    targets[..., col.POINT_VALUE] = draws
+    log_proposal = joint_log_density(model, [case.encoded] * DRAWS, list(targets))
+
+    parameters = np.tile(context.beliefs.known, (DRAWS, 1))
+    parameters[:, var] = draws
+    named = {layout.variables[i].name: parameters[:, i] for i in layout.parameters}
+    log_target = task.log_likelihood(named, context.points[:, col.POINT_X :], context.points[:, col.POINT_VALUE])
+    for i, values in zip(var, draws.T, strict=True):
+        if layout.is_categorical[i]:
+            log_target += np.log(context.beliefs.probs[i, values.astype(np.int64)])
+        else:
+            log_target += Betas(model.codec, np.array([i]), context.beliefs.shapes[i, None]).log_density(values[None])[
+                0
+            ]
+    weights = special.softmax(log_target - log_proposal)
+    return float(special.xlogy(weights, weights * DRAWS).sum())

@@ -1,0 +1,110 @@
+"""Held-out log density, coverage and simulation-based calibration (Talts et al. 2018)."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from amortix.cards import Quality, VariableQuality
+from amortix_model import layout as col
+from amortix_model.evaluation.cases import Case, simulate_cases
+from amortix_model.evaluation.divergence import joint_divergence
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.joint import joint_order
+from amortix_model.inference.model import Model
+from amortix_model.inference.rows import passes
+from amortix_model.layout import Floats
+from amortix_model.tasks.task import Task
+from amortix_model.training.simulation import Source
+
+RANK_BINS = 20
+# One case in this many is also compared with the exact posterior, which costs far more.
+EXACT_EVERY = 10
+# A model is calibrated when its coverage is this close to the nominal, give or take three standard errors.
+TOLERANCE = {0.5: 0.06, 0.9: 0.03}
+STREAM = 3
+
+
+def evaluate(model: Model, source: Source, task: Task | None = None, simulations: int = 2000, seed: int = 0) -> Quality:
+    """Contexts have every size that the model takes, small ones more often. `task` adds KL if it has a likelihood."""
+    limits, rng = model.card.limits, np.random.default_rng([seed, 0, STREAM])
+    least = max(limits.min_observations, 1)
+    sizes = least + ((limits.max_observations - least + 1) * rng.random(simulations) ** 2).astype(np.int64)
+    scores: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    joint: list[tuple[float, float]] = []
+    divergences: list[float] = []
+    alarms = dropped = 0
+    for batch in simulate_cases(model, source, sizes, rng):
+        dropped += batch.dropped
+        alarms += sum(not case.encoded.fit.ok for case in batch.cases)
+        for group in passes([8 + len(case.encoded.memory.tokens) // 8 for case in batch.cases], model.pass_tokens):
+            cases = [batch.cases[i] for i in group]
+            for var, density, rank in _marginal_scores(model, cases, rng):
+                scores[var].append((density, rank))
+            joint += _joint_scores(model, cases, rng)
+        if task and task.log_likelihood:
+            exact = [case for case in batch.cases[::EXACT_EVERY] if len(case.latents)]
+            divergences += [joint_divergence(model, task, case, int(rng.integers(2**31))) for case in exact]
+
+    variables = {model.layout.variables[var].name: _summarize(scores[var]) for var in sorted(scores)}
+    whole = _summarize(joint, float(np.mean(divergences)) if divergences else None, central=False) if joint else None
+    calibrated = all(map(_is_calibrated, [*variables.values(), *([whole] if whole else [])]))
+    return Quality(simulations, seed, variables, whole, alarms / simulations, calibrated, dropped)
+
+
+def _marginal_scores(model: Model, cases: Sequence[Case], rng: np.random.Generator) -> list[tuple[int, float, float]]:
+    """One future point a case, so that the scores of a variable are independent."""
+    rows = [(case.encoded, points) for case in cases if len(points := np.concatenate([case.latents, case.future[:1]]))]
+    if not rows:
+        return []
+    targets = [points for _, points in rows]
+    answers = model.marginals([encoded for encoded, _ in rows], targets)
+    density, z = _place(answers, targets, rng)
+    return list(zip(answers.var.tolist(), density.tolist(), special.ndtr(z).tolist(), strict=True))
+
+
+def _joint_scores(model: Model, cases: Sequence[Case], rng: np.random.Generator) -> list[tuple[float, float]]:
+    """Of the latents together, or of future points where there are no latents. Under a right joint
+    distribution the conditionals' normal scores are independent, so their squares sum to a chi-square."""
+    rows = [
+        (case.encoded, points) for case in cases if len(points := case.latents if model.layout.latents else case.future)
+    ]
+    if not rows:
+        return []
+    targets = [points[joint_order(model.layout, points)] for _, points in rows]
+    answers = model.conditionals([encoded for encoded, _ in rows], targets)
+    density, z = _place(answers, targets, rng)
+    ranks = special.chdtr(np.bincount(answers.owner), np.bincount(answers.owner, z * z))
+    return list(zip(np.bincount(answers.owner, density).tolist(), ranks.tolist(), strict=True))
+
+
+def _place(answers: Answers, targets: Sequence[Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
+    values = np.concatenate(targets)[:, col.POINT_VALUE]
+    # The floor keeps one impossible value from hiding all the others.
+    return np.maximum(answers.log_density(values), -100.0), answers.normal_scores(values, rng.random(len(values)))
+
+
+def _summarize(scores: Sequence[tuple[float, float]], kl: float | None = None, central: bool = True) -> VariableQuality:
+    density, ranks = np.array(scores).T
+    # The level of the smallest region that holds the truth: a central interval, or a ball for the joint.
+    level = np.abs(2 * ranks - 1) if central else ranks
+    steps = (np.arange(len(ranks)) + 0.5) / len(ranks)
+    return VariableQuality(
+        log_density=round(float(density.mean()), 4),
+        coverage_50=round(float((level <= 0.5).mean()), 4),
+        coverage_90=round(float((level <= 0.9).mean()), 4),
+        ranks=np.histogram(ranks, RANK_BINS, (0, 1))[0].tolist(),
+        rank_error=round(float(np.abs(np.sort(ranks) - steps).max()), 4),
+        kl=None if kl is None else round(kl, 4),
+    )
+
+
+def _is_calibrated(quality: VariableQuality) -> bool:
+    return all(
+        abs(covered - level) <= TOLERANCE[level] + 3 * math.sqrt(level * (1 - level) / sum(quality.ranks))
+        for level, covered in ((0.5, quality.coverage_50), (0.9, quality.coverage_90))
+    )

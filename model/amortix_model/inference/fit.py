@@ -1,0 +1,112 @@
+"""The fit check: could the model have produced these observations?
+
+They are replayed through the causal buffer in order of their first covariate, and each is placed in the
+distribution predicted from those before it. On the model's own data these places are independent and
+uniform, under any prior. The network has seen nothing odd until the first surprise, so it is asked only
+what it was trained for. Simulations turn the resulting score into a p-value.
+"""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import math
+
+import numpy as np
+from scipy import special
+
+from amortix.cards import FitCalibration, Limits
+from amortix.wire import Fit
+from amortix_model import layout as col
+from amortix_model.codec import EXTRAPOLATION, Codec
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.rows import staged
+from amortix_model.layout import Bools, Floats, Ints, Tokens
+from amortix_model.runners.base import Runner
+
+ALARM_LEVEL = 0.01
+# Where a model needs observations to start from, at most this many others are held out.
+MOST_HELD_OUT = 64
+
+
+class FitCheck:
+    def __init__(self, codec: Codec, limits: Limits, runner: Runner, calibration: FitCalibration | None) -> None:
+        self.codec, self.limits, self.runner, self.calibration = codec, limits, runner, calibration
+        layout = codec.layout
+        self._discrete = bool((layout.is_count | layout.is_categorical)[layout.data].any())
+
+    def scores(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints) -> Floats:
+        """Roughly minus the log of a p-value for each row of sorted points; `tokens` are the same points."""
+        codec, place, row = self.codec, np.arange(points.shape[1]), np.arange(len(points))[:, None]
+        held = self.held_out(counts)
+        if not held.any():
+            return np.zeros(len(points))
+        anchors = counts - held
+        points, jitter = self._arrange(tokens, points, counts, anchors)
+        frame = codec.frame(points, anchors)
+        body = codec.tokens(points, frame, col.BUFFERED)
+        body[..., col.ROLE] = np.where(place < anchors[:, None], col.GIVEN, col.BUFFERED)
+        body = staged(body, np.maximum(place + 1 - anchors[:, None], 0), place < counts[:, None])
+
+        turn = np.arange(held.max())
+        real, asked = turn < held[:, None], points[row, np.minimum(anchors[:, None] + turn, place[-1])]
+        queries = staged(codec.queries(asked, frame, header), turn, real)
+        if codec.scales_from_context:
+            reach = 1 + 2 * EXTRAPOLATION
+            for part in (body, queries):
+                part[..., col.X : codec.layout.probs] = np.clip(part[..., col.X : codec.layout.probs], -reach, reach)
+        raw = self.runner.score(np.concatenate([header, body], 1), queries)
+        answers = Answers.of(codec, self.runner.components, raw, asked, real, frame)
+        z = np.zeros(real.shape)
+        z[real] = answers.normal_scores(asked[real][:, col.POINT_VALUE], jitter[:, : len(turn)][real])
+        if len(codec.layout.data) > 1:
+            z = z[row, np.argsort(np.where(real, asked[..., col.POINT_VAR], np.inf), 1, kind="stable")]
+        return surprise(z, held)
+
+    def held_out(self, counts: Ints) -> Ints:
+        if least := self.limits.min_observations:
+            return np.minimum(np.minimum(counts // 2, counts - least), min(MOST_HELD_OUT, self.limits.max_joint))
+        return np.minimum(counts, self.limits.max_joint)
+
+    def verdict(self, score: float, observations: int) -> Fit:
+        p_value = math.exp(-score)
+        if (table := self.calibration) and score:
+            scores = table.scores[min(bisect.bisect_left(table.sizes, observations), len(table.sizes) - 1)]
+            at = bisect.bisect_left(scores, score)
+            if at == len(scores):
+                p_value = table.levels[-1] * math.exp(scores[-1] - score)
+            else:
+                low, level = (scores[at - 1], table.levels[at - 1]) if at else (0.0, 1.0)
+                p_value = level * (table.levels[at] / level) ** ((score - low) / (scores[at] - low))
+        return Fit(p_value >= ALARM_LEVEL, p_value)
+
+    def _arrange(self, tokens: Tokens, points: Floats, counts: Ints, anchors: Ints) -> tuple[Floats, Floats]:
+        """Anchors first, then the rest in order. Where chance is needed, the context itself is the seed."""
+        x, jitter = points[..., col.POINT_X], np.zeros(points.shape[:2])
+        later: Bools = np.arange(1, points.shape[1]) < counts[:, None]
+        by_chance = ((x[:, 1:] == x[:, :-1]) & later).any(1) | (anchors > 0) | self._discrete
+        if by_chance.any():
+            points = points.copy()
+        for row in np.flatnonzero(by_chance):
+            count, start = counts[row], anchors[row]
+            # Scaled and rounded, so that a change of units draws the same order.
+            digest = hashlib.sha256((np.round(tokens[row, :count], 3) + 0.0).tobytes()).digest()
+            rng = np.random.default_rng(int.from_bytes(digest[:8], "little"))
+            order, jitter[row, :count] = rng.permutation(count), rng.random(count)
+            if not self.limits.min_observations:
+                order[start:] = order[start:][np.argsort(x[row, order[start:]], kind="stable")]
+            points[row, :count] = points[row, order]
+        return points, jitter
+
+
+def surprise(z: Floats, counts: Ints) -> Floats:
+    """The strongest of four kinds of evidence against standard normal scores [rows, n], padded with zeros:
+    one is extreme, they are too wide, they lean one way, or neighbours agree."""
+    n = np.maximum(counts, 1)
+    outlier = n * 2 * special.ndtr(-np.abs(z).max(1))
+    wide = special.chdtrc(n, (z * z).sum(1))
+    leaning = 2 * special.ndtr(-np.abs(z.sum(1)) / np.sqrt(n))
+    runs = special.ndtr(-(z[:, 1:] * z[:, :-1]).sum(1) / np.sqrt(n + 2))
+    least = np.minimum(np.minimum(outlier, wide), np.minimum(leaning, runs))
+    # On independent scores the least of the four is below p about 3p of the time.
+    return np.where(counts > 0, -np.log(-np.expm1(3 * np.log1p(-np.clip(least, 1e-300, 1 - 1e-9)))), 0.0)

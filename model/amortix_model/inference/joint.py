@@ -1,0 +1,121 @@
+"""Joint draws and joint densities, through the causal buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from amortix.errors import InvalidInput
+from amortix_model import layout as col
+from amortix_model.context import Context, canonical_order
+from amortix_model.inference.distributions import Betas
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import passes
+from amortix_model.layout import Floats, Ints, Layout
+from amortix_model.runners.base import DrawPlan, Steps
+from amortix_model.runners.sampling import snap_to_counts
+
+
+def check_joint_size(model: Model, points: Floats, field: str) -> None:
+    count, most = int(np.isin(points[:, col.POINT_VAR], model.layout.data).sum()), model.card.limits.max_joint
+    if count > most:
+        raise InvalidInput(f"{count} data values are too many to take jointly; this model takes up to {most}", field)
+
+
+def joint_order(layout: Layout, points: Floats) -> Ints:
+    """Latents as declared, then data in a fixed scramble like those of training, whatever order they came in."""
+    var, ranked = points[:, col.POINT_VAR].astype(np.int64), canonical_order(points)
+    latent = layout.is_latent[var[ranked]]
+    data = ranked[~latent]
+    return np.concatenate([ranked[latent], data[_scramble(len(data))]])
+
+
+def log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> list[tuple[float, Floats]]:
+    """Each row's joint log density, and the marginal ones."""
+    sizes = [2 * len(points) + len(e.memory.tokens) // 8 for e, points in zip(encoded, targets, strict=True)]
+    done: dict[int, tuple[float, Floats]] = {}
+    for group in passes(sizes, model.pass_tokens):
+        chosen, points = [encoded[i] for i in group], [targets[i] for i in group]
+        singly = model.marginals(chosen, points).log_density(np.concatenate(points)[:, col.POINT_VALUE])
+        parts = np.split(singly, np.cumsum([len(row) for row in points])[:-1])
+        done.update(zip(group, zip(joint_log_density(model, chosen, points).tolist(), parts, strict=True), strict=True))
+    return [done[i] for i in range(len(targets))]
+
+
+def joint_log_density(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> Floats:
+    """In one pass."""
+    ordered = [points[joint_order(model.layout, points)] for points in targets]
+    answers = model.conditionals(encoded, ordered)
+    return np.bincount(answers.owner, answers.log_density(np.concatenate(ordered)[:, col.POINT_VALUE]))
+
+
+def sample(model: Model, encoded: Encoded, points: Floats, n: int, seed: int) -> Steps[Floats]:
+    """Joint draws [n, points] in user units; a label is its position."""
+    layout, context = model.layout, encoded.context
+    var = points[:, col.POINT_VAR].astype(np.int64)
+    draws = np.tile(context.beliefs.known[var], (n, 1))
+    # A latent asked for twice is drawn once; data asked for twice are two measurements.
+    identity = np.where(layout.is_latent[var], var, -1 - np.arange(len(var)))
+    _, first, copies = np.unique(identity, return_index=True, return_inverse=True)
+    wanted = np.sort(first[np.isnan(context.beliefs.known[var[first]])])
+    if len(wanted):
+        wanted = wanted[joint_order(layout, points[wanted])]
+        plan = _plan(model, encoded, points[wanted])
+        noise = np.random.default_rng(seed).uniform(1e-12, 1 - 1e-12, (n, len(wanted), 2))
+        for j in range(plan.given):
+            noise[:, j, 0] = _from_prior(model, context, int(var[wanted[j]]), noise[:, j, 0])
+            if plan.is_count[j]:
+                noise[:, j, 0] = snap_to_counts(plan, j, noise[:, j, 0])
+            yield
+        z = noise[..., 0] if plan.given == len(wanted) else (yield from model.runner.draw(encoded.memory, plan, noise))
+        draws[:, wanted] = model.codec.to_user(var[wanted], plan.centre + plan.spread * z)
+    return draws[:, first[copies]]
+
+
+def as_columns(layout: Layout, points: Floats, draws: Floats) -> Steps[list[list[int | float | str]]]:
+    """For each query, its draws as labels, whole numbers or floats."""
+    columns = []
+    for var, column in zip(points[:, col.POINT_VAR].astype(np.int64), draws.T, strict=True):
+        if labels := layout.variables[var].labels:
+            columns.append(np.array(labels, object)[column.astype(np.int64)].tolist())
+        else:
+            columns.append((np.minimum(column, 2**62).astype(np.int64) if layout.is_count[var] else column).tolist())
+        if len(column) > 1000:
+            yield
+    return columns
+
+
+def _plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
+    layout, frame, turn = model.layout, model.frame([encoded]), np.arange(len(points))
+    var = points[:, col.POINT_VAR].astype(np.int64)
+    queries = model.codec.queries(points[None], frame, model.header([encoded]))[0]
+    buffer = model.codec.tokens(points[None], frame, col.BUFFERED)[0]
+    queries[:, col.STAGE], buffer[:, col.STAGE] = turn, turn + 1
+    return DrawPlan(
+        queries=queries,
+        buffer=buffer,
+        bounded=layout.is_latent[var],
+        labels=layout.label_counts[var],
+        first_label=layout.first_label[var],
+        is_count=layout.is_count[var],
+        is_log=layout.is_log[var],
+        centre=frame.centre[0, var],
+        spread=frame.spread[0, var],
+        most_labels=layout.most_labels,
+        given=0 if len(encoded.context.points) else int(layout.is_latent[var].sum()),
+    )
+
+
+def _from_prior(model: Model, context: Context, var: int, levels: Floats) -> Floats:
+    if model.layout.is_categorical[var]:
+        cumulative = context.beliefs.probs[var].cumsum()
+        return np.searchsorted(cumulative, levels * cumulative[-1]).astype(np.float64)
+    return Betas(model.codec, np.array([var]), context.beliefs.shapes[var, None]).z_quantiles(levels[None])[0]
+
+
+@lru_cache(maxsize=256)
+def _scramble(count: int) -> Ints:
+    # The legacy generator, because NumPy promises that its stream will never change.
+    return np.random.RandomState(count).permutation(count)

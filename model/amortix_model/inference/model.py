@@ -1,0 +1,108 @@
+"""A trained model, ready to answer: it encodes contexts and decodes queries against them, many at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from amortix.cards import Card
+from amortix.wire import Fit, Notice
+from amortix_model import layout as col
+from amortix_model.codec import Codec, Frame
+from amortix_model.context import Beliefs, Context
+from amortix_model.inference import notices
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.fit import FitCheck
+from amortix_model.inference.rows import PASS_TOKENS, passes, stack_points, staged
+from amortix_model.layout import Floats, Tokens
+from amortix_model.reader import Reader
+from amortix_model.runners.base import Memory, Runner
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """All that is worked out once for a context."""
+
+    context: Context
+    memory: Memory
+    scaling: Floats  # the context's frame, packed
+    fit_score: float
+    fit: Fit
+    notices: list[Notice]
+
+
+class Model:
+    def __init__(self, card: Card, runner: Runner) -> None:
+        self.card, self.runner, self.reference = card, runner, card.reference
+        self.codec = Codec(card.variables, card.scaling)
+        self.layout = self.codec.layout
+        self.reader = Reader(self.codec, card.limits)
+        self.fit_check = FitCheck(self.codec, card.limits, runner, card.fit_calibration)
+        self.pass_tokens = PASS_TOKENS * (1 if runner.device == "cpu" else 16)
+        # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.
+        self._probes = np.zeros((1, max(1, len(self.layout.latents)), self.layout.point_size))
+        self._probes[..., col.POINT_VAR] = self.layout.latents or self.layout.data[0]
+
+    def encode(self, contexts: Sequence[Context]) -> list[Encoded]:
+        done: dict[int, Encoded] = {}
+        for group in passes([self.layout.header_size + len(c.points) for c in contexts], self.pass_tokens):
+            done.update(zip(group, self._encode([contexts[i] for i in group]), strict=True))
+        return [done[i] for i in range(len(contexts))]
+
+    def marginals(self, encoded: Sequence[Encoded], asked: Sequence[Floats]) -> Answers:
+        """Each row's points, given its context alone, in one pass."""
+        return self._decode(encoded, asked, in_turn=False)
+
+    def conditionals(self, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> Answers:
+        """Each row's points, given its context and the points before them, in one pass."""
+        return self._decode(encoded, targets, in_turn=True)
+
+    def frame(self, encoded: Sequence[Encoded]) -> Frame:
+        return Frame.unpack(np.array([e.scaling for e in encoded]), len(self.layout.variables))
+
+    def header(self, encoded: Sequence[Encoded]) -> Tokens:
+        return np.array([e.memory.tokens[: self.layout.header_size] for e in encoded])
+
+    def _encode(self, contexts: Sequence[Context]) -> list[Encoded]:
+        codec = self.codec
+        points, counts, real = stack_points(self.layout, [context.points for context in contexts])
+        beliefs = Beliefs.stack([context.beliefs for context in contexts])
+        frame, header = codec.frame(points, counts), codec.header(beliefs)
+        tokens = staged(codec.tokens(points, frame, col.GIVEN), 0, real)
+        probes = self._probes.repeat(len(contexts), 0)
+        raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), codec.queries(probes, frame, header))
+        scores = self.fit_check.scores(header, tokens, points, counts).tolist()
+
+        encoded = []
+        for context, memory, scaling, score in zip(contexts, memories, frame.pack(), scores, strict=True):
+            fit = self.fit_check.verdict(score, len(context.points))
+            told = notices.general(self.card, self.layout, context, fit)
+            encoded.append(Encoded(context, memory, scaling.copy(), score, fit, told))
+        latents = Answers.of(codec, self.runner.components, raw, probes, np.ones(probes.shape[:2], bool), frame)
+        inferred = self.layout.is_latent & np.isnan(beliefs.known) & (counts > 0)[:, None]
+        for row, notice in notices.piled_up(latents, beliefs.shapes, inferred):
+            encoded[row].notices.append(notice)
+        return encoded
+
+    def _decode(self, encoded: Sequence[Encoded], asked: Sequence[Floats], in_turn: bool) -> Answers:
+        codec, frame = self.codec, self.frame(encoded)
+        points, _, real = stack_points(self.layout, asked)
+        turn = np.arange(points.shape[1]) * in_turn
+        queries = staged(codec.queries(points, frame, self.header(encoded)), turn, real)
+        buffer = queries[:, :0]
+        if in_turn:
+            buffer = staged(codec.tokens(points[:, :-1], frame, col.BUFFERED), turn[1:], real[:, 1:])
+        raw = self.runner.decode([e.memory for e in encoded], buffer, queries)
+        answers = Answers.of(codec, self.runner.components, raw, points, real, frame)
+
+        # Until something is observed, latents are independent and have exactly their priors.
+        unobserved = [not len(e.context.points) for e in encoded]
+        if any(unobserved):
+            latent = self.layout.is_latent[points[..., col.POINT_VAR].astype(np.int64)]
+            exact = np.array(unobserved)[:, None] & (np.logical_and.accumulate(latent, 1) if in_turn else latent)
+            rows, beliefs = np.flatnonzero(exact[real]), Beliefs.stack([e.context.beliefs for e in encoded])
+            where = answers.owner[rows], answers.var[rows]
+            answers.use_priors(rows, beliefs.shapes[where], beliefs.probs[where])
+        return answers

@@ -1,0 +1,69 @@
+"""What a user should be told about an answer."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from amortix.cards import Card
+from amortix.wire import Fit, Notice
+from amortix_model import layout as col
+from amortix_model.context import Context
+from amortix_model.inference.answers import Answers
+from amortix_model.layout import Bools, Floats, Layout
+
+# A posterior piles up when this much of it lies in the outer 2% of a range, and its prior does not explain that.
+EDGE, PILE, TIMES_PRIOR = 0.02, 0.3, 3.0
+
+
+def piled_up(latents: Answers, shapes: Floats, inferred: Bools) -> list[tuple[int, Notice]]:
+    """Rows whose posteriors press on a bound. `shapes` and `inferred` are [rows, variables, ...]."""
+    layout = latents.codec.layout
+    rows = np.flatnonzero(inferred[latents.owner, latents.var] & ~layout.is_categorical[latents.var])
+    if not len(rows):
+        return []
+    below, above = latents.mixture(rows).tails(np.array([[2 * EDGE - 1, 1 - 2 * EDGE]]))
+    found = []
+    for side, mass in enumerate((below[:, 0], above[:, 1])):
+        for place in np.flatnonzero(mass > PILE):
+            owner, var = latents.owner[rows[place]], latents.var[rows[place]]
+            a, b = shapes[owner, var, side], shapes[owner, var, 1 - side]
+            if mass[place] > TIMES_PRIOR * special.betainc(a, b, EDGE):
+                bound = (layout.lowest, layout.highest)[side][var]
+                message = (
+                    f"the posterior of {layout.variables[var].name} piles up against its {('lower', 'upper')[side]} "
+                    f"bound, {bound:.4g}; the truth may lie beyond it, where this model cannot look"
+                )
+                found.append((int(owner), Notice("at_bound", message)))
+    return found
+
+
+def general(card: Card, layout: Layout, context: Context, fit: Fit) -> list[Notice]:
+    notices = []
+    if not fit.ok:
+        message = (
+            f"{card.name} is unlikely to have produced these observations under these priors "
+            f"(p = {fit.p_value:.1g}); do not trust this answer"
+        )
+        notices.append(Notice("poor_fit", message))
+    if card.quality and not card.quality.calibrated:
+        message = f"{card.reference} failed its calibration check, so its intervals may mislead; train it for longer"
+        notices.append(Notice("uncalibrated", message))
+    for var in layout.data:
+        if layout.variables[var].any_units:
+            values = context.points[context.points[:, col.POINT_VAR] == var, col.POINT_VALUE]
+            if not len(values) or values.min() == values.max():
+                message = f"the values of {layout.variables[var].name} do not vary, so the answer's width means little"
+                notices.append(Notice("constant_values", message))
+    return notices
+
+
+def missing(context: Context) -> list[Notice]:
+    if not context.missing:
+        return []
+    subject = (
+        "1 observation has no value and was"
+        if context.missing == 1
+        else f"{context.missing} observations have no value and were"
+    )
+    return [Notice("missing_values", f"{subject} left out")]

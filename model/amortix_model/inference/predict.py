@@ -1,0 +1,137 @@
+"""Marginal distributions, summarized in user units."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from amortix.errors import InvalidInput
+from amortix.variables import Variable
+from amortix.wire import Marginal, Query
+from amortix_model.context import Context
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import passes
+from amortix_model.layout import Floats
+from amortix_model.runners.base import Steps
+
+# The work in one piece of a long request, counted in queries.
+PIECE = 256
+SMALLEST_LEVEL = 1e-9
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    queries: Sequence[Query]
+    points: Floats
+    levels: tuple[float, ...]
+
+    @staticmethod
+    def read(model: Model, context: Context, queries: Sequence[Query], levels: Sequence[float] = ()) -> Question:
+        for position, level in enumerate(levels):
+            if not SMALLEST_LEVEL <= level <= 1 - SMALLEST_LEVEL:
+                raise InvalidInput(
+                    f"{level} is no quantile; use levels strictly between 0 and 1", f"quantiles[{position}]"
+                )
+        return Question(queries, model.reader.queries(queries, context), tuple(levels))
+
+    def costs(self) -> list[float]:
+        return [1 + len(self.levels) / 3 + len(query.at or ()) / 16 for query in self.queries]
+
+    def pieces(self) -> Iterator[Question]:
+        start, cost = 0, 0.0
+        for end, each in enumerate(self.costs(), 1):
+            cost += each
+            if cost >= PIECE or end == len(self.queries):
+                yield Question(self.queries[start:end], self.points[start:end], self.levels)
+                start, cost = end, 0.0
+
+
+def predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Question]) -> list[list[Marginal]]:
+    # A remembered token costs a small part of what a query does.
+    sizes = [len(q.queries) + len(e.memory.tokens) // 8 for e, q in zip(encoded, questions, strict=True)]
+    done: dict[int, list[Marginal]] = {}
+    for group in passes(sizes, model.pass_tokens):
+        done.update(
+            zip(group, _predict(model, [encoded[i] for i in group], [questions[i] for i in group]), strict=True)
+        )
+    return [done[i] for i in range(len(questions))]
+
+
+def predict_in_pieces(model: Model, encoded: Encoded, question: Question) -> Steps[list[Marginal]]:
+    """Queries never read each other, so splitting them changes nothing."""
+    marginals = []
+    for piece in question.pieces():
+        marginals += _predict(model, [encoded], [piece])[0]
+        yield
+    return marginals
+
+
+def nullable(log_densities: Floats) -> list[float | None]:
+    return [None if value == -math.inf else value for value in log_densities.tolist()]
+
+
+def _predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Question]) -> list[list[Marginal]]:
+    answers = model.marginals(encoded, [question.points for question in questions])
+    queries = [query for question in questions for query in question.queries]
+    variables = [model.layout.variables[var] for var in answers.var.tolist()]
+    marginals = [Marginal(query.var, query.x) for query in queries]
+    levels = [questions[owner].levels for owner in answers.owner.tolist()]
+    _add_summaries(marginals, answers, levels)
+    _add_densities(marginals, answers, queries, variables)
+    for row, variable in enumerate(variables):
+        if variable.labels:
+            marginals[row].probs = dict(
+                zip(variable.labels, np.exp(answers.label_log_probs[row]).tolist(), strict=False)
+            )
+        if variable.role != "data":
+            known = float(encoded[answers.owner[row]].context.beliefs.known[answers.var[row]])
+            if not math.isnan(known):
+                marginals[row] = _certain(queries[row], variable, known, len(levels[row]))
+    ends = np.cumsum([len(question.queries) for question in questions]).tolist()
+    return [marginals[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _add_summaries(marginals: list[Marginal], answers: Answers, levels: list[tuple[float, ...]]) -> None:
+    by_count = defaultdict(list)
+    for row, wanted in enumerate(levels):
+        by_count[len(wanted)].append(row)
+    for count, listed in by_count.items():
+        rows = np.array(listed)
+        for places, distributions in answers.numeric(rows):
+            chosen, (means, sds) = rows[places].tolist(), distributions.moments()
+            quantiles = distributions.quantiles(np.array([levels[row] for row in chosen])).tolist() if count else None
+            for i, (row, mean, sd) in enumerate(zip(chosen, means.tolist(), sds.tolist(), strict=True)):
+                marginal = marginals[row]
+                marginal.mean, marginal.sd, marginal.quantiles = mean, sd, quantiles[i] if quantiles else []
+
+
+def _add_densities(
+    marginals: list[Marginal], answers: Answers, queries: list[Query], variables: list[Variable]
+) -> None:
+    asked = {row: query.at for row, query in enumerate(queries) if query.at is not None}
+    if not asked:
+        return
+    values = [
+        [variables[row].labels.index(str(v)) for v in at] if variables[row].labels else at for row, at in asked.items()
+    ]
+    rows = np.repeat(list(asked), [len(at) for at in values])
+    densities = iter(nullable(answers.log_density(np.concatenate(values).astype(np.float64), rows)))
+    for row, at in asked.items():
+        marginals[row].log_density = [next(densities) for _ in at]
+
+
+def _certain(query: Query, variable: Variable, known: float, levels: int) -> Marginal:
+    value: float | str = variable.labels[int(known)] if variable.labels else known
+    marginal = Marginal(query.var, query.x)
+    if variable.labels:
+        marginal.probs = {label: float(label == value) for label in variable.labels}
+    else:
+        marginal.mean, marginal.sd, marginal.quantiles = known, 0.0, [known] * levels
+    if query.at is not None:
+        marginal.log_density = [0.0 if each == value else None for each in query.at]
+    return marginal

@@ -1,0 +1,44 @@
+"""Several requests as the rows of one padded array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from amortix_model import layout as col
+from amortix_model.layout import Bools, Floats, Ints, Layout, Tokens
+
+# A pass takes about this many tokens, padding included: enough to hide the cost of starting it.
+PASS_TOKENS = 1024
+
+
+def stack_points(layout: Layout, rows: Sequence[Floats]) -> tuple[Floats, Ints, Bools]:
+    """The points [rows, longest, columns], each row's length, and which places are real."""
+    counts = np.array([len(row) for row in rows])
+    real = np.arange(counts.max()) < counts[:, None]
+    points = np.zeros((*real.shape, layout.point_size))
+    points[..., col.POINT_VAR], points[..., col.POINT_VALUE] = layout.data[0], 1.0
+    points[real] = np.concatenate(rows)
+    return points, counts, real
+
+
+def staged(tokens: Tokens, stages: Ints | int, real: Bools) -> Tokens:
+    """Set the tokens' stages, and blank the padding."""
+    tokens[..., col.STAGE] = stages
+    if not real.all():
+        tokens[~real] = 0.0
+        tokens[~real, col.STAGE] = col.PADDING_STAGE
+    return tokens
+
+
+def passes(sizes: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Positions, in groups of like size that fit the budget once padded."""
+    group: list[int] = []
+    for position in sorted(range(len(sizes)), key=sizes.__getitem__):
+        if group and sizes[position] * (len(group) + 1) > budget:
+            yield group
+            group = []
+        group.append(position)
+    if group:
+        yield group

@@ -1,0 +1,76 @@
+"""From a card and its weights to a model that answers, on the chosen device."""
+
+from __future__ import annotations
+
+import ctypes.util
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from amortix.cards import Card
+from amortix.errors import BadModel, InvalidInput
+from amortix_model.inference.model import Model
+from amortix_model.layout import Layout
+from amortix_model.network.config import NetworkConfig
+from amortix_model.network.constants import weight_shapes
+from amortix_model.runners.base import Runner
+from amortix_model.store import Weights
+
+if TYPE_CHECKING:
+    from amortix_model.network.transformer import Transformer
+
+# Runners are imported where they are chosen: serving on the CPU never pays for importing torch.
+
+
+def choose_device(wanted: str = "auto") -> str:
+    """`auto` is CUDA where there is a usable GPU, and otherwise the CPU."""
+    if wanted == "cpu" or (wanted == "auto" and not any(map(ctypes.util.find_library, ("cuda", "nvcuda")))):
+        return "cpu"
+    import torch
+
+    usable = [f"cuda:{i}" for i in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    if wanted == "auto":
+        return usable[0] if usable else "cpu"
+    if (device := "cuda:0" if wanted == "cuda" else wanted) not in usable:
+        raise InvalidInput(f"{wanted!r} is not available; use {', '.join(['auto', 'cpu', *usable])}", "device")
+    return device
+
+
+def load_model(card: Card, weights: Weights, device: str = "cpu") -> Model:
+    return Model(card, load_runner(card, weights, device))
+
+
+def load_runner(card: Card, weights: Weights, device: str) -> Runner:
+    if card.architecture != "amortix":
+        raise BadModel(f"{card.reference} has the architecture {card.architecture!r}; upgrade Amortix to serve it")
+    if device == "cpu":
+        from amortix_model.runners.cpu import CpuRunner
+        from amortix_model.runners.onnx_network import OnnxNetwork
+
+        return CpuRunner(OnnxNetwork(*_checked_shape(card, weights), weights))
+    import torch
+
+    from amortix_model.runners.device import DeviceRunner
+
+    return DeviceRunner(load_transformer(card, weights), torch.device(device))
+
+
+def load_transformer(card: Card, weights: Weights) -> Transformer:
+    import torch
+
+    from amortix_model.network.transformer import Transformer
+
+    with torch.random.fork_rng(devices=[]):
+        network = Transformer(*_checked_shape(card, weights))
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return network
+
+
+def _checked_shape(card: Card, weights: Weights) -> tuple[Layout, NetworkConfig]:
+    try:
+        layout, config = Layout(card.variables), msgspec.convert(card.network, NetworkConfig)
+    except (InvalidInput, msgspec.ValidationError) as error:
+        raise BadModel(f"the card of {card.reference} describes no network: {error}") from error
+    if {name: array.shape for name, array in weights.items()} != weight_shapes(layout, config):
+        raise BadModel(f"the weights of {card.reference} do not have the shapes that its card describes")
+    return layout, config

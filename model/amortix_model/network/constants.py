@@ -1,0 +1,62 @@
+"""The fixed numbers of a network, for every implementation of it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from amortix_model import layout as col
+from amortix_model.layout import Layout
+from amortix_model.network.config import NetworkConfig
+
+PAIR_FEATURES = 6
+HIDDEN_LOGIT = -1e9
+# The head reads attention's averages of the raw values from this many final layers.
+SKIP_LAYERS = 2
+SMALLEST_SCALE, LARGEST_SCALE = 2e-4, 20.0
+
+
+class Constants:
+    def __init__(self, layout: Layout, config: NetworkConfig) -> None:
+        octaves = [(col.VALUE, k) for k in range(config.value_octaves)]
+        octaves += [(col.X + d, k) for d in range(layout.x_size) for k in range(config.x_octaves)]
+        self.wave_column = np.array([column for column, _ in octaves] * 2)
+        self.frequency = np.array([np.pi / 2 * 2**k for _, k in octaves] * 2, np.float32)
+        self.phase = np.repeat(np.array([0.0, np.pi / 2], np.float32), len(octaves))
+
+        self.variables = np.arange(len(layout.variables), dtype=np.float32)
+        self.kinds = np.arange(len(col.ROLES) * len(layout.variables) + 1, dtype=np.float32)
+        self.labels = np.arange(1, 1 + layout.label_counts.sum(), dtype=np.float32)
+        # For each variable: whether it is a latent, then which labels it has.
+        has_label = np.arange(layout.most_labels) < layout.label_counts[:, None]
+        self.traits = np.c_[layout.is_latent, has_label].astype(np.float32)
+
+        # Each head's first value channel also carries the token's own value, unblurred.
+        channel = np.zeros((3, config.heads, config.width // config.heads), np.float32)
+        channel[2, :, 0] = 1.0
+        self.value_channel = channel.ravel()
+
+        count = config.components
+        self.head_sizes = [count, count, count, count * SKIP_LAYERS * config.heads, layout.most_labels]
+        self.plain_features = layout.token_size - col.SPREAD + 2 + layout.x_size + len(self.kinds) + len(self.labels)
+
+
+def weight_shapes(layout: Layout, config: NetworkConfig) -> dict[str, tuple[int, ...]]:
+    """What a stored model holds."""
+    constants, width, hidden = Constants(layout, config), config.width, config.hidden
+    outputs = sum(constants.head_sizes)
+    shapes: dict[str, tuple[int, ...]] = {
+        "embedding.expand.weight": (width + hidden, constants.plain_features + len(constants.frequency)),
+        "embedding.expand.bias": (width + hidden,),
+        "embedding.mix.weight": (width, hidden),
+        "head.hidden.weight": (hidden, width),
+        "head.hidden.bias": (hidden,),
+        "head.out.weight": (outputs, width + hidden),
+        "head.out.bias": (outputs,),
+    }
+    for layer in range(config.layers):
+        shapes[f"blocks.{layer}.distance"] = (config.heads, PAIR_FEATURES)
+        shapes[f"blocks.{layer}.qkv.weight"] = (3 * width, width)
+        shapes[f"blocks.{layer}.out.weight"] = (width, width)
+        shapes[f"blocks.{layer}.up.weight"] = (2 * hidden, width)
+        shapes[f"blocks.{layer}.down.weight"] = (width, hidden)
+    return shapes

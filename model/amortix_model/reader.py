@@ -1,0 +1,243 @@
+"""Tokens and queries as users send them, checked against what a model was trained for."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import UNSET
+
+from amortix.cards import Limits
+from amortix.errors import InvalidInput
+from amortix.variables import Variable
+from amortix.wire import Location, Prior, Query, Token
+from amortix_model import layout as col
+from amortix_model.codec import EXTRAPOLATION, Codec
+from amortix_model.context import Beliefs, Context
+from amortix_model.layout import Floats
+from amortix_model.priors import Span, match_interval, match_labels, match_moments
+
+# Magnitudes that leave room for sums and squares in float64.
+HUGE = 1e150
+# Data without declared bounds may lie this many spreads from the centre of what was simulated.
+FARTHEST = 30.0
+
+Range = tuple[float, float]
+
+
+class Reader:
+    def __init__(self, codec: Codec, limits: Limits) -> None:
+        self.codec, self.layout, self.limits = codec, codec.layout, limits
+        layout = self.layout
+        self.accepted = [self._accepted(i) for i in range(len(layout.variables))]
+        self._x_ranges = [c.bounds or (-HUGE, HUGE) for c in layout.covariates]
+        self._fewest_inputs = sum(not c.optional for c in layout.covariates)
+        self._no_x = (0.0,) * layout.x_size
+        self._settings = frozenset(layout.parameters) - frozenset(layout.latents)
+        count = len(layout.variables)
+        has_label = np.arange(layout.prior_labels) < (layout.label_counts * layout.is_latent)[:, None]
+        uniform = has_label / np.maximum(layout.label_counts, 1)[:, None]
+        defaults = Beliefs(np.full(count, np.nan), np.ones((count, 2)), uniform)
+        self.empty = Context.of(np.zeros((0, layout.point_size)), defaults, frozenset(), 0)
+
+    def context(self, tokens: Sequence[Token], base: Context | None = None) -> Context:
+        base = base or self.empty
+        beliefs, stated, inputs, missing = base.beliefs, set(base.stated), base.inputs, base.missing
+        rows = []
+        for position, token in enumerate(tokens):
+            try:
+                var = self._index(token.var)
+                variable = self.layout.variables[var]
+                if variable.role != "data":
+                    if var in stated:
+                        raise InvalidInput(f"{token.var} has a token already; give it one value or one prior", "var")
+                    stated.add(var)
+                    beliefs = self._believe(beliefs, var, token)
+                elif token.prior is not None:
+                    raise InvalidInput(f"{token.var} is data, which takes a value; priors are for latents", "prior")
+                elif token.value is None:
+                    missing += 1
+                else:
+                    value = self._value(var, token.value)
+                    x, inputs = self._location(variable, token.x, inputs, self._x_ranges)
+                    rows.append((var, value, *x))
+            except InvalidInput as error:
+                raise _within(f"context[{position}]", error) from None
+        self._check_complete(len(rows) + len(base.points), stated)
+        points = self._points(rows)
+        if len(base.points):
+            points = np.concatenate([base.points, points])
+        return Context.of(points, beliefs, frozenset(stated), inputs, missing)
+
+    def queries(self, queries: Sequence[Query], context: Context) -> Floats:
+        """Queries as points, whose values mean nothing."""
+        if not queries:
+            raise InvalidInput(f'ask for something, such as {{"var": "{self.layout.variables[-1].name}"}}', "queries")
+        ranges, rows = self._query_ranges(context), []
+        for position, query in enumerate(queries):
+            try:
+                var = self._index(query.var)
+                variable = self.layout.variables[var]
+                rows.append((var, 1.0, *self._location(variable, query.x, context.inputs, ranges)[0]))
+                if query.at:
+                    _check_at(variable, query.at)
+            except InvalidInput as error:
+                raise _within(f"queries[{position}]", error) from None
+        return self._points(rows)
+
+    def targets(self, targets: Sequence[Token], context: Context) -> Floats:
+        if not targets:
+            raise InvalidInput("give at least one token with a value", "targets")
+        ranges, rows = self._query_ranges(context), []
+        taken = {var for var in context.stated if not math.isnan(context.beliefs.known[var])}
+        for position, target in enumerate(targets):
+            try:
+                var = self._index(target.var)
+                variable = self.layout.variables[var]
+                if target.prior is not None:
+                    raise InvalidInput("a target takes a value; priors belong in the context", "prior")
+                if var in taken:
+                    raise InvalidInput(f"{target.var} has a value already, so it has no density; leave it out", "var")
+                if variable.role != "data":
+                    taken.add(var)
+                x, _ = self._location(variable, target.x, context.inputs, ranges)
+                rows.append((var, self._value(var, target.value), *x))
+            except InvalidInput as error:
+                raise _within(f"targets[{position}]", error) from None
+        return self._points(rows)
+
+    def _points(self, rows: Sequence[Sequence[float]]) -> Floats:
+        return np.array(rows, np.float64).reshape(len(rows), self.layout.point_size)
+
+    def _index(self, name: str) -> int:
+        var = self.layout.index.get(name)
+        if var is None:
+            names = list(self.layout.index)
+            close = difflib.get_close_matches(name[:80], names, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise InvalidInput(f"{name[:80]!r} is no variable; this model has {', '.join(names)}.{hint}", "var")
+        return var
+
+    def _value(self, var: int, value: object) -> float:
+        variable = self.layout.variables[var]
+        if variable.labels:
+            if value not in variable.labels:
+                labels = ", ".join(variable.labels)
+                raise InvalidInput(f"{_shown(value)} is no label of {variable.name}; use one of {labels}", "value")
+            return float(variable.labels.index(value))
+        low, high = self.accepted[var]
+        if not (isinstance(value, float | int) and low <= value <= high) or (variable.type == "count" and value % 1):
+            kind = "a whole number" if variable.type == "count" else "a number"
+            meaning = variable.description or variable.unit
+            raise InvalidInput(
+                f"{_shown(value)} does not work for {variable.name}{f' ({meaning})' if meaning else ''}; "
+                f"use {kind} from {low:.6g} to {high:.6g}",
+                "value",
+            )
+        return value
+
+    def _location(
+        self, variable: Variable, x: Location, inputs: int, ranges: Sequence[Range]
+    ) -> tuple[Sequence[float], int]:
+        """The covariates, padded with zeros, and how many there were. `inputs` is the number so far, or 0."""
+        if not variable.covariates:
+            if x is not None and x != []:
+                raise InvalidInput(f"{variable.name} has no covariates; leave x out", "x")
+            return self._no_x, inputs
+        given = x if isinstance(x, list) else () if x is None else (x,)
+        fewest, most = (inputs, inputs) if inputs else (self._fewest_inputs, len(ranges))
+        if not fewest <= len(given) <= most:
+            wanted = f"{fewest} to {most}" if fewest < most else str(most)
+            names = ", ".join(c.name for c in variable.covariates[:most])
+            raise InvalidInput(f"x has {len(given)} numbers; here {variable.name} takes {wanted} ({names})", "x")
+        for d, number in enumerate(given):
+            low, high = ranges[d]
+            if not low <= number <= high:
+                name = variable.covariates[d].name
+                raise InvalidInput(f"{name} is {number:.10g}; use a {name} from {low:.10g} to {high:.10g}", "x")
+        return (given if len(given) == len(self._no_x) else (*given, *self._no_x[len(given) :])), len(given)
+
+    def _believe(self, old: Beliefs, var: int, token: Token) -> Beliefs:
+        variable, new = self.layout.variables[var], Beliefs(old.known.copy(), old.shapes.copy(), old.probs.copy())
+        self._location(variable, token.x, 0, ())
+        if token.prior is None:
+            new.known[var] = self._value(var, token.value) + 0.0
+            return new
+        try:
+            if variable.role == "setting":
+                raise InvalidInput(f"{variable.name} is a setting; give its value")
+            if token.value not in (UNSET, None):
+                raise InvalidInput("give a value or a prior, not both")
+            self._apply_prior(new, var, token.prior)
+        except InvalidInput as error:
+            raise InvalidInput(error.message, "prior") from None
+        return new
+
+    def _apply_prior(self, beliefs: Beliefs, var: int, prior: Prior) -> None:
+        labels, strength = self.layout.variables[var].labels, self.limits.max_prior_strength
+        if labels:
+            probs = match_labels(labels, prior)
+            if max(probs) == 1.0:
+                beliefs.known[var] = probs.index(1.0)
+            else:
+                beliefs.probs[var, : len(labels)] = probs
+            return
+        match prior:
+            case Prior(mean=float(mean) | int(mean), sd=0, interval=None, probs=None):
+                beliefs.known[var] = self._value(var, mean) + 0.0
+            case Prior(mean=float(mean) | int(mean), sd=float(sd) | int(sd), interval=None, probs=None):
+                beliefs.shapes[var] = match_moments(Span.of(self.codec, var), mean, sd, strength)
+            case Prior(mean=None, sd=None, interval=(low, high), probs=None):
+                beliefs.shapes[var] = match_interval(Span.of(self.codec, var), low, high, strength)
+            case _:
+                raise InvalidInput('give {"mean": m, "sd": s} or {"interval": [low, high]}')
+
+    def _check_complete(self, observations: int, stated: set[int]) -> None:
+        least, most = self.limits.min_observations, self.limits.max_observations
+        if not least <= observations <= most:
+            raise InvalidInput(f"there are {observations} observations; this model takes {least} to {most}", "context")
+        if not self._settings <= stated:
+            name = self.layout.variables[min(self._settings - stated)].name
+            raise InvalidInput(f'the setting {name} is needed; add {{"var": "{name}", "value": ...}}', "context")
+
+    def _query_ranges(self, context: Context) -> list[Range]:
+        if not self.codec.scales_from_context:
+            return self._x_ranges
+        placed = context.points[self.layout.is_placed[context.points[:, col.POINT_VAR].astype(np.int64)]]
+        ranges = []
+        for covariate, x in zip(self.layout.covariates, placed[:, col.POINT_X :].T, strict=False):
+            low, high = (float(x.min()), float(x.max())) if len(x) else (0.0, 0.0)
+            margin = (EXTRAPOLATION + 1e-9) * (high - low)
+            ranges.append(covariate.bounds or (low - margin, high + margin))
+        return ranges
+
+    def _accepted(self, var: int) -> Range:
+        variable, codec = self.layout.variables[var], self.codec
+        if variable.bounds:
+            return variable.bounds
+        if variable.any_units:
+            return (sys.float_info.min if variable.scale == "log" else -HUGE, HUGE)
+        low, high = codec.to_user(var, codec.centre[var] + codec.spread[var] * np.array([-FARTHEST, FARTHEST]))
+        return float(low), min(float(high), HUGE)
+
+
+def _check_at(variable: Variable, values: Sequence[float | str]) -> None:
+    for position, value in enumerate(values):
+        if variable.labels:
+            if value not in variable.labels:
+                raise InvalidInput(f"{_shown(value)} is no label; use {', '.join(variable.labels)}", f"at[{position}]")
+        elif isinstance(value, str) or not math.isfinite(value):
+            raise InvalidInput(f"{_shown(value)} does not work; use a finite number", f"at[{position}]")
+
+
+def _shown(value: object) -> str:
+    if value is UNSET or value is None:
+        return "no value"
+    return f"{value:.10g}" if isinstance(value, float) else repr(value)[:80]
+
+
+def _within(place: str, error: InvalidInput) -> InvalidInput:
+    return InvalidInput(error.message, f"{place}.{error.field}")

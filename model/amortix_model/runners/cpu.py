@@ -1,0 +1,129 @@
+"""The CPU's runner: ONNX Runtime, which has a third of eager torch's cost for each operation."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+
+import numpy as np
+import onnxruntime
+
+from amortix_model.layout import Floats, Ints, Tokens
+from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
+from amortix_model.runners.onnx_network import OnnxNetwork
+from amortix_model.runners.sampling import draw_in_groups
+
+LANES = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+# A group of draws keeps about this much in its buffers, to stay near the processor's cache.
+GROUP_BYTES = 6 * 2**20
+LARGEST_GROUP = 256
+
+_pool = ThreadPoolExecutor(max(1, LANES - 1), "amortix-draws")
+
+
+class CpuRunner:
+    device = "cpu"
+
+    def __init__(self, network: OnnxNetwork) -> None:
+        self.network, self.components = network, network.config.components
+        self._parts = 2 * network.config.layers
+
+    def encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
+        distributions, states = self._encoder.run(None, {"sources": sources, "queries": queries})
+        memories = []
+        for row, count in enumerate(source_counts(sources)):
+            tokens, state = sources[row, :count].copy(), states[row, :, :, :count].copy()
+            memories.append(Memory(tokens, state, tokens.nbytes + state.nbytes))
+        return distributions, memories
+
+    def score(self, sources: Tokens, queries: Tokens) -> Tokens:
+        distributions: Tokens = self._scorer.run(None, {"sources": sources, "queries": queries})[0]
+        return distributions
+
+    def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
+        if len(memories) == 1:
+            past, states = memories[0].tokens[None], memories[0].state[:, None]
+        else:
+            past = stack_tokens([memory.tokens for memory in memories])
+            shape = (self._parts, len(past), self.network.heads, past.shape[1], self.network.head_size)
+            states = np.zeros(shape, np.float32)
+            for row, memory in enumerate(memories):
+                states[:, row, :, : len(memory.tokens)] = memory.state
+        inputs = {f"past{i}": state for i, state in enumerate(states)} | {"past": past, "queries": queries}
+        if buffer.shape[1]:
+            inputs["sources"] = buffer
+        distributions: Tokens = (self._extender if buffer.shape[1] else self._decoder).run(None, inputs)[0]
+        return distributions
+
+    def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
+        first = self.decode([memory], plan.buffer[None, :0], plan.queries[None, :1])[0, 0]
+        each = 4 * self._parts * self.network.config.width * len(plan.queries)
+        largest = int(np.clip(GROUP_BYTES // each, 8, LARGEST_GROUP))
+        groups = LANES * -(-len(noise) // (largest * LANES))
+        group = max(8, -(-len(noise) // groups))
+        seen = np.concatenate([memory.tokens, plan.buffer])[None]
+        session = self._stepper
+        return (
+            yield from draw_in_groups(lambda: _Draws(session, memory, seen), first, plan, noise, group, _pool, LANES)
+        )
+
+    @cached_property
+    def _encoder(self) -> onnxruntime.InferenceSession:
+        return _session(self.network.forward(past=False, sources=True, keep=True))
+
+    @cached_property
+    def _scorer(self) -> onnxruntime.InferenceSession:
+        return _session(self.network.forward(past=False, sources=True))
+
+    @cached_property
+    def _decoder(self) -> onnxruntime.InferenceSession:
+        return _session(self.network.forward(past=True, sources=False))
+
+    @cached_property
+    def _extender(self) -> onnxruntime.InferenceSession:
+        return _session(self.network.forward(past=True, sources=True))
+
+    @cached_property
+    def _stepper(self) -> onnxruntime.InferenceSession:
+        return _session(self.network.step())
+
+
+class _Draws:
+    def __init__(self, session: onnxruntime.InferenceSession, memory: Memory, seen: Tokens) -> None:
+        parts, heads, self._length, size = memory.state.shape
+        self._session, self._seen = session, seen
+        self._shared = {f"past{i}": state for i, state in enumerate(memory.state)}
+        self._buffers = [np.zeros((heads, 1, 0, size), np.float32)] * parts
+
+    def branch(self, parents: Ints) -> None:
+        self._buffers = [buffer.take(parents, 1) for buffer in self._buffers]
+
+    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
+        self._length += 1
+        tokens = np.empty((len(buffered), 2, len(query)), np.float32)
+        tokens[:, 0], tokens[:, 1] = buffered, query
+        inputs = {f"buffer{i}": buffer for i, buffer in enumerate(self._buffers)} | self._shared
+        inputs |= {"tokens": tokens, "seen": self._seen[:, : self._length]}
+        distributions, *self._buffers = self._session.run(None, inputs)
+        return np.asarray(distributions[:, 0])
+
+
+def _session(graph: bytes) -> onnxruntime.InferenceSession:
+    _share_one_arena()
+    options = onnxruntime.SessionOptions()
+    # The passes are too small to split; threads are better spent on HTTP and on other draws.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # Memory patterns are kept for each shape of input, and there is no end to the shapes.
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def _share_one_arena() -> None:
+    """Otherwise every graph of every model would hold on to its own largest pass."""
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    where = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(where, onnxruntime.OrtArenaCfg({}))

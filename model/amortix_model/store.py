@@ -1,0 +1,131 @@
+"""Versioned models on disk.
+
+A version is one immutable folder, `name/version/`, with `card.json` and `weights.safetensors`.
+The file `name/current` names the version that the bare name stands for.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from amortix.cards import FORMAT_VERSION, Card
+from amortix.errors import BadModel, InvalidInput, NotFound
+from amortix_model.files import write_atomically
+from amortix_model.layout import Tokens
+
+SHIPPED_FOLDER = Path(__file__).with_name("weights")
+CARD, WEIGHTS, CURRENT = "card.json", "weights.safetensors", "current"
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_VERSION = re.compile(r"[1-9][0-9]{0,8}")
+
+Weights = Mapping[str, Tokens]
+
+
+def default_folder() -> Path:
+    """Where a user's own models live unless they say otherwise."""
+    if chosen := os.environ.get("AMORTIX_MODELS"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "amortix" / "models"
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(f"{name[:80]!r} is no model name; use up to 64 of a-z, 0-9, _ and -", "name")
+    return name
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def names(self) -> list[str]:
+        found = self.folder.iterdir() if self.folder.is_dir() else ()
+        return sorted(path.name for path in found if self.has(path.name))
+
+    def has(self, name: str) -> bool:
+        return bool(_NAME.fullmatch(name)) and (self.folder / name / CURRENT).is_file()
+
+    def versions(self, name: str) -> list[str]:
+        folder = self.folder / check_name(name)
+        found = folder.iterdir() if folder.is_dir() else ()
+        return sorted((path.name for path in found if _VERSION.fullmatch(path.name)), key=int)
+
+    def current(self, name: str) -> str:
+        if not self.has(name):
+            raise NotFound(f"there is no model {name[:80]!r}", "model")
+        version = (self.folder / name / CURRENT).read_text(errors="replace").strip()
+        if not _VERSION.fullmatch(version):
+            raise BadModel(f"the file {name}/{CURRENT} does not hold a version number")
+        return version
+
+    def set_current(self, name: str, version: str) -> None:
+        self.card(name, version)
+        write_atomically(self.folder / name / CURRENT, f"{version}\n".encode())
+
+    def card(self, name: str, version: str) -> Card:
+        try:
+            text = (self._version_folder(name, version) / CARD).read_bytes()
+            if (found := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:
+                raise BadModel(f"{name}@{version} has format {found}; upgrade Amortix to read it")
+            card = msgspec.json.decode(text, type=Card)
+        except (OSError, msgspec.MsgspecError) as error:
+            raise BadModel(f"the card of {name}@{version} cannot be read: {_cause(error)}") from error
+        return msgspec.structs.replace(card, name=name, version=version)
+
+    def weights(self, name: str, version: str) -> Weights:
+        try:
+            stored = safetensors.numpy.load((self._version_folder(name, version) / WEIGHTS).read_bytes())
+        except (OSError, safetensors.SafetensorError) as error:
+            raise BadModel(f"the weights of {name}@{version} cannot be read: {_cause(error)}") from error
+        if not all(np.isfinite(array).all() for array in stored.values()):
+            raise BadModel(f"the weights of {name}@{version} are not all finite")
+        return {key: array.astype(np.float32) for key, array in stored.items()}
+
+    def publish(self, card: Card, weights: Mapping[str, np.ndarray], make_current: bool = True) -> Card:
+        """Add the next version. Readers see all of it or none of it."""
+        folder = self.folder / check_name(card.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
+        try:
+            draft.chmod(0o755)
+            write_atomically(draft / WEIGHTS, safetensors.numpy.save(dict(weights)))
+            while draft.exists():
+                card = msgspec.structs.replace(card, version=str(1 + int(["0", *self.versions(card.name)][-1])))
+                write_atomically(draft / CARD, msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n")
+                try:
+                    draft.rename(folder / card.version)
+                except OSError:
+                    if not (folder / card.version).exists():  # Else another publisher took this number.
+                        raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        if make_current:
+            self.set_current(card.name, card.version)
+        return card
+
+    def _version_folder(self, name: str, version: str) -> Path:
+        folder = self.folder / check_name(name) / version
+        if not _VERSION.fullmatch(version) or not folder.is_dir():
+            known = ", ".join(self.versions(name)) or "none"
+            raise NotFound(f"{name} has no version {version[:80]!r}; its versions are {known}", "model")
+        return folder
+
+
+class _Format(msgspec.Struct):
+    format_version: int
+
+
+def _cause(error: Exception) -> str:
+    """Without the server's paths."""
+    return str(error.strerror) if isinstance(error, OSError) else str(error)

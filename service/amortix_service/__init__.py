@@ -1,0 +1,1 @@
+"""The Amortix server and command line."""

@@ -1,0 +1,3 @@
+from amortix_service.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""Encoded contexts, kept on the device up to a number of bytes. Losing one costs one encode."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from amortix_model.context import Context
+from amortix_model.inference.model import Encoded, Model
+
+# What an entry's small objects take, beside its arrays.
+ENTRY_BYTES = 2048
+
+
+class EncodedCache:
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes, self.bytes = max_bytes, 0
+        self.hits = self.misses = self.evictions = self.poor_fits = 0
+        self._entries: OrderedDict[tuple[str, bytes], Encoded] = OrderedDict()
+
+    def holds(self, model: Model, context: Context) -> bool:
+        return (model.reference, context.key) in self._entries
+
+    def encode(self, model: Model, contexts: Sequence[Context]) -> list[Encoded]:
+        """Those that are not here are encoded together, each once."""
+        found: dict[bytes, Encoded] = {}
+        new: dict[bytes, Context] = {}
+        for context in contexts:
+            if entry := self._entries.get(key := (model.reference, context.key)):
+                self._entries.move_to_end(key)
+                found[context.key] = entry
+            else:
+                new[context.key] = context
+        for entry in model.encode(list(new.values())):
+            found[entry.context.key] = self._entries[model.reference, entry.context.key] = entry
+            self.bytes += _size(entry)
+            self.poor_fits += not entry.fit.ok
+        self.hits, self.misses = self.hits + len(contexts) - len(new), self.misses + len(new)
+        self.shrink(self.max_bytes)
+        return [found[context.key] for context in contexts]
+
+    def shrink(self, to_bytes: int) -> None:
+        while self.bytes > to_bytes:
+            self.bytes -= _size(self._entries.popitem(last=False)[1])
+            self.evictions += 1
+
+
+def _size(entry: Encoded) -> int:
+    return entry.memory.size + entry.context.points.nbytes + ENTRY_BYTES

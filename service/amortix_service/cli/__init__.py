@@ -1,0 +1,30 @@
+"""The `amortix` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from amortix.errors import AmortixError
+from amortix_service.cli import evaluate, models, serve, train
+
+app = typer.Typer(
+    help="Amortized Bayesian inference: train a model once, then ask it anything.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(serve.serve)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(models.models)
+
+
+def main() -> None:
+    try:
+        app(prog_name="amortix")
+    except (AmortixError, OSError) as error:
+        print(f"amortix: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,50 @@
+"""The OpenAPI description, from the operations' own types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from amortix.wire import ErrorReply
+from amortix_service.http.operations import Operation
+
+DESCRIPTION = (
+    "Posteriors, predictions and joint draws from amortized models, in your own units. "
+    "`{model}` is a name, or name@version."
+)
+
+
+def describe(operations: Sequence[Operation]) -> dict[str, Any]:
+    types = [ErrorReply, *dict.fromkeys(kind for o in operations for kind in (o.takes, o.returns) if kind)]
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
+
+    def content(kind: type[msgspec.Struct], **more: object) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": schemas[kind]} | more}}
+
+    paths: dict[str, dict[str, Any]] = {}
+    for operation in operations:
+        success = {"description": operation.summary} | (content(operation.returns) if operation.returns else {})
+        entry: dict[str, Any] = {
+            "operationId": operation.name,
+            "summary": operation.summary,
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                | ({"example": operation.path_examples[name]} if name in operation.path_examples else {})
+                for name in re.findall(r"{(\w+)}", operation.path)
+            ],
+            "responses": {
+                str(operation.status): success,
+                "default": {"description": "What was wrong, and what would work"} | content(ErrorReply),
+            },
+        }
+        if operation.takes:
+            example = {"example": operation.example} if operation.example else {}
+            entry["requestBody"] = {"required": True} | content(operation.takes, **example)
+        paths.setdefault(operation.path, {})[operation.method.lower()] = entry
+    info = {"title": "Amortix", "version": version("amortix"), "description": DESCRIPTION}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": components}}

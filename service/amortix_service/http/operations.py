@@ -1,0 +1,96 @@
+"""A route's whole declaration, from which both its handler and its OpenAPI entry are made."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from amortix.errors import AmortixError
+from amortix_service.http.bodies import error_reply, parse, read_body, reply
+from amortix_service.service import Service
+
+# A request that runs longer than this is stopped if its caller hangs up.
+WATCH_AFTER_SECONDS = 0.1
+CLIENT_CLOSED = 499
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    service: Service
+    request: Request
+    path: Mapping[str, str]
+    body: Any
+    owner: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`handle` returns an instance of `returns`, a ready Response, or None for no content."""
+
+    method: str
+    path: str
+    name: str
+    summary: str
+    handle: Callable[[Call], Awaitable[object]]
+    takes: type[msgspec.Struct] | None = None
+    returns: type[msgspec.Struct] | None = None
+    status: int = 200
+    path_examples: Mapping[str, str] = field(default_factory=dict)
+    example: Mapping[str, Any] | None = None
+
+
+class Endpoint:
+    """An operation as an ASGI application. FastAPI's own parsing would cost more than a forward pass."""
+
+    def __init__(self, operation: Operation, service: Service) -> None:
+        self.operation, self.service = operation, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except AmortixError as error:
+            response = error_reply(error)
+        except ClientDisconnect:
+            response = Response(status_code=CLIENT_CLOSED)
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        operation, service = self.operation, self.service
+        if operation.takes:
+            body = parse(await read_body(request, service.limits.body_bytes), operation.takes)
+            result = await _while_connected(
+                request, operation.handle(Call(service, request, request.path_params, body, ""))
+            )
+        else:
+            result = await operation.handle(Call(service, request, request.path_params, None, ""))
+        if result is None:
+            return Response(status_code=operation.status)
+        return result if isinstance(result, Response) else reply(result, operation.status)
+
+
+async def _while_connected(request: Request, work: Awaitable[object]) -> object:
+    task, watchers = asyncio.current_task(), list[asyncio.Task[None]]()
+    assert task is not None
+
+    async def watch() -> None:
+        if (await request.receive())["type"] == "http.disconnect":
+            task.cancel()
+
+    timer = task.get_loop().call_later(WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch())))
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if watchers and watchers[0].done() and not task.uncancel():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()

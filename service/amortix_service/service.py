@@ -1,0 +1,125 @@
+"""What the routes do, without HTTP: check a request, queue it, and put the reply together."""
+
+from __future__ import annotations
+
+import secrets
+from asyncio import wrap_future
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from amortix import wire
+from amortix.errors import ContextExpired, InvalidInput
+from amortix_model.context import Context
+from amortix_model.inference import joint, notices, predict
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.loading import choose_device
+from amortix_model.runners.base import Steps
+from amortix_service.catalog import Catalog, Shelf
+from amortix_service.contexts import ContextStore, MemoryContexts, Stored
+from amortix_service.engine import Engine
+from amortix_service.settings import Settings
+
+
+class Verdict(TypedDict):
+    model: str
+    fit: wire.Fit
+    warnings: list[wire.Notice]
+
+
+class Service:
+    """`owner` identifies the caller, whose stored contexts are theirs alone."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.limits, self.device = settings, settings.limits, choose_device(settings.device)
+        self.engine = Engine(settings.cache_bytes, settings.max_queue)
+        self.catalog = Catalog(Shelf(settings.models), self.engine, self.device)
+        self.contexts: ContextStore = MemoryContexts(settings.context_seconds, settings.context_bytes)
+
+    async def condition(self, reference: str, request: wire.ContextRequest, owner: str) -> wire.ConditionReply:
+        model, context = await self.resolve(reference, request, owner)
+        encoded, _ = await wrap_future(self.engine.batched(model, context, _only_encode, None, 1))
+        stored = Stored(model.reference, owner, context)
+        await self.contexts.put(stored)
+        seconds = self.settings.context_seconds
+        return wire.ConditionReply(context_id=stored.id, expires_in=seconds, **verdict(model, context, encoded))
+
+    async def predict(self, reference: str, request: wire.PredictRequest, owner: str) -> wire.PredictReply:
+        queries, levels, limits = request.queries, request.quantiles or (), self.limits
+        within(len(queries), limits.queries, "queries", "queries")
+        within(len(levels), limits.quantiles, "quantiles", "quantiles")
+        densities = [len(query.at) for query in queries if query.at]
+        within(max(densities, default=0), limits.at_values, "values in one query's at", "queries")
+        values = len(queries) * (2 + len(levels)) + sum(densities)
+        within(values, limits.values, "quantiles and densities in all", "queries")
+        model, context = await self.resolve(reference, request, owner)
+        question = predict.Question.read(model, context, queries, levels)
+        if (cost := sum(question.costs())) <= predict.PIECE:
+            future = self.engine.batched(model, context, predict.predict, question, int(cost))
+        else:
+            future = self.engine.stepped(
+                model, context, lambda e: predict.predict_in_pieces(model, e, question), values
+            )
+        encoded, marginals = await wrap_future(future)
+        return wire.PredictReply(predictions=marginals, **verdict(model, context, encoded))
+
+    async def sample(self, reference: str, request: wire.SampleRequest, owner: str) -> wire.SampleReply:
+        values = request.n * len(request.queries)
+        within(len(request.queries), self.limits.queries, "queries", "queries")
+        within(request.n, self.limits.draws, "draws", "n")
+        within(values, self.limits.values, "values (draws times queries)", "n")
+        model, context = await self.resolve(reference, request, owner)
+        points = model.reader.queries(request.queries, context)
+        joint.check_joint_size(model, points, "queries")
+        # Short enough to survive a JavaScript number.
+        seed = secrets.randbits(48) if request.seed is None else request.seed
+
+        def draw(encoded: Encoded) -> Steps[list[list[int | float | str]]]:
+            draws = yield from joint.sample(model, encoded, points, request.n, seed)
+            return (yield from joint.as_columns(model.layout, points, draws))
+
+        encoded, columns = await wrap_future(self.engine.stepped(model, context, draw, values))
+        return wire.SampleReply(draws=columns, seed=seed, **verdict(model, context, encoded))
+
+    async def log_prob(self, reference: str, request: wire.LogProbRequest, owner: str) -> wire.LogProbReply:
+        within(len(request.targets), self.limits.tokens, "targets", "targets")
+        model, context = await self.resolve(reference, request, owner)
+        points = model.reader.targets(request.targets, context)
+        joint.check_joint_size(model, points, "targets")
+        future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points))
+        encoded, (together, singly) = await wrap_future(future)
+        whole, *marginals = predict.nullable(np.r_[together, singly])
+        return wire.LogProbReply(joint=whole, marginals=marginals, **verdict(model, context, encoded))
+
+    async def forget(self, context_id: str, owner: str) -> None:
+        if not await self.contexts.delete(context_id, owner):
+            raise ContextExpired("there is no such context; it may have expired", "context_id")
+
+    async def resolve(self, reference: str, request: wire.ContextRequest, owner: str) -> tuple[Model, Context]:
+        """A stored context keeps the version that it was made with."""
+        tokens = request.context or ()
+        within(len(tokens), self.limits.tokens, "tokens", "context")
+        if request.context_id is None:
+            model = await self.catalog.model(reference)
+            return model, model.reader.context(tokens)
+        stored = await self.contexts.get(request.context_id, owner)
+        if stored is None:
+            raise ContextExpired("this context has expired or never existed; send its tokens again", "context_id")
+        if reference not in (stored.model, stored.model.partition("@")[0]):
+            raise InvalidInput(f"this context belongs to {stored.model}; ask that model", "context_id")
+        model = await self.catalog.model(stored.model)
+        return model, model.reader.context(tokens, stored.context) if tokens else stored.context
+
+
+def verdict(model: Model, context: Context, encoded: Encoded) -> Verdict:
+    return {"model": model.reference, "fit": encoded.fit, "warnings": encoded.notices + notices.missing(context)}
+
+
+def within(count: int, limit: int, what: str, field: str) -> None:
+    if count > limit:
+        raise InvalidInput(f"{count} {what} are too many; this server takes up to {limit}", field, "over_limit")
+
+
+def _only_encode(model: Model, encoded: Sequence[Encoded], items: Sequence[None]) -> Sequence[None]:
+    return items
