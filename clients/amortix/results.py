@@ -67,7 +67,7 @@ class Prediction(Result):
         return {label: np.array([table[label] for table in tables]) for label in tables[0]}
 
     def quantile(self, level: float) -> Floats:
-        return self._quantiles([round(level, 12)])[0]
+        return self._quantiles([round(level, 12)]).ravel()
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The low and the high ends of the central intervals."""

@@ -22,7 +22,8 @@ Given = Mapping[str, Any] | Sequence[Token | Mapping[str, Any]] | None
 
 def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]:
     if isinstance(given, Mapping):
-        given, named = None, {**given, **named}
+        named = {**given, **named}
+        given = None
     try:
         tokens = msgspec.convert(msgspec.to_builtins(given or [], enc_hook=_plain), list[Token])
     except (msgspec.ValidationError, TypeError) as error:

@@ -186,9 +186,9 @@ class Reader:
                 beliefs.probs[var, : len(labels)] = probs
             return
         match prior:
-            case Prior(mean=float(mean) | int(mean), sd=0, interval=None, probs=None):
+            case Prior(mean=float() | int() as mean, sd=0, interval=None, probs=None):
                 beliefs.known[var] = self._value(var, mean) + 0.0
-            case Prior(mean=float(mean) | int(mean), sd=float(sd) | int(sd), interval=None, probs=None):
+            case Prior(mean=float() | int() as mean, sd=float() | int() as sd, interval=None, probs=None):
                 beliefs.shapes[var] = match_moments(Span.of(self.codec, var), mean, sd, strength)
             case Prior(mean=None, sd=None, interval=(low, high), probs=None):
                 beliefs.shapes[var] = match_interval(Span.of(self.codec, var), low, high, strength)

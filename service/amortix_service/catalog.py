@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 from amortix.cards import Card
@@ -68,15 +69,15 @@ class Catalog:
     async def model(self, reference: str) -> Model:
         if "@" not in reference:
             reference = self._resolve(reference)
-        return self._loaded.get(reference) or await asyncio.wrap_future(
-            self._engine.call(lambda: self._load(reference))
-        )
+        if model := self._loaded.get(reference):
+            return model
+        return await asyncio.wrap_future(self._engine.call(lambda: self._load(reference)))
 
     async def warm_up(self) -> None:
         for card in self.shelf.cards()[:MOST_LOADED]:
             try:
                 model = await self.model(card.reference)
-                await asyncio.wrap_future(self._engine.call(lambda model=model: warm_up(model)))  # type: ignore[misc]
+                await asyncio.wrap_future(self._engine.call(partial(warm_up, model)))
             except AmortixError as error:
                 log.error("cannot serve %s: %s", card.name, error)
 

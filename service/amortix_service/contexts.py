@@ -22,8 +22,9 @@ class Stored:
 
     @property
     def id(self) -> str:
-        identity = f"{self.model}\n{self.owner}\n{self.context.missing}\n{self.context.inputs}\n{sorted(self.context.stated)}\n"
-        return hashlib.sha256(identity.encode() + self.context.key).hexdigest()[:32]
+        context = self.context
+        identity = repr((self.model, self.owner, context.missing, context.inputs, sorted(context.stated)))
+        return hashlib.sha256(identity.encode() + context.key).hexdigest()[:32]
 
 
 class ContextStore(Protocol):

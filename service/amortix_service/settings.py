@@ -30,4 +30,5 @@ class Settings:
     context_seconds: float = 3600.0
     context_bytes: int = 128 * MIB
     max_queue: int = 1024
+    redis: str | None = None
     limits: RequestLimits = RequestLimits()

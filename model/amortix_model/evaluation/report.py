@@ -14,11 +14,10 @@ from amortix.tables import format_table
 
 def table(quality: Quality) -> str:
     header = ["variable", "log density", "50% covers", "90% covers", "rank error", "KL from exact"]
-    rows = [
-        [name, f"{q.log_density:.3f}", f"{q.coverage_50:.1%}", f"{q.coverage_90:.1%}", f"{q.rank_error:.3f}"]
-        + ["" if q.kl is None else f"{q.kl:.4f}"]
-        for name, q in _entries(quality)
-    ]
+    rows = []
+    for name, q in _entries(quality):
+        coverage, kl = (f"{q.coverage_50:.1%}", f"{q.coverage_90:.1%}"), "" if q.kl is None else f"{q.kl:.4f}"
+        rows.append([name, f"{q.log_density:.3f}", *coverage, f"{q.rank_error:.3f}", kl])
     dropped = f" ({quality.dropped_simulations} more failed)" if quality.dropped_simulations else ""
     verdict = "Calibrated" if quality.calibrated else "NOT CALIBRATED"
     return (

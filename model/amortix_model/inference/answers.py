@@ -89,4 +89,4 @@ class Answers:
             below[rows] = (probs * before).sum(1) + jitter[rows] * own[:, 0]
             above[rows] = 1 - below[rows]
         nearer = special.ndtri(np.clip(np.minimum(below, above), special.ndtr(-LARGEST_SCORE), 0.5))
-        return np.where(below < above, nearer, -nearer)
+        return np.asarray(np.where(below < above, nearer, -nearer))

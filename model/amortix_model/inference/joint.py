@@ -48,7 +48,8 @@ def joint_log_density(model: Model, encoded: Sequence[Encoded], targets: Sequenc
     """In one pass."""
     ordered = [points[joint_order(model.layout, points)] for points in targets]
     answers = model.conditionals(encoded, ordered)
-    return np.bincount(answers.owner, answers.log_density(np.concatenate(ordered)[:, col.POINT_VALUE]))
+    each = answers.log_density(np.concatenate(ordered)[:, col.POINT_VALUE])
+    return np.bincount(answers.owner, each).astype(np.float64)
 
 
 def sample(model: Model, encoded: Encoded, points: Floats, n: int, seed: int) -> Steps[Floats]:
@@ -111,8 +112,8 @@ def _plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
 def _from_prior(model: Model, context: Context, var: int, levels: Floats) -> Floats:
     if model.layout.is_categorical[var]:
         cumulative = context.beliefs.probs[var].cumsum()
-        return np.searchsorted(cumulative, levels * cumulative[-1]).astype(np.float64)
-    return Betas(model.codec, np.array([var]), context.beliefs.shapes[var, None]).z_quantiles(levels[None])[0]
+        return np.asarray(np.searchsorted(cumulative, levels * cumulative[-1]), np.float64)
+    return Betas(model.codec, np.array([var]), context.beliefs.shapes[var, None]).z_quantiles(levels[None]).ravel()
 
 
 @lru_cache(maxsize=256)

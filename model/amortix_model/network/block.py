@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,6 +19,8 @@ def normalize(states: Tensor) -> Tensor:
 class Block(nn.Module):
     value_channel: Tensor
     hidden_logit: Tensor
+    # Training on a CPU may do these products in bfloat16. States and attention keep their precision.
+    reduced = False
 
     def __init__(self, config: NetworkConfig, constants: Constants) -> None:
         super().__init__()
@@ -37,17 +41,18 @@ class Block(nn.Module):
 
     def project(self, states: Tensor, values: Tensor) -> Tensor:
         """Queries, keys and values: [rows, tokens, 3, heads, head size]."""
-        qkv = torch.addcmul(self.qkv(normalize(states)), values, self.value_channel)
-        return qkv.unflatten(-1, (3, self.heads, self.head_size))
+        qkv = self.qkv(normalize(states)).addcmul_(values, self.value_channel)
+        return torch.unflatten(qkv, -1, (3, self.heads, self.head_size))
 
     def bias(self, pairs: Tensor) -> Tensor:
         """Attention's bias and mask: [rows, heads, readers, sources]."""
         weights = torch.cat([self.distance, self.hidden_logit], 1).expand(pairs.shape[0], -1, -1)
-        return torch.bmm(weights, pairs.flatten(2)).unflatten(2, pairs.shape[2:])
+        return torch.unflatten(torch.bmm(weights, pairs.flatten(2)), 2, pairs.shape[2:])
 
     def update(self, states: Tensor, attended: Tensor) -> Tensor:
         """New states, from what attention read: [rows, tokens, heads, head size]."""
-        states = states + self.out(attended.flatten(2))
-        gate, linear = self.up(normalize(states)).chunk(2, -1)
-        updated: Tensor = states + self.down(F.silu(gate) * linear)
+        with torch.autocast("cpu", torch.bfloat16) if self.reduced else nullcontext():
+            states = states + self.out(attended.flatten(2))
+            gate, linear = self.up(normalize(states)).chunk(2, -1)
+            updated: Tensor = states + self.down(F.silu(gate) * linear)
         return updated

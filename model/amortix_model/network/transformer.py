@@ -68,7 +68,7 @@ class Transformer(nn.Module):
             keys, contents = shared[:, layer].permute(1, 2, 0, 3)
             to_shared = (asked.flatten(1, 2) @ keys.mT).unflatten(1, (-1, 2))
             scores = torch.cat([to_shared, asked @ own[layer, 0].mT], -1) + block.bias(pairs).transpose(0, 1)
-            on_shared, on_own = scores.softmax(-1).split([len(shared), own.shape[4]], -1)
+            on_shared, on_own = torch.split(scores.softmax(-1), [len(shared), own.shape[4]], -1)
             attended = (on_shared.flatten(1, 2) @ contents).unflatten(1, (-1, 2)) + on_own @ own[layer, 1]
             attended = attended.permute(1, 2, 0, 3)
             averages.append(attended[:, 1:, :, 0])
@@ -79,4 +79,8 @@ class Transformer(nn.Module):
 
 def attend(asked: Tensor, answered: Tensor, bias: Tensor) -> Tensor:
     keys, values = answered.permute(2, 0, 3, 1, 4).unbind(0)
+    if bias.requires_grad and bias.is_cpu:  # torch's own fallback for a learned bias makes several more passes.
+        asked, size = asked.transpose(1, 2).flatten(0, 1), keys.shape[-1]
+        scores = torch.baddbmm(bias.flatten(0, 1), asked, keys.flatten(0, 1).mT, alpha=size**-0.5)
+        return torch.unflatten(scores.softmax(-1) @ values.flatten(0, 1), 0, keys.shape[:2]).transpose(1, 2)
     return F.scaled_dot_product_attention(asked.transpose(1, 2), keys, values, bias).transpose(1, 2)

@@ -59,7 +59,7 @@ def step(
     distributions = network.step(tokens, seen, shared, own, place).double()
 
     bounded, labels, first_label, is_count, is_log, centre, spread, given = traits.index_select(0, place)[0]
-    pick, level = noise.index_select(0, place)[0].split(1, 1)
+    pick, level = noise.index_select(0, place)[0].chunk(2, 1)
     log_weight, means, scales = distributions[:, : 3 * network.components].chunk(3, 1)
     chosen = _choose(log_weight, pick)
     mean, scale = means.gather(1, chosen), scales.gather(1, chosen)

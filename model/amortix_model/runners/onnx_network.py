@@ -29,7 +29,7 @@ class OnnxNetwork:
         queries = graph.input("queries", ["rows", "asked", columns])
         new = [graph.input("sources", ["rows", "new", columns])] if sources else []
         old = [graph.input("past", ["rows", "old", columns])] if past else []
-        shape = ["rows", self.heads, "old", self.head_size]
+        shape: list[int | str] = ["rows", self.heads, "old", self.head_size]
         remembered = [graph.input(f"past{i}", shape) for i in range(2 * layers * past)]
         tokens = graph.concat([*new, queries], 1)
         count = new[0].size(1) if sources else 0

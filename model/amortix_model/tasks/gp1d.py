@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from amortix.cards import Limits
@@ -10,7 +12,7 @@ from amortix_model.layout import Floats
 from amortix_model.tasks.task import Parameters, Task
 
 JITTER = 1e-5
-KERNELS = {
+KERNELS: dict[str, Callable[[Floats, Floats], Floats]] = {
     "rbf": lambda d, length: np.exp(-0.5 * (d / length) ** 2),
     "matern12": lambda d, length: np.exp(-d / length),
     "matern32": lambda d, length: (1 + (z := d * (np.sqrt(3) / length))) * np.exp(-z),

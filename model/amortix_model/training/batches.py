@@ -11,9 +11,9 @@ from amortix_model import layout as col
 from amortix_model.codec import Codec, Frame
 from amortix_model.layout import Bools, Floats, Ints, Tokens
 from amortix_model.training.beliefs import attach_beliefs
+from amortix_model.training.config import TrainConfig
 from amortix_model.training.simulation import Simulations, Source
 
-SHORTEST_ROW = 32
 # The share of rows whose series goes through the buffer in order, as it does in the fit check.
 SHARE_REPLAYED = 0.2
 # Simulators are called for about this many rows at once.
@@ -39,21 +39,20 @@ class Chunk:
 class Batches:
     """Rows come in a few lengths, so that short contexts are cheap and shapes repeat."""
 
-    def __init__(
-        self, source: Source, codec: Codec, limits: Limits, batch_size: int, short_bias: float, seed: int
-    ) -> None:
-        self.source, self.codec, self.limits, self.seed = source, codec, limits, seed
+    def __init__(self, source: Source, codec: Codec, limits: Limits, config: TrainConfig) -> None:
+        self.source, self.codec, self.limits, self.config = source, codec, limits, config
+        batch_size = config.batch_size
         longest = limits.max_observations + limits.max_joint
-        doubling = [SHORTEST_ROW * 2**k for k in range(12)]
+        doubling = [config.shortest_row * 2**k for k in range(12)]
         self.lengths = [n for n in doubling if limits.min_observations < n <= longest / 1.5] + [longest]
         self.rows = [max(2, batch_size * self.lengths[0] // length) for length in self.lengths]
-        shares = np.array(self.lengths, np.float64) ** -short_bias
+        shares = np.array(self.lengths, np.float64) ** -config.short_bias
         self._thresholds = np.cumsum(shares / shares.sum())[:-1]
         self.chunk_steps = int(np.clip(CHUNK_ROWS // batch_size, 16, 64))
 
     def chunk(self, index: int) -> Chunk:
         """The batches of `chunk_steps` steps, from step `index * chunk_steps`."""
-        rng = np.random.default_rng([self.seed, index])
+        rng = np.random.default_rng([self.config.seed, index])
         steps = index * self.chunk_steps + np.arange(self.chunk_steps)
         # Multiples of the golden ratio mix the lengths evenly over any run of steps.
         kinds = np.searchsorted(self._thresholds, steps * 0.6180339887498949 % 1)
@@ -63,7 +62,7 @@ class Batches:
             places, rows = np.flatnonzero(kinds == kind), self.rows[kind]
             whole, lost = self.build(len(places) * rows, self.lengths[kind], rng)
             dropped += lost
-            for i, place in enumerate(places):
+            for i, place in enumerate(places.tolist()):
                 part = slice(i * rows, (i + 1) * rows)
                 batches[place] = Batch(whole.sources[part], whole.queries[part], whole.targets[part])
         return Chunk([batches[place] for place in range(self.chunk_steps)], dropped)
@@ -71,7 +70,7 @@ class Batches:
     def build(self, rows: int, length: int, rng: np.random.Generator) -> tuple[Batch, int]:
         """Rows of `length` points, split between context and buffer, and how many simulations failed."""
         series, observed = self._context_sizes(rows, length, rng)
-        asked = min(length // 2, 96)
+        asked = int(np.clip(self.config.query_share * length / 2, 1, 96))
         simulations = self.source.draw(series, observed, length + asked, rng)
         points = simulations.points
         present = ~np.isnan(points[..., col.POINT_VALUE])

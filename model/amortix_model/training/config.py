@@ -21,7 +21,8 @@ Count = Annotated[int, Meta(ge=1)]
 class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """All that decides the weights. The budget is `steps` or `minutes`.
 
-    `batch_size` counts the shortest rows. A row length's share of the steps goes as length ** -`short_bias`.
+    Rows hold `shortest_row` points, twice that, and so on. `batch_size` counts the shortest rows, and a
+    length's share of the steps goes as length ** -`short_bias`. A row has `query_share` data queries a point.
     """
 
     steps: Count | None = None
@@ -31,6 +32,8 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 4e-3
     weight_decay: Annotated[float, Meta(ge=0, le=1)] = 0.02
     warmup_steps: Count = 100
+    shortest_row: Annotated[int, Meta(ge=4, le=1024)] = 32
+    query_share: Annotated[float, Meta(gt=0, le=4)] = 1.0
     short_bias: Annotated[float, Meta(ge=-4, le=4)] = 1.0
     network: NetworkConfig = NetworkConfig()
 

@@ -21,6 +21,8 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.network = Transformer(layout, config.network).to(device)
+        for block in self.network.layers:
+            block.reduced = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self.optimizer = Optimizer(self.network, config.weight_decay)
         self.loss_sum = torch.zeros((), device=device)
         self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}

@@ -55,7 +55,7 @@ class Run:
         else:
             self.record, tensors = _new_record(task, config, source), {}
         codec = Codec(task.variables, self.record.scaling)
-        self.batches = Batches(source, codec, task.limits, config.batch_size, config.short_bias, config.seed)
+        self.batches = Batches(source, codec, task.limits, config)
         self.learner = Learner(codec.layout, config, device or torch.device("cpu"))
         if tensors:
             self.learner.restore(tensors)

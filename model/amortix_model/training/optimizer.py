@@ -37,7 +37,7 @@ class Optimizer:
             # Clipped to norm 1. A batch whose gradient is not finite adds nothing.
             gradient = torch.nan_to_num(gradient / gradient.norm().clamp(min=1.0), 0.0, 0.0, 0.0)
             sizes = [len(group) * group[0].numel() for group in self.groups]
-            *matrices, rest = gradient.split([*sizes, len(self.state["mean"])])
+            *matrices, rest = torch.split(gradient, [*sizes, len(self.state["mean"])])
             for i, (group, part) in enumerate(zip(self.groups, matrices, strict=True)):
                 self._muon(group, part, self.state[f"momentum{i}"])
             self._adam(rest)
@@ -56,7 +56,7 @@ class Optimizer:
         square.lerp_(gradient * gradient, 1 - ADAM_BETAS[1])
         scale = (square / (1 - ADAM_BETAS[1] ** count)).sqrt() + 1e-8
         update = -self.rate / (1 - ADAM_BETAS[0] ** count) * mean / scale
-        parts = update.split([p.numel() for p in self.others])
+        parts = torch.split(update, [p.numel() for p in self.others])
         torch._foreach_add_(self.others, [u.view_as(p) for u, p in zip(parts, self.others, strict=True)])
 
 

@@ -44,6 +44,7 @@ class Operation:
     status: int = 200
     path_examples: Mapping[str, str] = field(default_factory=dict)
     example: Mapping[str, Any] | None = None
+    trains: bool = False  # only for keys that may train
 
 
 class Endpoint:

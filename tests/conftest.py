@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+from processes import amortix_server, http_client
+
+import amortix
+from amortix_service.catalog import Shelf
+
+hypothesis.settings.register_profile("amortix", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("amortix")
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """`needs("redis-server")` gives a program's path. Its absence fails a test in CI, and skips it elsewhere."""
+
+    def find(program):
+        if path := shutil.which(program):
+            return path
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference material from other authors, which is kept beside the checkout and not in it."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the folder ../shared, with nanoACE's weights and the real data sets, is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server():
+    with amortix_server() as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    with http_client(server.url) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with amortix.connect(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def shelf(tmp_path_factory):
+    return Shelf(tmp_path_factory.mktemp("no-models"))

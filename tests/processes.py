@@ -1,0 +1,81 @@
+"""Real servers on loopback, for tests and benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+AMORTIX = [sys.executable, "-m", "amortix_service"]
+START_SECONDS = 120
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def clean_environment(**extra):
+    """Without the developer's own Amortix settings."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("AMORTIX_")} | extra
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, port=None, **options):
+    """A process, once it listens on `port`. It gets `port`, `url` and `log()` as attributes."""
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as output:
+        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=subprocess.STDOUT, **options)
+        process.port, process.url, process.log = port, f"http://127.0.0.1:{port}", log.read_text
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while port and not listening(port):
+                assert process.poll() is None, process.log()
+                assert time.monotonic() < deadline, process.log()
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+@contextmanager
+def amortix_server(*arguments, port=None, program=AMORTIX, cwd=None, **environment):
+    """`amortix serve`, with no models but the shipped ones unless the arguments name a folder."""
+    port = port or free_port()
+    with tempfile.TemporaryDirectory() as empty:
+        env = clean_environment(**{"AMORTIX_MODELS": empty} | environment)
+        with running([*program, "serve", "--port", port, *arguments], port, env=env, cwd=cwd) as process:
+            yield process
+
+
+@contextmanager
+def redis_server(folder, *arguments, port=None):
+    port = port or free_port()
+    command = [shutil.which("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", ""]
+    with running([*command, *arguments], port) as process:
+        process.url = f"redis://127.0.0.1:{port}/0"
+        yield process
+
+
+def http_client(url, **options):
+    return httpx.Client(base_url=url, timeout=120, trust_env=False, **options)
+
+
+def run_amortix(*arguments, **environment):
+    command = [*AMORTIX, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=clean_environment(**environment), check=False)
