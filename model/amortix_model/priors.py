@@ -119,7 +119,9 @@ class _Family:
         self.strongest = float(max_strength)
         self.reach = centre_of(1.0, self.strongest - 1), centre_of(self.strongest - 1, 1.0)
         self.exists = self.reach[0] <= centre <= self.reach[1]
-        if centre < centre_of(1.0, 1.0):
+        if not self.exists:
+            self.weakest = self.strongest
+        elif centre < centre_of(1.0, 1.0):
             self.weakest = _root(lambda s: centre - centre_of(1.0, s - 1), 2.0, self.strongest)
         else:
             self.weakest = _root(lambda s: centre_of(s - 1, 1.0) - centre, 2.0, self.strongest)

@@ -82,4 +82,5 @@ def step(
 
 def _choose(log_weights: Tensor, levels: Tensor) -> Tensor:
     cumulative = log_weights.exp().cumsum(1)
-    return (cumulative < levels * cumulative[:, -1:]).sum(1, keepdim=True)
+    # The last is never compared, so the result is a valid index whatever stands in for the level.
+    return (cumulative[:, :-1] < levels * cumulative[:, -1:]).sum(1, keepdim=True)

@@ -1,0 +1,107 @@
+"""Data that a model could not have produced get an answer that says so."""
+
+import numpy as np
+import pytest
+from questions import FLU, ask, outbreak, series
+from scipy import stats
+
+import amortix
+from amortix_model.inference.fit import surprise
+
+DAYS = np.arange(60)
+
+
+def codes(reply):
+    return [warning["code"] for warning in reply["warnings"]]
+
+
+def two_waves(seed):
+    rng = np.random.default_rng(seed)
+    first, second = rng.uniform(12, 18), rng.uniform(38, 46)
+    mean = (
+        5
+        + 400 * np.exp(-0.5 * ((DAYS - first) / 4) ** 2)
+        + rng.uniform(200, 600) * np.exp(-0.5 * ((DAYS - second) / 5) ** 2)
+    )
+    return outbreak(rng.poisson(mean), 5000)
+
+
+def noisy_repeats(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, 6).repeat(3)
+    return series("y", x, 0.5 * np.sin(3 * x) + rng.normal(0, 0.1, len(x)))
+
+
+@pytest.mark.parametrize(
+    ("model", "context"),
+    [
+        ("sir", series("y", range(14), np.array(FLU) / 763)),
+        ("gaussian", [{"var": "y", "value": value} for value in (4.1, 3.8, 4.4, 4.0, 3.7, 4.2)]),
+        (
+            "gaussian",
+            [{"var": "mu", "prior": {"mean": -1, "sd": 0.05}}, *({"var": "y", "value": 1 + i / 50} for i in range(30))],
+        ),
+        *(("gp1d", noisy_repeats(seed)) for seed in range(3)),
+        *(("epidemic", two_waves(seed)) for seed in range(3)),
+    ],
+)
+def test_a_misfit_is_caught_on_every_route(http, model, context):
+    query = {"var": context[-1]["var"], "x": context[-1].get("x")}
+    for route, more in [
+        ("condition", {}),
+        ("predict", {"queries": [query]}),
+        ("sample", {"queries": [query], "n": 1}),
+        ("log_prob", {"targets": context[-1:]}),
+    ]:
+        reply = ask(http, model, route, context=context, **more)
+        assert not reply["fit"]["ok"]
+        assert reply["fit"]["p_value"] < 0.01
+        assert "poor_fit" in codes(reply)
+
+
+def test_every_example_fits_without_warnings(http):
+    for card in http.get("/v1/models").json()["models"]:
+        reply = ask(http, card["name"], "condition", context=card["example"])
+        assert (reply["fit"]["ok"], reply["warnings"]) == (True, [])
+
+
+@pytest.mark.parametrize("prior_sd", [None, 0.03])
+def test_false_alarms_are_about_one_in_a_hundred_under_any_prior(http, prior_sd):
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(800):
+        centre = rng.uniform(-1, 1)
+        mu, sigma = (
+            rng.normal(centre, prior_sd) if prior_sd else rng.uniform(-1.5, 1.5),
+            stats.loguniform.rvs(0.15, 1.25, random_state=rng),
+        )
+        context = [{"var": "y", "value": value} for value in rng.normal(mu, sigma, rng.integers(1, 40)).tolist()]
+        context += [{"var": "mu", "prior": {"mean": centre, "sd": prior_sd}}] if prior_sd else []
+        p_values.append(ask(http, "gaussian", "condition", context=context)["fit"]["p_value"])
+    assert 0.002 <= np.mean(np.array(p_values) < 0.01) <= 0.022
+    assert 0.07 <= np.mean(np.array(p_values) < 0.1) <= 0.13
+
+
+@pytest.mark.parametrize("count", [1, 5, 100])
+def test_the_raw_score_is_nearly_a_p_value_on_independent_normals(count):
+    scores = surprise(np.random.default_rng(0).normal(size=(20_000, count)), np.full(20_000, count))
+    assert 0.003 < np.mean(scores > -np.log(0.01)) < 0.02
+
+
+def test_a_posterior_against_a_bound_is_reported_unless_the_prior_put_it_there(http):
+    beyond = [{"var": "y", "value": value} for value in np.random.default_rng(0).normal(1.65, 0.25, 30).tolist()]
+    [warning] = [w for w in ask(http, "gaussian", "condition", context=beyond)["warnings"] if w["code"] == "at_bound"]
+    assert "mu piles up against its upper bound, 1.5" in warning["message"]
+    believed = [{"var": "mu", "prior": {"mean": 1.46, "sd": 0.02}}, {"var": "y", "value": 1.4}]
+    assert codes(ask(http, "gaussian", "condition", context=believed)) == []
+
+
+def test_the_sdk_makes_both_hard_to_miss(client):
+    with pytest.warns(amortix.AmortixWarning) as caught:
+        post = client.model("gaussian").condition(y=np.random.default_rng(0).normal(2.2, 0.2, 30))
+    assert {warning.category for warning in caught} == {amortix.PoorFitWarning, amortix.AtBoundWarning}
+    assert {warning.filename for warning in caught} == {__file__}
+    with pytest.warns(amortix.AmortixWarning):
+        results = [post, post.summary(), post.predict("y"), post.sample(5), post.log_prob(mu=1)]
+    for result in results:
+        assert not result.fit.ok
+        assert "do not trust" in repr(result)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import amortix
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(0, 1, (40, 2))
+Y = np.sin(4 * X[:, 0]) + X[:, 1] + RNG.normal(0, 0.1, 40)
+ASKED = np.array([[0.2, 0.9], [1.3, 0.5]])
+units = st.tuples(st.floats(-30, 30).map(lambda power: 10**power), st.floats(-1e4, 1e4))
+
+
+@pytest.fixture(scope="module")
+def model(client):
+    return client.model("regression")
+
+
+@given(units, units, units)
+def test_a_change_of_units_changes_nothing_else(model, first, second, response):
+    (x_unit, x_shift), (unit, shift) = np.array([first, second]).T, response
+    plain, scaled = model.condition(y=(X, Y)), model.condition(y=((X + x_shift) * x_unit, (Y + shift) * unit))
+    moved = (ASKED + x_shift) * x_unit
+    expected, found = plain.predict(y=ASKED), scaled.predict(y=moved)
+    np.testing.assert_allclose(np.array(found.interval(0.9)) / unit - shift, expected.interval(0.9), atol=1e-4)
+    np.testing.assert_allclose(found.sd / unit, expected.sd, rtol=1e-3)
+    density = scaled.log_prob(y=(moved, (expected.mean + shift) * unit)).joint + 2 * np.log(unit)
+    assert density == pytest.approx(plain.log_prob(y=(ASKED, expected.mean)).joint, abs=1e-3)
+    assert scaled.fit.p_value == pytest.approx(plain.fit.p_value, rel=1e-2)
+
+
+@pytest.mark.parametrize("value", [0.0, 5.0, -3e8])
+def test_a_constant_is_predicted_as_itself(model, value):
+    with pytest.warns(amortix.AmortixWarning, match="do not vary"):
+        post = model.condition(y=(range(12), [value] * 12))
+    assert post.fit.ok
+    assert post.predict(y=[4.5, 14]).quantile(0.5) == pytest.approx([value] * 2, rel=1e-3, abs=1e-3)
+
+
+def test_with_512_points_and_four_inputs_it_is_close_to_the_true_distribution(model):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0, 100, (912, 4))
+    mean = 3 * np.sin(x[:, 0] / 20) + x[:, 2] / 30
+    y = rng.normal(mean, 0.5)
+    post = model.condition(y=(x[:512], y[:512]))
+    low, high = post.predict(y=x[512:]).interval(0.9)
+    assert 0.85 <= np.mean((low <= y[512:]) & (y[512:] <= high)) <= 0.95
+    oracle = stats.norm.logpdf(y, mean, 0.5)[512:640].mean()
+    assert post.log_prob(y=(x[512:640], y[512:640])).marginals.mean() > oracle - 0.15
+
+
+def test_a_curve_of_128_points_is_drawn_jointly(model):
+    x = np.linspace(0, 1, 15)
+    curves = model.condition(y=(x, np.exp(2 * x))).sample(60, seed=0, y=np.linspace(0, 1.5, 128))["y"]
+    assert stats.spearmanr(curves[:, -1], curves[:, -3]).statistic > 0.9
