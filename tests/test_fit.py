@@ -2,34 +2,16 @@
 
 import numpy as np
 import pytest
-from questions import FLU, ask, outbreak, series
+from questions import FLU, ask, series
 from scipy import stats
 
 import amortix
 from amortix_model.inference.fit import surprise
-
-DAYS = np.arange(60)
+from benchmarks.fit_check import noisy_repeats, two_waves
 
 
 def codes(reply):
     return [warning["code"] for warning in reply["warnings"]]
-
-
-def two_waves(seed):
-    rng = np.random.default_rng(seed)
-    first, second = rng.uniform(12, 18), rng.uniform(38, 46)
-    mean = (
-        5
-        + 400 * np.exp(-0.5 * ((DAYS - first) / 4) ** 2)
-        + rng.uniform(200, 600) * np.exp(-0.5 * ((DAYS - second) / 5) ** 2)
-    )
-    return outbreak(rng.poisson(mean), 5000)
-
-
-def noisy_repeats(seed):
-    rng = np.random.default_rng(seed)
-    x = rng.uniform(-1, 1, 6).repeat(3)
-    return series("y", x, 0.5 * np.sin(3 * x) + rng.normal(0, 0.1, len(x)))
 
 
 @pytest.mark.parametrize(
@@ -41,8 +23,8 @@ def noisy_repeats(seed):
             "gaussian",
             [{"var": "mu", "prior": {"mean": -1, "sd": 0.05}}, *({"var": "y", "value": 1 + i / 50} for i in range(30))],
         ),
-        *(("gp1d", noisy_repeats(seed)) for seed in range(3)),
-        *(("epidemic", two_waves(seed)) for seed in range(3)),
+        *(("gp1d", noisy_repeats(np.random.default_rng(seed))) for seed in range(3)),
+        *(("epidemic", two_waves(np.random.default_rng(seed))) for seed in range(3)),
     ],
 )
 def test_a_misfit_is_caught_on_every_route(http, model, context):

@@ -49,11 +49,13 @@ def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
 
 
 def interest(counts: Floats, seen: Bools) -> Floats:
-    """Most of the prior gives no outbreak, and people mostly bring outbreaks."""
-    peak, least = counts.max(1, where=seen, initial=0), counts.min(1, where=seen, initial=np.inf)
-    varied = (peak >= 10) & (peak >= 4 * least) & ((counts > 0).sum(1) >= 4)
-    grew = varied & (peak >= 3 * counts[:, 0])
-    return np.select([grew, ~seen.any(1), peak >= 5], [1.0, 0.45, 0.3], 0.08)
+    """Most of the prior gives no outbreak or a vast one. People mostly bring modest ones that rose, or rose and fell."""
+    peak, latest = counts.max(1), counts[np.arange(len(counts)), np.maximum(seen.sum(1) - 1, 0)]
+    rose = (peak >= 10) & (peak >= 3 * counts[:, 0]) & ((counts > 0).sum(1) >= 4)
+    shape = np.select([rose & (peak >= 2 * latest), rose, peak >= 5], [1.0, 0.4, 0.12], 0.025)
+    return np.where(
+        seen.sum(1) < 4, np.where((peak >= 5) | ~seen.any(1), 1.0, 0.3), shape * np.where(peak < 5000, 1.0, 0.35)
+    )
 
 
 TASK = Task(

@@ -1,0 +1,60 @@
+"""How much the causal buffer keeps of what encoding again after each value gains over independent marginals.
+
+python -m benchmarks.buffer
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from amortix.tables import format_table
+from amortix_model import layout as col
+from amortix_model.context import Beliefs, Context
+from amortix_model.inference.joint import joint_order, log_prob
+from amortix_model.tasks import SHIPPED
+from amortix_model.training.simulation import Simulator
+from amortix_service.catalog import Shelf
+
+FUTURE_POINTS = 12
+
+
+def with_point(model, context, point):
+    var, beliefs = int(point[col.POINT_VAR]), context.beliefs
+    if not model.layout.is_latent[var]:
+        return Context.of(np.vstack([context.points, point]), beliefs, context.stated, context.inputs)
+    known = np.where(np.arange(len(beliefs.known)) == var, point[col.POINT_VALUE], beliefs.known)
+    return Context.of(context.points, Beliefs(known, beliefs.shapes, beliefs.probs), context.stated, context.inputs)
+
+
+def gains(model, cases, with_latents):
+    """Mean nats over independent marginals: through the buffer, and by encoding again."""
+    layout, rng, default = model.layout, np.random.default_rng(1), model.reader.empty.beliefs
+    sizes = rng.integers(max(2, 3 * model.card.limits.min_observations), 14, cases)
+    drawn = Simulator(SHIPPED[model.card.name]).draw(sizes, sizes, 13 + FUTURE_POINTS, rng)
+    found = []
+    for size, parameters, points in zip(sizes, drawn.parameters, drawn.points, strict=True):
+        beliefs = Beliefs(np.where(layout.is_latent, np.nan, parameters), default.shapes, default.probs)
+        contexts = [Context.of(points[:size], beliefs, frozenset(), len(layout.covariates))]
+        latents = np.zeros((len(layout.latents) * with_latents, layout.point_size))
+        if with_latents:
+            latents[:, col.POINT_VAR], latents[:, col.POINT_VALUE] = layout.latents, parameters[layout.latents]
+        targets = np.vstack([latents, points[size : size + FUTURE_POINTS]])
+        targets = targets[joint_order(layout, targets)]
+        for point in targets[:-1]:
+            contexts.append(with_point(model, contexts[-1], point))
+        encoded = model.encode(contexts)
+        [(buffered, singly)] = log_prob(model, encoded[:1], [targets])
+        again = model.marginals(encoded, list(targets[:, None])).log_density(targets[:, col.POINT_VALUE]).sum()
+        found.append([buffered - singly.sum(), again - singly.sum()])
+    return np.mean(found, 0)
+
+
+if __name__ == "__main__":
+    shelf, rows = Shelf(Path("no-models")), []
+    for name in SHIPPED:
+        loaded = shelf.load(shelf.card(name), "cpu")
+        for latents_too in (False, True) if loaded.layout.latents else (False,):
+            buffer, encoding = gains(loaded, 1000, latents_too)
+            targets = "latents and data" if latents_too else "data"
+            rows.append([name, targets, f"{buffer:.2f}", f"{encoding:.2f}", f"{buffer / encoding:.1%}"])
+    print(format_table(["model", "targets", "buffer", "encoding again", "kept"], rows, text_columns=2))

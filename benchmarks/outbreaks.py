@@ -1,0 +1,96 @@
+"""`epidemic` against the exact posterior of the 1978 influenza counts, and its coverage on simulated outbreaks.
+
+python -m benchmarks.outbreaks
+"""
+
+import numpy as np
+from scipy import optimize, special, stats
+
+import amortix
+from amortix.exchange import ask
+from amortix.tables import format_table
+from amortix.wire import PredictReply
+from amortix_model.tasks import epidemic
+
+LATENTS = {variable.name: variable.bounds for variable in epidemic.TASK.variables if variable.role == "latent"}
+LOW, HIGH = np.log(list(LATENTS.values())).T
+IN_BED = np.array([token["value"] for token in epidemic.TASK.example[1:]], float)
+POPULATIONS = {"small": (100, 3000), "large": (1e5, 1e7)}
+DAYS = {"short": (7, 21), "long": (60, 120)}
+
+
+def named(logs, population):
+    return dict(zip(LATENTS, np.exp(logs.T), strict=True)) | {"population": np.full(len(logs), float(population))}
+
+
+def exact_flu(draws=200_000):
+    """Weighted draws by importance sampling from a heavy-tailed fit at the mode, adapted once."""
+
+    def log_posterior(logs):
+        inside = ((logs >= LOW) & (logs <= HIGH)).all(1)
+        days = np.arange(len(IN_BED), dtype=float)[:, None]
+        return np.where(inside, epidemic.log_likelihood(named(logs.clip(LOW, HIGH), 763), days, IN_BED), -np.inf)
+
+    centre = optimize.minimize(
+        lambda logs: -log_posterior(logs[None])[0], np.log([1.5, 0.5, 2e-3, 10]), method="Nelder-Mead"
+    ).x
+    shape = np.diag([0.1, 0.1, 0.5, 0.7]) ** 2
+    for seed in range(2):
+        proposal = stats.multivariate_t(centre, shape, df=5, seed=seed)
+        logs = proposal.rvs(draws)
+        weights = special.softmax(log_posterior(logs) - proposal.logpdf(logs))
+        centre, shape = weights @ logs, np.cov(logs.T, aweights=weights)
+    return named(logs.clip(LOW, HIGH), 763), weights
+
+
+def flu(client):
+    """For beta, gamma and R0: the model's mean and sd, then the exact ones."""
+    post = client.model("epidemic").condition(infected=(range(len(IN_BED)), IN_BED), population=763)
+    sides = []
+    for draws, weights in ((post.sample(20_000, seed=0), None), exact_flu()):
+        values = np.array([draws["beta"], draws["gamma"], draws["beta"] / draws["gamma"]])
+        sides += [np.average(values, 1, weights), np.sqrt(np.diag(np.cov(values, aweights=weights)))]
+    return dict(zip(("beta", "gamma", "R0"), np.transpose(sides), strict=True))
+
+
+def coverage(client, populations, lengths, cases, seed=0):
+    """Each latent's share of truths inside the 90% interval, on daily series from the default prior.
+
+    Only series that reach ten cases count as outbreaks. That choice looks at the data alone, so 90% is still right.
+    """
+    rng, covered = np.random.default_rng(seed), []
+    queries = [{"var": name} for name in LATENTS]
+    while len(covered) < cases:
+        truths = named(rng.uniform(LOW, HIGH, (256, 4)), 0)
+        truths["population"] = np.round(stats.loguniform.rvs(*populations, size=256, random_state=rng))
+        days = np.tile(np.arange(lengths[1], dtype=float)[:, None], (256, 1, 1))
+        for row, counts in enumerate(epidemic.simulate(truths, days, rng)["infected"]):
+            counts = counts[: rng.integers(*lengths, endpoint=True)].tolist()
+            if max(counts) >= 10 and len(covered) < cases:
+                context = [{"var": "infected", "x": day, "value": count} for day, count in enumerate(counts)]
+                context.append({"var": "population", "value": float(truths["population"][row])})
+                body = {"context": context, "queries": queries, "quantiles": [0.05, 0.95]}
+                answers = client.run(ask("POST", "/v1/models/epidemic/predict", PredictReply, body)).predictions
+                covered.append([a.quantiles[0] <= truths[a.var][row] <= a.quantiles[1] for a in answers])
+    return np.mean(covered, 0)
+
+
+if __name__ == "__main__":
+    with amortix.local() as local:
+        table = [
+            [
+                name,
+                f"{mean:.3f} +- {sd:.3f}",
+                f"{true:.3f} +- {spread:.3f}",
+                f"{(mean - true) / spread:+.2f}",
+                f"{sd / spread:.2f}",
+            ]
+            for name, (mean, sd, true, spread) in flu(local).items()
+        ]
+        print(format_table(["", "model", "exact", "error in sd", "sd ratio"], table), end="\n\n", flush=True)
+        table = [
+            [f"{size}, {length}", *(f"{share:.1%}" for share in coverage(local, POPULATIONS[size], DAYS[length], 2000))]
+            for size in POPULATIONS
+            for length in DAYS
+        ]
+        print(format_table(["90% intervals cover", *LATENTS], table))
