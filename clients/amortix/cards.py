@@ -19,6 +19,7 @@ class Limits(Struct, frozen=True):
     min_observations: int = 0
     max_joint: int = 64
     max_prior_strength: int = 4000
+    takes_priors: bool = True  # Without them, a latent is either known or has its default prior.
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_observations <= self.max_observations or self.max_observations < 1:
@@ -28,7 +29,11 @@ class Limits(Struct, frozen=True):
 
 
 class Training(Struct, frozen=True):
-    """How the weights came about."""
+    """How the weights came about.
+
+    `simulations` counts the rows trained on, repeats included; `dataset_rows` is how many different ones there
+    were, where that was fixed. `origin` identifies the simulator or dataset, and `run` this one training run.
+    """
 
     task: str
     steps: int
@@ -37,6 +42,10 @@ class Training(Struct, frozen=True):
     device: str
     config: dict[str, Any]
     dropped_simulations: int = 0
+    dataset_rows: int | None = None
+    origin: str = ""
+    run: str = ""
+    notes: tuple[str, ...] = ()
 
 
 class FitCalibration(Struct, frozen=True):

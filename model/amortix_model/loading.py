@@ -11,6 +11,7 @@ from amortix.cards import Card
 from amortix.errors import BadModel, InvalidInput
 from amortix_model.inference.model import Model
 from amortix_model.layout import Layout
+from amortix_model.nanoace.config import ARCHITECTURE as NANOACE
 from amortix_model.network.config import NetworkConfig
 from amortix_model.network.constants import weight_shapes
 from amortix_model.runners.base import Runner
@@ -37,12 +38,19 @@ def choose_device(wanted: str = "auto") -> str:
 
 
 def load_model(card: Card, weights: Weights, device: str = "cpu") -> Model:
+    """Imported models run on the CPU, whatever the device."""
+    if card.architecture == NANOACE:
+        from amortix_model.nanoace.model import NanoModel
+
+        return NanoModel(card, weights)
     return Model(card, load_runner(card, weights, device))
 
 
 def load_runner(card: Card, weights: Weights, device: str) -> Runner:
-    if card.architecture != "amortix":
-        raise BadModel(f"{card.reference} has the architecture {card.architecture!r}; upgrade Amortix to serve it")
+    if card.architecture == NANOACE:
+        from amortix_model.nanoace.model import load_nano_runner
+
+        return load_nano_runner(card, weights)
     if device == "cpu":
         from amortix_model.runners.cpu import CpuRunner
         from amortix_model.runners.onnx_network import OnnxNetwork
@@ -67,6 +75,10 @@ def load_transformer(card: Card, weights: Weights) -> Transformer:
 
 
 def _checked_shape(card: Card, weights: Weights) -> tuple[Layout, NetworkConfig]:
+    if card.architecture == NANOACE:
+        raise BadModel(f"{card.reference} is imported from nanoACE, and this needs a model that Amortix trained")
+    if card.architecture != "amortix":
+        raise BadModel(f"{card.reference} has the architecture {card.architecture!r}; upgrade Amortix to serve it")
     try:
         layout, config = Layout(card.variables), msgspec.convert(card.network, NetworkConfig)
     except (InvalidInput, msgspec.ValidationError) as error:

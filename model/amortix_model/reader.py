@@ -24,6 +24,7 @@ from amortix_model.priors import Span, match_interval, match_labels, match_momen
 HUGE = 1e150
 # Data without declared bounds may lie this many spreads from the centre of what was simulated.
 FARTHEST = 30.0
+NO_PRIORS = "this model was not trained to take priors; give the latent a known value, or leave it out"
 
 Range = tuple[float, float]
 
@@ -182,12 +183,16 @@ class Reader:
             probs = match_labels(labels, prior)
             if max(probs) == 1.0:
                 beliefs.known[var] = probs.index(1.0)
+            elif not self.limits.takes_priors:
+                raise InvalidInput(NO_PRIORS)
             else:
                 beliefs.probs[var, : len(labels)] = probs
             return
         match prior:
             case Prior(mean=float() | int() as mean, sd=0, interval=None, probs=None):
                 beliefs.known[var] = self._value(var, mean) + 0.0
+            case _ if not self.limits.takes_priors:
+                raise InvalidInput(NO_PRIORS)
             case Prior(mean=float() | int() as mean, sd=float() | int() as sd, interval=None, probs=None):
                 beliefs.shapes[var] = match_moments(Span.of(self.codec, var), mean, sd, strength)
             case Prior(mean=None, sd=None, interval=(low, high), probs=None):

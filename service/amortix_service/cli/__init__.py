@@ -7,7 +7,7 @@ import sys
 import typer
 
 from amortix.errors import AmortixError
-from amortix_service.cli import evaluate, models, serve, train
+from amortix_service.cli import evaluate, export, import_model, models, serve, train
 
 app = typer.Typer(
     help="Amortized Bayesian inference: train a model once, then ask it anything.",
@@ -19,7 +19,9 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command("import")(import_model.import_model)
 app.command()(models.models)
+app.add_typer(export.app, name="export")
 
 
 def main() -> None:

@@ -1,0 +1,99 @@
+"""The runner of a nanoACE network. It has no buffer, so whatever reads one gets a context encoded anew."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from amortix_model import layout as col
+from amortix_model.layout import Bools, Floats, Ints, Tokens
+from amortix_model.nanoace.network import Network
+from amortix_model.nanoace.translation import Translator
+from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
+from amortix_model.runners.cpu import LANES
+from amortix_model.runners.sampling import draw_in_groups
+
+# A pass encodes about this many tokens, which bounds its memory and how long a draw keeps others waiting.
+PASS_TOKENS = 256
+
+_pool = ThreadPoolExecutor(max(1, LANES - 1), "amortix-nanoace")
+
+
+class NanoRunner:
+    device = "cpu"
+
+    def __init__(self, network: Network, translator: Translator, components: int) -> None:
+        self.network, self.translator, self.components = network, translator, components
+
+    def encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
+        states, visible = self._encode(sources, 0)
+        memories = []
+        for row, count in enumerate(source_counts(sources)):
+            tokens, state = sources[row, :count].copy(), states[row, visible[row]]
+            memories.append(Memory(tokens, state, tokens.nbytes + state.nbytes))
+        return self._decode(states, visible, queries), memories
+
+    def score(self, sources: Tokens, queries: Tokens) -> Tokens:
+        return self._by_stage(sources, queries, ())
+
+    def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
+        if not buffer.shape[1]:
+            return self._decode(*_stack_states(memories), queries)
+        sources = np.concatenate([stack_tokens([memory.tokens for memory in memories]), buffer], 1)
+        return self._by_stage(sources, queries, memories)
+
+    def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
+        first = self.decode([memory], plan.buffer[None, :0], plan.queries[None, :1])[0, 0]
+        # One value alone needs no encoding.
+        group = len(noise) if len(plan.queries) == 1 else PASS_TOKENS // (len(memory.state) + len(plan.queries))
+        group = min(max(group, 1), 4096)
+        return draw_in_groups(lambda: _Draws(self, memory.tokens), first, plan, noise, group, _pool, LANES)
+
+    def _by_stage(self, sources: Tokens, queries: Tokens, memories: Sequence[Memory]) -> Tokens:
+        """One encoding for each row and stage, except for stage 0 where there are memories of it."""
+        stages = queries[..., col.STAGE]
+        parameters = 3 * self.components + self.translator.layout.most_labels
+        distributions = np.ones((*stages.shape, parameters), np.float32)
+        for stage in np.unique(stages[stages < col.PADDING_STAGE]).tolist():
+            now = stages == stage
+            asking, places = np.flatnonzero(now.any(1)), np.flatnonzero(now.any(0))
+            step = max(1, PASS_TOKENS // int((sources[asking, :, col.STAGE] <= stage).sum(1).max()))
+            for rows in np.split(asking, range(step, len(asking), step)):
+                if memories and not stage:
+                    encoded = _stack_states([memories[row] for row in rows])
+                else:
+                    encoded = self._encode(sources[rows], stage)
+                block = np.ix_(rows, places)
+                answers = self._decode(*encoded, queries[block])
+                distributions[block] = np.where(now[block][..., None], answers, distributions[block])
+        return distributions
+
+    def _encode(self, sources: Tokens, stage: float) -> tuple[Tokens, Bools]:
+        context, visible = self.translator.context(sources, stage)
+        return self.network.encode(context, visible), visible
+
+    def _decode(self, states: Tokens, visible: Bools, queries: Tokens) -> Tokens:
+        raw = self.network.decode(states, visible, self.translator.queries(queries))
+        return self.translator.distributions(queries, *raw)
+
+
+class _Draws:
+    def __init__(self, runner: NanoRunner, tokens: Tokens) -> None:
+        self._runner, self._sources = runner, tokens[None]
+
+    def branch(self, parents: Ints) -> None:
+        self._sources = self._sources[parents]
+
+    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
+        self._sources = np.concatenate([self._sources, buffered[:, None]], 1)
+        return self._runner.score(self._sources, np.tile(query, (len(buffered), 1, 1)))[:, 0]
+
+
+def _stack_states(memories: Sequence[Memory]) -> tuple[Tokens, Bools]:
+    counts = np.array([len(memory.state) for memory in memories])
+    visible = np.arange(counts.max()) < counts[:, None]
+    states = np.zeros((*visible.shape, memories[0].state.shape[1]), np.float32)
+    states[visible] = np.concatenate([memory.state for memory in memories])
+    return states, visible

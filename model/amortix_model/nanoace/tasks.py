@@ -1,0 +1,67 @@
+"""What nanoACE's checkpoints leave unsaid about its four base tasks: variables, scaling and context sizes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from amortix.errors import InvalidInput
+from amortix.variables import Covariate, Variable, data, latent
+from amortix_model.tasks import SHIPPED, Task
+
+
+@dataclass(frozen=True)
+class BaseTask:
+    name: str
+    manifest_name: str
+    order: tuple[str, ...]
+    observations: tuple[int, int]  # the context sizes of the published weights
+    scaling: tuple[float, float] = (0.0, 1.0)  # the centre and spread of y
+    takes_priors: bool = True
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def simulated(self) -> Task | None:
+        """The shipped task of the same process, if there is one."""
+        return SHIPPED.get(self.name)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(self.simulated.variables) if self.simulated else BO1D_VARIABLES
+
+    @property
+    def description(self) -> str:
+        return self.simulated.description if self.simulated else BO1D_DESCRIPTION
+
+    @property
+    def example(self) -> list[dict[str, Any]]:
+        return list(self.simulated.example if self.simulated else BO1D_EXAMPLE)
+
+    @property
+    def labels(self) -> int:
+        return sum(len(variable.labels) for variable in self.variables)
+
+
+BO1D_DESCRIPTION = "Where a function on a line has its minimum, and how low it is, from values with noise of 0.02."
+BO1D_VARIABLES = (
+    data("y", (-1.5, 6), at=Covariate("x", (-1, 1))),
+    latent("x_opt", (-1, 1), description="where the minimum is"),
+    latent("y_opt", (-1, 0), description="the minimum's value"),
+)
+BO1D_EXAMPLE = [{"var": "y", "x": x, "value": y} for x, y in ((-0.7, 0.55), (-0.2, 0.1), (0.3, -0.35), (0.8, 0.05))]
+
+BASE_TASKS = {
+    task.name: task
+    for task in (
+        BaseTask("gaussian", "gaussian", ("y", "mu", "log_sigma"), (2, 16)),
+        BaseTask("sir", "sbi_sir", ("y", "beta", "gamma"), (4, 12), scaling=(0.2, 0.2)),
+        BaseTask("gp1d", "gp1d", ("y", "log_lengthscale", "log_outputscale", "kernel"), (1, 20), takes_priors=False),
+        BaseTask("bo1d", "bo1d", ("y", "x_opt", "y_opt"), (1, 20), scaling=(0.5, 1.5), ranges={"y_opt": (-1.0, 2.0)}),
+    )
+}
+
+
+def find_base_task(name: str) -> BaseTask:
+    if name not in BASE_TASKS:
+        raise InvalidInput(f"nanoACE has no base task {name[:80]!r}; use one of {', '.join(BASE_TASKS)}", "task")
+    return BASE_TASKS[name]
