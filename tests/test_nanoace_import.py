@@ -47,12 +47,10 @@ def test_every_form_gives_the_same_weights(tmp_path, task):
 
 
 def test_a_resumable_checkpoint_gives_its_own_context_sizes(tmp_path):
-    network = Reference("sir").requires_grad_()
-    optimizer = torch.optim.Adam(network.parameters())
-    sum(parameter.sum() for parameter in network.parameters()).backward()
-    optimizer.step()
+    moments = {"step": torch.tensor(120.0), "exp_avg": torch.zeros(16), "exp_avg_sq": torch.ones(16)}
+    optimizer = {"state": {0: moments}, "param_groups": [{"betas": (0.9, 0.999), "fused": None, "params": [0]}]}
     run = {"min_context": 2, "max_context": 9, "steps": 500, "device": "cpu"}
-    path = write_pt(tmp_path / "a.pt", "sir", config=run, optimizer=optimizer.state_dict(), step=120)
+    path = write_pt(tmp_path / "a.pt", "sir", config=run, optimizer=optimizer, step=120)
     checkpoint = read_checkpoint(path, BASE_TASKS["sir"])
     card = make_card(checkpoint, BASE_TASKS["sir"], "nano")
     assert (card.limits.min_observations, card.limits.max_observations, card.training.steps) == (2, 9, 120)

@@ -12,6 +12,8 @@ from scipy import special, stats
 
 from amortix.errors import InvalidInput
 from amortix.wire import Prior, Query, Token
+from amortix_model.context import Beliefs
+from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.inference import joint
 from amortix_model.inference.distributions import Mixtures
 from amortix_model.inference.predict import Question, predict
@@ -23,6 +25,7 @@ from amortix_model.nanoace.translation import cut
 from amortix_model.runners.base import finish
 from amortix_model.runners.cpu import LANES
 from amortix_model.store import Store
+from amortix_model.training.simulation import Simulator
 
 KERNELS = ["rbf", "matern12", "matern32", "periodic"]
 # What nanoACE maps to [-1, 1].
@@ -178,6 +181,15 @@ def test_a_certain_prior_is_a_known_value_even_without_priors(models):
     assert (
         read(seen + priors).key == read([*seen, Token("kernel", value="rbf"), Token("log_lengthscale", value=-1)]).key
     )
+
+
+def test_a_model_without_priors_is_evaluated_without_them(models):
+    source, rng = Simulator(BASE_TASKS["gp1d"].simulated), np.random.default_rng(0)
+    (batch,) = simulate_cases(models["gp1d"], source, np.full(40, 2), rng)
+    beliefs = Beliefs.stack([case.encoded.context.beliefs for case in batch.cases])
+    assert (beliefs.shapes == 1).all()
+    assert (beliefs.probs[:, models["gp1d"].layout.index["kernel"]] == 0.25).all()
+    assert np.isfinite(beliefs.known).any()
 
 
 def test_serving_imports_no_torch(tmp_path):
