@@ -39,10 +39,11 @@ class Transformer(nn.Module):
         cache, averages = [], []
         for layer, block in enumerate(self.layers):
             projected = block.project(states, values)
-            asked, answered = projected[:, :, 0], projected[:, :count, 1:]
-            cache.append(answered)
+            cache.append(projected[:, :count, 1:])
+            asked, *answered = projected.unbind(2)
+            answered = [part[:, :count] for part in answered]
             if past:
-                answered = torch.cat([past[1][:, :, layer], answered], 1)
+                answered = [torch.cat(both, 1) for both in zip(past[1][:, :, layer].unbind(2), answered, strict=True)]
             last = block is self.layers[-1]
             if last:  # Nothing reads the sources' final states.
                 states, asked, pairs = states[:, count:], asked[:, count:], pairs[:, :, count:]
@@ -77,8 +78,8 @@ class Transformer(nn.Module):
         return distributions[:, 0]
 
 
-def attend(asked: Tensor, answered: Tensor, bias: Tensor) -> Tensor:
-    keys, values = answered.permute(2, 0, 3, 1, 4).unbind(0)
+def attend(asked: Tensor, answered: list[Tensor], bias: Tensor) -> Tensor:
+    keys, values = (part.transpose(1, 2) for part in answered)
     if bias.requires_grad and bias.is_cpu:  # torch's own fallback for a learned bias makes several more passes.
         asked, size = asked.transpose(1, 2).flatten(0, 1), keys.shape[-1]
         scores = torch.baddbmm(bias.flatten(0, 1), asked, keys.flatten(0, 1).mT, alpha=size**-0.5)

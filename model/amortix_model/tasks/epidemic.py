@@ -49,7 +49,7 @@ def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
 
 
 def interest(counts: Floats, seen: Bools) -> Floats:
-    """Most of the prior gives no outbreak or a vast one. People mostly bring modest ones that rose, or rose and fell."""
+    """Most of the prior gives no outbreak or a vast one. People mostly bring modest ones that rose and fell."""
     peak, latest = counts.max(1), counts[np.arange(len(counts)), np.maximum(seen.sum(1) - 1, 0)]
     rose = (peak >= 10) & (peak >= 3 * counts[:, 0]) & ((counts > 0).sum(1) >= 4)
     shape = np.select([rose & (peak >= 2 * latest), rose, peak >= 5], [1.0, 0.4, 0.12], 0.025)
