@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from amortix_model.context import Context
@@ -15,7 +15,8 @@ ENTRY_BYTES = 2048
 class EncodedCache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes, self.bytes = max_bytes, 0
-        self.hits = self.misses = self.evictions = self.poor_fits = 0
+        self.hits = self.misses = self.evictions = 0
+        self.fits: Counter[tuple[str, bool]] = Counter()  # by model name and verdict
         self._entries: OrderedDict[tuple[str, bytes], Encoded] = OrderedDict()
 
     def holds(self, model: Model, context: Context) -> bool:
@@ -34,7 +35,7 @@ class EncodedCache:
         for entry in model.encode(list(new.values())):
             found[entry.context.key] = self._entries[model.reference, entry.context.key] = entry
             self.bytes += _size(entry)
-            self.poor_fits += not entry.fit.ok
+            self.fits[model.card.name, entry.fit.ok] += 1
         self.hits, self.misses = self.hits + len(contexts) - len(new), self.misses + len(new)
         self.shrink(self.max_bytes)
         return [found[context.key] for context in contexts]

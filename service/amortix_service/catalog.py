@@ -6,19 +6,27 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from amortix.cards import Card
-from amortix.errors import AmortixError, NotFound
+from amortix.errors import AmortixError, BadModel, NotFound, Unavailable
 from amortix_model.inference.model import Model
 from amortix_model.inference.warm_up import warm_up
 from amortix_model.loading import load_model
-from amortix_model.store import SHIPPED_FOLDER, Store
+from amortix_model.store import SHIPPED_FOLDER, Store, Weights
 from amortix_service.engine import Engine
+
+T = TypeVar("T")
+Loader = Callable[[Card, Weights], Model]
 
 # How long a name's current version is remembered before the store is read again.
 CURRENT_SECONDS = 1.0
+# How long a model that failed to load is refused without another try.
+BROKEN_SECONDS = 10.0
 MOST_LOADED = 32
 
 log = logging.getLogger(__name__)
@@ -54,43 +62,96 @@ class Shelf:
                 log.error("cannot serve %s: %s", name, error)
         return cards
 
+    def weights(self, card: Card) -> Weights:
+        return self.store_of(card.name).weights(card.name, card.version)
+
     def load(self, card: Card, device: str) -> Model:
-        return load_model(card, self.store_of(card.name).weights(card.name, card.version), device)
+        return load_model(card, self.weights(card), device)
 
 
 class Catalog:
-    """Loads models on the engine's thread when they are first asked for, and follows new versions."""
+    """Loads models when they are first asked for, and follows new versions. The disk is read off the event loop."""
 
-    def __init__(self, shelf: Shelf, engine: Engine, device: str) -> None:
-        self.shelf, self._engine, self._device = shelf, engine, device
-        self._loaded: OrderedDict[str, Model] = OrderedDict()
+    def __init__(self, shelf: Shelf, engine: Engine, load: Loader) -> None:
+        self.shelf, self._engine, self._build = shelf, engine, load
+        self.loaded: OrderedDict[str, Model] = OrderedDict()
+        # What cannot be served, by name or name@version: why, and when it is worth another try.
+        self.broken: dict[str, tuple[str, float]] = {}
         self._current: dict[str, tuple[str, float]] = {}
+        self._underway: dict[tuple[str, str], asyncio.Task[Any]] = {}
 
     async def model(self, reference: str) -> Model:
         if "@" not in reference:
-            reference = self._resolve(reference)
-        if model := self._loaded.get(reference):
+            current, until = self._current.get(reference, ("", 0.0))
+            reference = current if time.monotonic() < until else await self._shared(self._resolve, reference)
+        if model := self.loaded.get(reference):
+            self.loaded.move_to_end(reference)
             return model
-        return await asyncio.wrap_future(self._engine.call(lambda: self._load(reference)))
+        return await self._shared(self._load, reference)
+
+    async def card(self, reference: str) -> Card:
+        return await asyncio.to_thread(self.shelf.card, reference)
+
+    async def cards(self) -> list[Card]:
+        return [card for card in await asyncio.to_thread(self.shelf.cards) if card.reference not in self.broken]
 
     async def warm_up(self) -> None:
-        for card in self.shelf.cards()[:MOST_LOADED]:
-            try:
-                model = await self.model(card.reference)
-                await asyncio.wrap_future(self._engine.call(partial(warm_up, model)))
-            except AmortixError as error:
-                log.error("cannot serve %s: %s", card.name, error)
+        for name in (await asyncio.to_thread(self.shelf.names))[:MOST_LOADED]:
+            with suppress(BadModel, NotFound):  # Reported where it was found.
+                model = await self.model(name)
+                try:
+                    with self._blaming(model.reference):
+                        await asyncio.wrap_future(self._engine.call(partial(warm_up, model)))
+                except Unavailable as error:
+                    log.warning("%s is not warm: %s", name, error)
 
-    def _resolve(self, name: str) -> str:
-        reference, until = self._current.get(name, ("", 0.0))
-        if (now := time.monotonic()) > until:
-            reference = f"{name}@{self.shelf.store_of(name).current(name)}"
-            self._current[name] = reference, now + CURRENT_SECONDS
-        return reference
+    async def review(self) -> None:
+        """Try what is broken again, so that a repair or a removal clears the report with no request."""
+        for reference in list(self.broken):
+            with suppress(AmortixError):
+                await self.model(reference)
 
-    def _load(self, reference: str) -> Model:
-        if reference not in self._loaded:
-            self._loaded[reference] = self.shelf.load(self.shelf.card(reference), self._device)
-            if len(self._loaded) > MOST_LOADED:
-                self._loaded.popitem(last=False)
-        return self._loaded[reference]
+    async def _shared(self, work: Callable[[str], Coroutine[Any, Any, T]], reference: str) -> T:
+        """Callers that want the same thing wait for one attempt, which goes on if some of them leave."""
+        problem, until = self.broken.get(reference, ("", 0.0))
+        if time.monotonic() < until:
+            raise BadModel(problem, "model")
+        if (task := self._underway.get(key := (work.__name__, reference))) is None:
+            task = self._underway[key] = asyncio.create_task(work(reference))
+            task.add_done_callback(lambda done: (self._underway.pop(key), done.cancelled() or done.exception()))
+        result: T = await asyncio.shield(task)
+        return result
+
+    async def _resolve(self, name: str) -> str:
+        with self._blaming(name):
+            version = await asyncio.to_thread(lambda: self.shelf.store_of(name).current(name))
+        self._current[name] = f"{name}@{version}", time.monotonic() + CURRENT_SECONDS
+        return f"{name}@{version}"
+
+    async def _load(self, reference: str) -> Model:
+        with self._blaming(reference):
+            card = await self.card(reference)
+            weights = await asyncio.to_thread(self.shelf.weights, card)
+            model = await asyncio.wrap_future(self._engine.call(partial(self._build, card, weights)))
+        self.loaded[reference] = model
+        if len(self.loaded) > MOST_LOADED:
+            self.loaded.popitem(last=False)
+        return model
+
+    @contextmanager
+    def _blaming(self, reference: str) -> Iterator[None]:
+        """Whatever goes wrong with one model's files is that model's fault, and is remembered for a while."""
+        try:
+            yield
+        except (NotFound, Unavailable):
+            self.broken.pop(reference, None)
+            raise
+        except Exception as error:
+            known = isinstance(error, AmortixError)
+            problem = str(error) if known else f"{reference[:80]} cannot be loaded ({type(error).__name__})"
+            if reference not in self.broken:
+                log.error("cannot serve %s: %s", reference[:80], problem, exc_info=not known)
+            self.broken[reference] = problem, time.monotonic() + BROKEN_SECONDS
+            self.loaded.pop(reference, None)
+            raise BadModel(problem, "model") from error
+        self.broken.pop(reference, None)

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
 from typing import Protocol
+from weakref import WeakKeyDictionary
+
+import msgspec
 
 from amortix_model.context import Context
+from amortix_model.inference.model import Model
 
 # What an entry's small objects take, beside its arrays.
 ENTRY_BYTES = 1024
+
+_vocabularies: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
+
+
+def vocabulary(model: Model) -> str:
+    """Stands for what a context's numbers mean. A context can outlive its model's folder, and a name be reused."""
+    if model not in _vocabularies:
+        meaning = msgspec.json.encode([model.card.variables, model.card.limits])
+        _vocabularies[model] = hashlib.sha256(meaning).hexdigest()[:16]
+    return _vocabularies[model]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,12 +33,18 @@ class Stored:
     model: str  # name@version
     owner: str
     context: Context
+    vocabulary: str
+
+    @property
+    def size(self) -> int:
+        beliefs = self.context.beliefs
+        return ENTRY_BYTES + sum(a.nbytes for a in (self.context.points, beliefs.known, beliefs.shapes, beliefs.probs))
 
     @property
     def id(self) -> str:
         context = self.context
-        identity = repr((self.model, self.owner, context.missing, context.inputs, sorted(context.stated)))
-        return hashlib.sha256(identity.encode() + context.key).hexdigest()[:32]
+        identity = (self.model, self.owner, self.vocabulary, context.missing, context.inputs, sorted(context.stated))
+        return hashlib.sha256(repr(identity).encode() + context.key).hexdigest()[:32]
 
 
 class ContextStore(Protocol):
@@ -38,37 +58,34 @@ class ContextStore(Protocol):
 
 
 class MemoryContexts:
-    """When it is full, the oldest go first; their owners send them again."""
+    """When an owner's `max_bytes` are full, their oldest go first; the SDK sends them again."""
 
     def __init__(self, seconds: float, max_bytes: int) -> None:
-        self._seconds, self._max_bytes, self._bytes = seconds, max_bytes, 0
-        self._entries: OrderedDict[str, tuple[Stored, float]] = OrderedDict()
+        self._seconds, self._max_bytes = seconds, max_bytes
+        self._entries: dict[str, OrderedDict[str, tuple[Stored, float]]] = defaultdict(OrderedDict)
+        self._bytes: Counter[str] = Counter()
 
     async def put(self, stored: Stored) -> None:
-        now, context_id = time.monotonic(), stored.id
-        self._drop(context_id)
-        self._entries[context_id] = stored, now + self._seconds
-        self._bytes += _size(stored)
-        for _ in range(len(self._entries) - 1):
-            oldest, (_, expiry) = next(iter(self._entries.items()))
-            if expiry > now and self._bytes <= self._max_bytes:
+        now, context_id, owner = time.monotonic(), stored.id, stored.owner
+        self._drop(context_id, owner)
+        entries = self._entries[owner]
+        entries[context_id] = stored, now + self._seconds
+        self._bytes[owner] += stored.size
+        for _ in range(len(entries) - 1):
+            oldest, (_, expiry) = next(iter(entries.items()))
+            if expiry > now and self._bytes[owner] <= self._max_bytes:
                 break
-            self._drop(oldest)
+            self._drop(oldest, owner)
 
     async def get(self, context_id: str, owner: str) -> Stored | None:
-        stored, expiry = self._entries.get(context_id, (None, 0.0))
-        return stored if stored and stored.owner == owner and expiry > time.monotonic() else None
+        stored, expiry = self._entries[owner].get(context_id, (None, 0.0))
+        return stored if expiry > time.monotonic() else None
 
     async def delete(self, context_id: str, owner: str) -> bool:
         found = await self.get(context_id, owner) is not None
-        if found:
-            self._drop(context_id)
+        self._drop(context_id, owner)
         return found
 
-    def _drop(self, context_id: str) -> None:
-        if entry := self._entries.pop(context_id, None):
-            self._bytes -= _size(entry[0])
-
-
-def _size(stored: Stored) -> int:
-    return stored.context.points.nbytes + ENTRY_BYTES
+    def _drop(self, context_id: str, owner: str) -> None:
+        if entry := self._entries[owner].pop(context_id, None):
+            self._bytes[owner] -= entry[0].size

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from amortix.errors import Overloaded, Unavailable
 from amortix_model.context import Context
@@ -46,10 +46,20 @@ class Job:
     queued_at: float = field(default_factory=time.monotonic)
 
 
+class Observer(Protocol):
+    """Told, on the engine's thread, how its time was spent."""
+
+    def batch(self, jobs: Sequence[Job], started: float, seconds: float) -> None: ...
+
+    def slice(self, seconds: float) -> None: ...
+
+
 class Engine:
     def __init__(self, cache_bytes: int, max_queue: int) -> None:
         self.cache, self.max_queue = EncodedCache(cache_bytes), max_queue
-        self.batches = 0
+        self.batches = self._accepted = self._ended = 0
+        self.observer: Observer | None = None
+        self._turn_began: float | None = None
         self._waiting: deque[Job] = deque()
         self._running: deque[tuple[Job, Encoded, Steps[Any]]] = deque()
         self._calls: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
@@ -79,6 +89,16 @@ class Engine:
             self._changed.notify()
         return future
 
+    @property
+    def queue_length(self) -> int:
+        """Jobs that were accepted and have not ended."""
+        return self._accepted - self._ended
+
+    def responsive(self, seconds: float) -> bool:
+        """Whether the thread lives, and has not spent longer than this on one turn."""
+        began = self._turn_began
+        return self._thread.is_alive() and (began is None or time.monotonic() - began < seconds)
+
     def close(self) -> None:
         """Finish what was accepted, then stop."""
         with self._changed:
@@ -97,6 +117,7 @@ class Engine:
             if too_many or (job.values and self._pending_values and self._pending_values + job.values > PENDING_VALUES):
                 raise Overloaded("the server has too much work waiting; try again shortly")
             self._pending_values += job.values
+            self._accepted += 1
             self._waiting.append(job)
             self._changed.notify()
         return job.future
@@ -107,7 +128,9 @@ class Engine:
                 while not (self._waiting or self._running or self._calls):
                     if self._closed:
                         return
+                    self._turn_began = None
                     self._changed.wait()
+            self._turn_began = time.monotonic()
             while self._calls:
                 function, future = self._calls.popleft()
                 try:
@@ -132,8 +155,13 @@ class Engine:
         return list(groups.values())
 
     def _answer(self, jobs: list[Job], may_retry: bool = True) -> None:
+        started = time.monotonic()
         try:
             outcomes = self._compute(jobs)
+        except Unavailable as error:  # A remote runner is down, which is no job's fault.
+            for job in jobs:
+                self._end(job, Unavailable(error.message, error.field, error.code))
+            return
         except Exception as error:
             out_of_memory = isinstance(error, MemoryError)
             if out_of_memory:
@@ -149,6 +177,8 @@ class Engine:
                 self._end(jobs[0], error)
             return
         self.batches += 1
+        if self.observer:
+            self.observer.batch(jobs, started, time.monotonic() - started)
         for job, encoded, result in outcomes:
             if job.values:
                 self._running.appendleft((job, encoded, result))
@@ -170,11 +200,11 @@ class Engine:
         if not self._running:
             return
         job, encoded, steps = entry = self._running.popleft()
-        deadline = time.monotonic() + SLICE_SECONDS
+        started = time.monotonic()
         try:
             while not job.future.cancelled():
                 next(steps)
-                if time.monotonic() > deadline:
+                if time.monotonic() > started + SLICE_SECONDS:
                     self._running.append(entry)
                     return
             steps.close()
@@ -185,8 +215,12 @@ class Engine:
             if isinstance(error, MemoryError):
                 self.cache.shrink(0)
             self._end(job, error)
+        finally:
+            if self.observer:
+                self.observer.slice(time.monotonic() - started)
 
     def _end(self, job: Job, outcome: object) -> None:
+        self._ended += 1
         if job.values:
             with self._changed:
                 self._pending_values -= job.values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 import weakref
 from concurrent.futures import Future
@@ -14,6 +15,9 @@ from amortix_model.store import default_folder
 from amortix_service.http.app import create_app
 from amortix_service.service import Service
 from amortix_service.settings import Settings
+
+# The caller gets every error as an exception, and sees logs only by setting them up.
+logging.getLogger("amortix_service").addHandler(logging.NullHandler())
 
 
 class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):

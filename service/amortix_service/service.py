@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
 from asyncio import wrap_future
 from collections.abc import Sequence
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -14,12 +16,16 @@ from amortix.errors import ContextExpired, InvalidInput
 from amortix_model.context import Context
 from amortix_model.inference import joint, notices, predict
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.loading import choose_device
+from amortix_model.loading import choose_device, load_model
 from amortix_model.runners.base import Steps
-from amortix_service.catalog import Catalog, Shelf
-from amortix_service.contexts import ContextStore, MemoryContexts, Stored
+from amortix_service.catalog import Catalog, Loader, Shelf
+from amortix_service.contexts import ContextStore, MemoryContexts, Stored, vocabulary
 from amortix_service.engine import Engine
+from amortix_service.link import Link
 from amortix_service.settings import Settings
+
+# A request for more numbers than this is checked on a thread, while the event loop serves others.
+MANY_VALUES = 10_000
 
 
 class Verdict(TypedDict):
@@ -32,15 +38,19 @@ class Service:
     """`owner` identifies the caller, whose stored contexts are theirs alone."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.limits, self.device = settings, settings.limits, choose_device(settings.device)
+        if settings.triton and settings.device not in ("auto", "cpu"):
+            raise InvalidInput("with Triton the passes run there; leave the device out", "device")
+        self.settings, self.limits = settings, settings.limits
+        self.device = choose_device("cpu" if settings.triton else settings.device)
+        self.links: list[Link] = []
+        self.contexts, load = self._context_store(), self._loader()
         self.engine = Engine(settings.cache_bytes, settings.max_queue)
-        self.catalog = Catalog(Shelf(settings.models), self.engine, self.device)
-        self.contexts: ContextStore = MemoryContexts(settings.context_seconds, settings.context_bytes)
+        self.catalog = Catalog(Shelf(settings.models), self.engine, load)
 
     async def condition(self, reference: str, request: wire.ContextRequest, owner: str) -> wire.ConditionReply:
         model, context = await self.resolve(reference, request, owner)
         encoded, _ = await wrap_future(self.engine.batched(model, context, _only_encode, None, 1))
-        stored = Stored(model.reference, owner, context)
+        stored = Stored(model.reference, owner, context, vocabulary(model))
         await self.contexts.put(stored)
         seconds = self.settings.context_seconds
         return wire.ConditionReply(context_id=stored.id, expires_in=seconds, **verdict(model, context, encoded))
@@ -54,7 +64,10 @@ class Service:
         values = len(queries) * (2 + len(levels)) + sum(densities)
         within(values, limits.values, "quantiles and densities in all", "queries")
         model, context = await self.resolve(reference, request, owner)
-        question = predict.Question.read(model, context, queries, levels)
+        if values > MANY_VALUES:
+            question = await asyncio.to_thread(predict.Question.read, model, context, queries, levels)
+        else:
+            question = predict.Question.read(model, context, queries, levels)
         if (cost := sum(question.costs())) <= predict.PIECE:
             future = self.engine.batched(model, context, predict.predict, question, int(cost))
         else:
@@ -109,7 +122,30 @@ class Service:
         if reference not in (stored.model, stored.model.partition("@")[0]):
             raise InvalidInput(f"this context belongs to {stored.model}; ask that model", "context_id")
         model = await self.catalog.model(stored.model)
+        if stored.vocabulary != vocabulary(model):
+            raise ContextExpired(f"{stored.model} was replaced by another model; send the tokens again", "context_id")
         return model, model.reader.context(tokens, stored.context) if tokens else stored.context
+
+    def _context_store(self) -> ContextStore:
+        settings = self.settings
+        # Equal shares, so that no key can push out another's contexts.
+        share = settings.context_bytes // max(1, settings.access.key_count)
+        if not settings.redis:
+            return MemoryContexts(settings.context_seconds, share)
+        from amortix_service.redis_contexts import RedisContexts
+
+        store = RedisContexts(settings.redis, settings.context_seconds, share)
+        self.links.append(store.link)
+        return store
+
+    def _loader(self) -> Loader:
+        if not self.settings.triton:
+            return partial(load_model, device=self.device)
+        from amortix_service.triton.client import Triton
+
+        triton = Triton(self.settings.triton)
+        self.links.append(triton.link)
+        return triton.load_model
 
 
 def verdict(model: Model, context: Context, encoded: Encoded) -> Verdict:

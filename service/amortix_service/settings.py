@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from amortix_model.store import default_folder
+from amortix_service.access import Access
 
 MIB = 2**20
 
@@ -13,6 +14,7 @@ MIB = 2**20
 @dataclass(frozen=True)
 class RequestLimits:
     body_bytes: int = 8 * MIB
+    nesting: int = 16
     tokens: int = 10_000
     queries: int = 10_000
     quantiles: int = 1000
@@ -30,5 +32,10 @@ class Settings:
     context_seconds: float = 3600.0
     context_bytes: int = 128 * MIB
     max_queue: int = 1024
-    redis: str | None = None
+    redis: str | None = field(default=None, repr=False)
     limits: RequestLimits = RequestLimits()
+    triton: str | None = None
+    access: Access = field(default_factory=Access)
+    max_connections: int = 2048
+    # Room for all the large bodies and replies that are on their way in or out.
+    transfer_bytes: int = 256 * MIB

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache
+from typing import Protocol
 
 import numpy as np
 import onnxruntime
@@ -23,15 +24,46 @@ LARGEST_GROUP = 256
 _pool = ThreadPoolExecutor(max(1, LANES - 1), "amortix-draws")
 
 
+GRAPHS: dict[str, Callable[[OnnxNetwork], bytes]] = {
+    "encode": lambda network: network.forward(past=False, sources=True, keep=True),
+    "score": lambda network: network.forward(past=False, sources=True),
+    "decode": lambda network: network.forward(past=True, sources=False),
+    "extend": lambda network: network.forward(past=True, sources=True),
+    "step": OnnxNetwork.step,
+}
+
+
+class Graphs(Protocol):
+    """Runs a network's GRAPHS, here or on another server. It is called from several threads at once."""
+
+    def run(self, graph: str, inputs: Mapping[str, Tokens]) -> list[Tokens]:
+        """All the outputs, in the graph's order."""
+
+
+class LocalGraphs:
+    """Each graph is built when it is first needed."""
+
+    def __init__(self, network: OnnxNetwork) -> None:
+        self._network = network
+        self._sessions: dict[str, onnxruntime.InferenceSession] = {}
+
+    def run(self, graph: str, inputs: Mapping[str, Tokens]) -> list[Tokens]:
+        if graph not in self._sessions:
+            self._sessions[graph] = _session(GRAPHS[graph](self._network))
+        outputs: list[Tokens] = self._sessions[graph].run(None, inputs)
+        return outputs
+
+
 class CpuRunner:
     device = "cpu"
 
-    def __init__(self, network: OnnxNetwork) -> None:
+    def __init__(self, network: OnnxNetwork, graphs: Graphs | None = None) -> None:
         self.network, self.components = network, network.config.components
+        self.graphs = graphs or LocalGraphs(network)
         self._parts = 2 * network.config.layers
 
     def encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
-        distributions, states = self._encoder.run(None, {"sources": sources, "queries": queries})
+        distributions, states = self.graphs.run("encode", {"sources": sources, "queries": queries})
         memories = []
         for row, count in enumerate(source_counts(sources)):
             tokens, state = sources[row, :count].copy(), states[row, :, :, :count].copy()
@@ -39,8 +71,7 @@ class CpuRunner:
         return distributions, memories
 
     def score(self, sources: Tokens, queries: Tokens) -> Tokens:
-        distributions: Tokens = self._scorer.run(None, {"sources": sources, "queries": queries})[0]
-        return distributions
+        return self.graphs.run("score", {"sources": sources, "queries": queries})[0]
 
     def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
         if len(memories) == 1:
@@ -54,8 +85,7 @@ class CpuRunner:
         inputs = {f"past{i}": state for i, state in enumerate(states)} | {"past": past, "queries": queries}
         if buffer.shape[1]:
             inputs["sources"] = buffer
-        distributions: Tokens = (self._extender if buffer.shape[1] else self._decoder).run(None, inputs)[0]
-        return distributions
+        return self.graphs.run("extend" if buffer.shape[1] else "decode", inputs)[0]
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
         first = self.decode([memory], plan.buffer[None, :0], plan.queries[None, :1])[0, 0]
@@ -64,36 +94,17 @@ class CpuRunner:
         groups = LANES * -(-len(noise) // (largest * LANES))
         group = max(8, -(-len(noise) // groups))
         seen = np.concatenate([memory.tokens, plan.buffer])[None]
-        session = self._stepper
         return (
-            yield from draw_in_groups(lambda: _Draws(session, memory, seen), first, plan, noise, group, _pool, LANES)
+            yield from draw_in_groups(
+                lambda: _Draws(self.graphs, memory, seen), first, plan, noise, group, _pool, LANES
+            )
         )
-
-    @cached_property
-    def _encoder(self) -> onnxruntime.InferenceSession:
-        return _session(self.network.forward(past=False, sources=True, keep=True))
-
-    @cached_property
-    def _scorer(self) -> onnxruntime.InferenceSession:
-        return _session(self.network.forward(past=False, sources=True))
-
-    @cached_property
-    def _decoder(self) -> onnxruntime.InferenceSession:
-        return _session(self.network.forward(past=True, sources=False))
-
-    @cached_property
-    def _extender(self) -> onnxruntime.InferenceSession:
-        return _session(self.network.forward(past=True, sources=True))
-
-    @cached_property
-    def _stepper(self) -> onnxruntime.InferenceSession:
-        return _session(self.network.step())
 
 
 class _Draws:
-    def __init__(self, session: onnxruntime.InferenceSession, memory: Memory, seen: Tokens) -> None:
+    def __init__(self, graphs: Graphs, memory: Memory, seen: Tokens) -> None:
         parts, heads, self._length, size = memory.state.shape
-        self._session, self._seen = session, seen
+        self._graphs, self._seen = graphs, seen
         self._shared = {f"past{i}": state for i, state in enumerate(memory.state)}
         self._buffers = [np.zeros((heads, 1, 0, size), np.float32)] * parts
 
@@ -106,7 +117,7 @@ class _Draws:
         tokens[:, 0], tokens[:, 1] = buffered, query
         inputs = {f"buffer{i}": buffer for i, buffer in enumerate(self._buffers)} | self._shared
         inputs |= {"tokens": tokens, "seen": self._seen[:, : self._length]}
-        distributions, *self._buffers = self._session.run(None, inputs)
+        distributions, *self._buffers = self._graphs.run("step", inputs)
         return np.asarray(distributions[:, 0])
 
 

@@ -1,35 +1,87 @@
 from __future__ import annotations
 
-import gc
-import logging
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, Any
 
 from typer import Option
 
+from amortix.errors import InvalidInput
 from amortix_service.cli.options import Device, ModelsFolder
 
 
+class LogLevel(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+
+
+def _option(name: str, text: str, **more: Any) -> Any:
+    return Option(f"--{name.replace('_', '-')}", envvar=f"AMORTIX_{name.upper()}", help=text, **more)
+
+
 def serve(
-    host: Annotated[str, Option(envvar="AMORTIX_HOST")] = "127.0.0.1",
-    port: Annotated[int, Option(envvar="AMORTIX_PORT", min=0, max=65535)] = 8000,
+    host: Annotated[str, _option("host", "Beyond loopback, keys are needed.")] = "127.0.0.1",
+    port: Annotated[int, _option("port", "", min=0, max=65535)] = 8000,
     models: ModelsFolder = None,
     device: Device = "auto",
-    cache_mb: Annotated[int, Option(envvar="AMORTIX_CACHE_MB", min=0, help="Room for encoded contexts.")] = 128,
+    redis: Annotated[str | None, _option("redis", "Keep contexts and jobs here: redis://HOST:6379/0.")] = None,
+    triton: Annotated[str | None, _option("triton", "Run the network there: http://HOST:8000.")] = None,
+    api_keys: Annotated[str, _option("api_keys", "Keys that may ask, with commas. Prefer the variable.")] = "",
+    train_keys: Annotated[str, _option("train_keys", "Keys that may also train and publish.")] = "",
+    allow_no_keys: Annotated[bool, _option("allow_no_keys", "Listen beyond loopback with no keys.")] = False,
+    allowed_hosts: Annotated[str, _option("allowed_hosts", "Names of this server beside localhost, or *.")] = "",
+    allowed_origins: Annotated[str, _option("allowed_origins", "Web pages that may call: https://HOST.")] = "",
+    cache_mb: Annotated[int, _option("cache_mb", "Room for encoded contexts.", min=0)] = 128,
+    context_mb: Annotated[int, _option("context_mb", "Room for stored contexts, shared among keys.", min=1)] = 128,
     context_seconds: Annotated[
-        float, Option(envvar="AMORTIX_CONTEXT_SECONDS", min=0.001, help="How long a stored context lasts.")
+        float, _option("context_seconds", "How long a stored context lasts.", min=0.001, max=1e9)
     ] = 3600.0,
+    max_queue: Annotated[int, _option("max_queue", "Requests that may wait for the engine.", min=1)] = 1024,
+    max_connections: Annotated[int, _option("max_connections", "Connections open at once.", min=1)] = 2048,
+    max_body_mb: Annotated[int, _option("max_body_mb", "The longest JSON body.", min=1)] = 8,
+    max_draws: Annotated[int, _option("max_draws", "The most draws in one request.", min=1)] = 100_000,
+    max_values: Annotated[int, _option("max_values", "The most numbers in one reply.", min=1)] = 1_300_000,
+    transfer_mb: Annotated[int, _option("transfer_mb", "Room for large bodies and replies under way.", min=1)] = 256,
+    client_seconds: Annotated[float, _option("client_seconds", "Patience with a stalled client.", min=0.1)] = 30.0,
+    drain_seconds: Annotated[int, _option("drain_seconds", "Time to finish requests on SIGTERM.", min=1)] = 60,
+    metrics_port: Annotated[
+        int | None, _option("metrics_port", "Also serve metrics here, with no key.", min=1, max=65535)
+    ] = None,
+    metrics_host: Annotated[str, _option("metrics_host", "Where the metrics port listens.")] = "127.0.0.1",
+    log_level: Annotated[LogLevel, _option("log_level", "At info, each request has a line.")] = LogLevel.INFO,
 ) -> None:
     """Serve the shipped models and your own over HTTP."""
-    import uvicorn
+    from amortix_service.access import ANY_HOST, Access, is_loopback
+
+    keys, trainers, hosts = _split(api_keys), _split(train_keys), _split(allowed_hosts)
+    if not (keys or trainers or allow_no_keys or is_loopback(host)):
+        raise InvalidInput(
+            f"anyone who can reach {host!r} could use it; set AMORTIX_API_KEYS, or pass --allow-no-keys",
+            "host",
+        )
+    # A page that tricks a browser into calling here has no key, so with keys any name is safe.
+    hosts = [*hosts, host] if hosts or not (keys or trainers) else [ANY_HOST]
+    access = Access(keys, trainers, hosts, _split(allowed_origins))
 
     from amortix_model.store import default_folder
-    from amortix_service.http.app import create_app
-    from amortix_service.service import Service
-    from amortix_service.settings import MIB, Settings
+    from amortix_service.server import Listening, run
+    from amortix_service.settings import MIB, RequestLimits, Settings
 
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
-    settings = Settings(models or default_folder(), device, cache_mb * MIB, context_seconds)
-    app = create_app(Service(settings))
-    # What is loaded by now stays for good; the collector need not walk it again while requests wait.
-    gc.freeze()
-    uvicorn.run(app, host=host, port=port, access_log=False, server_header=False, proxy_headers=False)
+    settings = Settings(
+        models=models or default_folder(),
+        device=device,
+        cache_bytes=cache_mb * MIB,
+        context_seconds=context_seconds,
+        context_bytes=context_mb * MIB,
+        max_queue=max_queue,
+        redis=redis or None,
+        limits=RequestLimits(body_bytes=max_body_mb * MIB, draws=max_draws, values=max_values),
+        triton=triton or None,
+        access=access,
+        max_connections=max_connections,
+        transfer_bytes=transfer_mb * MIB,
+    )
+    run(settings, Listening(host, port, metrics_host, metrics_port, client_seconds, drain_seconds), log_level.value)
+
+
+def _split(listed: str) -> list[str]:
+    return [word for part in listed.split(",") if (word := part.strip())]

@@ -3,31 +3,49 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+import gc
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from amortix.errors import AmortixError
 from amortix.wire import ErrorReply, Problem
-from amortix_service.http import health_routes, inference_routes, openapi
-from amortix_service.http.bodies import error_reply, reply
+from amortix_service.http import health_routes, inference_routes, job_routes, openapi
+from amortix_service.http.gate import Gate
 from amortix_service.http.operations import Endpoint
+from amortix_service.http.replies import error_reply, reply
+from amortix_service.http.visit import VISIT
+from amortix_service.logs import RequestLine
+from amortix_service.metrics import Metrics
 from amortix_service.service import Service
 
-OPERATIONS = [*inference_routes.OPERATIONS, *health_routes.OPERATIONS]
+CHECK_SECONDS = 1.0
+
+OPERATIONS = [*inference_routes.OPERATIONS, *job_routes.OPERATIONS, *health_routes.OPERATIONS]
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, log: Callable[[RequestLine], None] | None = None) -> FastAPI:
+    """`log` is given a line about each request."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await service.catalog.warm_up()
+        await asyncio.gather(*(link.check() for link in service.links))
+        checks = [service.catalog.review, *(link.check for link in service.links)]
+        watchers = [asyncio.create_task(_repeat(check)) for check in checks]
+        # What is loaded by now stays for good; the collector need not walk it again while requests wait.
+        gc.freeze()
         yield
+        for watcher in watchers:
+            watcher.cancel()
+        await asyncio.gather(*watchers, *(link.close() for link in service.links if link.close), return_exceptions=True)
         await asyncio.to_thread(service.engine.close)
 
     routes = [Route(o.path, Endpoint(o, service), methods=[o.method], name=o.name) for o in OPERATIONS]
@@ -36,15 +54,34 @@ def create_app(service: Service) -> FastAPI:
     app.openapi = cache(lambda: openapi.describe(OPERATIONS))  # type: ignore[method-assign]
     app.add_exception_handler(HTTPException, _no_route)
     app.add_exception_handler(Exception, _fault)
+    app.state.metrics = Metrics(service)
+    if origins := service.settings.access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=sorted(origins),
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["Authorization", "X-Request-Id"],
+            expose_headers=["Retry-After", "X-Request-Id"],
+        )
+    app.add_middleware(Gate, settings=service.settings, metrics=app.state.metrics, log=log)
     return app
+
+
+async def _repeat(check: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(CHECK_SECONDS)
+        await check()
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    code = "not_found" if error.status_code == 404 else "method_not_allowed"
+    request.scope[VISIT].error = code = "not_found" if error.status_code == 404 else "method_not_allowed"
     problem = Problem(code, f"{error.detail}; /docs lists the routes")
     return reply(ErrorReply(problem), error.status_code, dict(error.headers or {}))
 
 
 async def _fault(request: Request, error: Exception) -> Response:
-    return error_reply(AmortixError("the server failed; its log has the cause"))
+    request_id = request.scope[VISIT].id
+    response = error_reply(AmortixError(f"the server failed; its log has the cause, under the request {request_id}"))
+    response.headers["X-Request-Id"] = request_id
+    return response

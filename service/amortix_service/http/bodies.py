@@ -1,67 +1,115 @@
-"""Bytes to typed requests, and replies and errors to bytes."""
+"""Bytes to typed requests, within the limits."""
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 from starlette.requests import Request
-from starlette.responses import Response
 
-from amortix.errors import AmortixError, InvalidInput, TooLarge
-from amortix.wire import ErrorReply, Problem
+from amortix.errors import InvalidInput, TooLarge
+from amortix.wire import ContextRequest
+from amortix_service.http.visit import SMALL_BYTES, VISIT, Visit
+from amortix_service.settings import RequestLimits
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 
-RETRY_SECONDS = 1
+# A longer body would hold up the event loop for more than a few milliseconds.
+LONG_BYTES = 2**18
+# What a parsed number, with its place in a list, takes at most.
+ITEM_BYTES = 64
+
 _PLACE = re.compile(r"(.*) - at (?:`key` in )?`\$\.?(.*)`", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
-_encoder = msgspec.json.Encoder()
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_parser = ThreadPoolExecutor(1, "amortix-parser")
+
+
+async def read_request(request: Request, kind: type[Body], limits: RequestLimits) -> Body:
+    content = await read_body(request, limits.body_bytes)
+    if len(content) <= SMALL_BYTES:
+        return parse(content, kind, limits)
+    long, loop = len(content) > LONG_BYTES, asyncio.get_running_loop()
+    items = await loop.run_in_executor(_parser, _count_items, content, limits) if long else content.count(b",")
+    request.scope[VISIT].hold(ITEM_BYTES * items)
+    if long:
+        return await loop.run_in_executor(_parser, _parse_gently, content, kind, limits)
+    return parse(content, kind, limits)
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """Refused as soon as it is known to be too long."""
-    declared = request.headers.get("content-length", "")
+    """Refused as soon as it is known to be too long, or the server to have no room for it."""
+    visit: Visit = request.scope[VISIT]
+    if visit.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+        raise InvalidInput("this server takes no compressed bodies; send it plain", "body", "unsupported_encoding")
+    declared = visit.headers.get(b"content-length", b"")
     size, chunks = 0, []
-    if not (declared.isdecimal() and int(declared) > limit):
+    if not (declared.isdigit() and float(declared) > limit):
         async for chunk in request.stream():
             size += len(chunk)
             if size > limit:
                 break
+            if size > SMALL_BYTES:
+                visit.hold(len(chunk))
             chunks.append(chunk)
         else:
             return b"".join(chunks)
     raise TooLarge(f"the body is too long; this server takes up to {limit} bytes", "body")
 
 
-def parse(content: bytes, kind: type[Body]) -> Body:
+def parse(content: bytes, kind: type[Body], limits: RequestLimits = RequestLimits()) -> Body:  # noqa: B008
+    if not issubclass(kind, ContextRequest):  # Those nest no deeper than their types.
+        _check_nesting(content, limits.nesting)
     try:
         return _decoder(kind).decode(content)  # type: ignore[no-any-return]
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if isinstance(error, msgspec.ValidationError) and "out of range" not in str(error):
+            _check_nesting(content, limits.nesting)
             raise _explain(error, kind) from None
     # NaN and 1e999 are not JSON, but Python writes and reads them. Letting them through to the
     # model's own checks gets the user the field's name and the range that would work.
+    return _parse_gently(content, kind, limits)
+
+
+def _parse_gently(content: bytes, kind: type[Body], limits: RequestLimits) -> Body:
+    """A parser in C holds the interpreter's lock to the end. Calling Python for each number lets other threads in."""
+    _check_nesting(content, limits.nesting)
     try:
-        return msgspec.convert(json.loads(content.decode()), kind)
+        plain = json.loads(content.decode(), parse_float=lambda text: float(text), parse_int=lambda text: int(text))
+        return msgspec.convert(plain, kind)
     except msgspec.ValidationError as error:
         raise _explain(error, kind) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InvalidInput(f"the body is not JSON in UTF-8: {str(error)[:200]}", "body", "invalid_json") from None
 
 
-def reply(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(_encoder.encode(body), status, headers, "application/json")
+def _count_items(content: bytes, limits: RequestLimits) -> int:
+    """Refuses what no request within the limits could hold, while it is still only bytes."""
+    entries = 2 * limits.tokens + limits.queries
+    groups, items = content.count(b"{") + content.count(b"["), content.count(b",")
+    if groups > 3 * entries or items > limits.values + 8 * entries:
+        raise InvalidInput(
+            f"the body has too many parts; this server takes up to {limits.tokens} tokens, {limits.queries} queries "
+            f"and {limits.values} values, nested up to {limits.nesting} deep",
+            "body",
+            "over_limit",
+        )
+    return items + 4 * groups
 
 
-def error_reply(error: AmortixError) -> Response:
-    headers = {"Retry-After": str(RETRY_SECONDS)} if error.status in (429, 503) else None
-    # Messages quote the user's text, which may hold halves of surrogate pairs.
-    message, field = (text and text.encode(errors="replace").decode() for text in (error.message, error.field))
-    return reply(ErrorReply(Problem(error.code, message or "", field)), error.status, headers)
+def _check_nesting(content: bytes, limit: int) -> None:
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > limit:
+        raise InvalidInput(f"the body is nested too deeply; this server takes {limit} levels", "body", "over_limit")
 
 
 @cache

@@ -40,11 +40,11 @@ def question(
 
 
 async def list_models(call: Call) -> wire.ModelList:
-    return wire.ModelList(call.service.catalog.shelf.cards())
+    return wire.ModelList(await call.service.catalog.cards())
 
 
 async def get_model(call: Call) -> Card:
-    return call.service.catalog.shelf.card(call.path["model"])
+    return await call.service.catalog.card(call.path["model"])
 
 
 async def delete_context(call: Call) -> None:

@@ -42,9 +42,13 @@ def describe(operations: Sequence[Operation]) -> dict[str, Any]:
                 "default": {"description": "What was wrong, and what would work"} | content(ErrorReply),
             },
         }
+        if not operation.public:
+            entry["security"] = [{"key": []}, {}]
         if operation.takes:
             example = {"example": operation.example} if operation.example else {}
             entry["requestBody"] = {"required": True} | content(operation.takes, **example)
         paths.setdefault(operation.path, {})[operation.method.lower()] = entry
     info = {"title": "Amortix", "version": version("amortix"), "description": DESCRIPTION}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": components}}
+    key = {"type": "http", "scheme": "bearer", "description": "Needed if the server was given API keys."}
+    shared = {"schemas": components, "securitySchemes": {"key": key}}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": shared}

@@ -12,8 +12,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from amortix.errors import AmortixError
-from amortix_service.http.bodies import error_reply, parse, read_body, reply
+from amortix.errors import AmortixError, Forbidden
+from amortix.wire import Answer
+from amortix_service.http.bodies import read_request
+from amortix_service.http.replies import error_reply, reply_in_pieces
+from amortix_service.http.visit import VISIT, Visit
 from amortix_service.service import Service
 
 # A request that runs longer than this is stopped if its caller hangs up.
@@ -45,6 +48,7 @@ class Operation:
     path_examples: Mapping[str, str] = field(default_factory=dict)
     example: Mapping[str, Any] | None = None
     trains: bool = False  # only for keys that may train
+    public: bool = False  # needs no key
 
 
 class Endpoint:
@@ -54,26 +58,36 @@ class Endpoint:
         self.operation, self.service = operation, service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit: Visit = scope[VISIT]
+        visit.operation = self.operation.name
         try:
-            response = await self._respond(Request(scope, receive))
+            response = await self._respond(Request(scope, receive), visit)
         except AmortixError as error:
+            visit.error = error.code
             response = error_reply(error)
         except ClientDisconnect:
             response = Response(status_code=CLIENT_CLOSED)
         await response(scope, receive, send)
 
-    async def _respond(self, request: Request) -> Response:
+    async def _respond(self, request: Request, visit: Visit) -> Response:
         operation, service = self.operation, self.service
+        if not operation.public:
+            caller = service.settings.access.identify(visit.headers.get(b"authorization", b""))
+            visit.owner = caller.owner
+            if operation.trains and not caller.trains:
+                raise Forbidden("this key may not train; use one of the server's AMORTIX_TRAIN_KEYS")
         if operation.takes:
-            body = parse(await read_body(request, service.limits.body_bytes), operation.takes)
+            body = await read_request(request, operation.takes, service.limits)
             result = await _while_connected(
-                request, operation.handle(Call(service, request, request.path_params, body, ""))
+                request, operation.handle(Call(service, request, request.path_params, body, visit.owner))
             )
         else:
-            result = await operation.handle(Call(service, request, request.path_params, None, ""))
+            result = await operation.handle(Call(service, request, request.path_params, None, visit.owner))
         if result is None:
             return Response(status_code=operation.status)
-        return result if isinstance(result, Response) else reply(result, operation.status)
+        if isinstance(result, Answer):
+            visit.model = result.model
+        return result if isinstance(result, Response) else await reply_in_pieces(result, operation.status, visit)
 
 
 async def _while_connected(request: Request, work: Awaitable[object]) -> object:

@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from amortix_service.cli.options import ModelsFolder
+
+app = Typer(help="Write models in another server's format.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def triton(
+    repository: Annotated[Path, Argument(file_okay=False, help="Added to, if it exists.")] = Path("triton-models"),
+    chosen: Annotated[
+        list[str] | None, Option("--model", help="A name or name@version; may be repeated. Default: all current ones.")
+    ] = None,
+    models: ModelsFolder = None,
+) -> None:
+    """Write a Triton model repository, for `amortix serve --triton`."""
+    from amortix_model.loading import load_runner
+    from amortix_model.runners.cpu import CpuRunner
+    from amortix_model.store import default_folder
+    from amortix_service.catalog import Shelf
+    from amortix_service.triton.repository import export, triton_name
+
+    shelf = Shelf(models or default_folder())
+    for card in [shelf.card(reference) for reference in chosen] if chosen else shelf.cards():
+        weights = shelf.weights(card)
+        if isinstance(runner := load_runner(card, weights, "cpu"), CpuRunner):
+            export(repository, name := triton_name(card, weights), runner.network)
+            print(f"{card.reference} -> {repository / name}")
+        else:
+            print(f"{card.reference} has no graphs for Triton; the server runs it in process", file=sys.stderr)

@@ -1,0 +1,81 @@
+"""Bounds on connections, which uvicorn leaves open to clients that send or read slowly, or never stop."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from amortix.errors import AmortixError, TooLarge, Unavailable
+from amortix_service.http.replies import error_reply
+from amortix_service.metrics import Metrics
+
+HEAD_BYTES = 2**16
+MOST_PIPELINED = 64
+# A client that the server waits for must move this much in each period, or it is dropped.
+LEAST_PROGRESS = 2**16
+# Time for a refusal to be read: closing with input unread would reset the connection.
+LINGER_SECONDS = 0.5
+
+
+class BoundedConnection(HttpToolsProtocol):
+    def __init__(self, *arguments: Any, most: int, period: float, metrics: Metrics, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._most, self._period, self._metrics = most, period, metrics
+        self._progress = self._unparsed = 0
+        self._was_waiting, self._refused = True, False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(self._period, self._check_progress)
+        if len(self.connections) > self._most:
+            self._refuse(Unavailable("the server has too many connections; try again shortly"), "too_many")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        self._progress += len(data)
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > HEAD_BYTES and not self.transport.is_closing():
+            self._refuse(TooLarge(f"the headers are too long; this server takes {HEAD_BYTES} bytes"), "long_head")
+
+    def on_headers_complete(self) -> None:
+        if len(self.pipeline) >= MOST_PIPELINED:
+            self._metrics.dropped.labels("pipelining").inc()
+            raise OverflowError  # The parser stops, and uvicorn closes the connection.
+        self._progress, self._unparsed = LEAST_PROGRESS, 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def resume_writing(self) -> None:
+        self._progress = LEAST_PROGRESS
+        super().resume_writing()
+
+    def _check_progress(self) -> None:
+        cycle = self.cycle
+        expects_input = cycle is None or cycle.response_complete or (cycle.more_body and not self.flow.read_paused)
+        waiting = expects_input or self.transport.get_write_buffer_size() > 0
+        if waiting and self._was_waiting and self._progress < LEAST_PROGRESS:
+            self._metrics.dropped.labels("slow").inc()
+            self.transport.abort()
+        else:
+            self._was_waiting, self._progress = waiting, 0
+            self._timer = self.loop.call_later(self._period, self._check_progress)
+
+    def _refuse(self, error: AmortixError, reason: str) -> None:
+        self._refused, response = True, error_reply(error)
+        self._metrics.dropped.labels(reason).inc()
+        head = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
+        body = bytes(response.body)
+        self.transport.write(b"%b%bconnection: close\r\n\r\n%b" % (STATUS_LINE[error.status], head, body))
+        self._timer.cancel()
+        self._timer = self.loop.call_later(LINGER_SECONDS, self.transport.abort)

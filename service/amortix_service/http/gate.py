@@ -1,0 +1,71 @@
+"""What every request passes through: it gets an id, is turned away or let in, and is counted and logged."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import secrets
+import time
+from collections.abc import Callable
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from amortix.errors import AmortixError, Overloaded
+from amortix_service.http.replies import error_reply
+from amortix_service.http.visit import VISIT, Room, Visit
+from amortix_service.logs import RequestLine, request_id
+from amortix_service.metrics import Metrics
+from amortix_service.settings import Settings
+
+# Machines ask for these all day; only their failures are logged.
+PROBES = frozenset({"healthz", "readyz", "metrics"})
+_GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
+
+
+class Gate:
+    def __init__(
+        self, app: ASGIApp, settings: Settings, metrics: Metrics, log: Callable[[RequestLine], None] | None
+    ) -> None:
+        self._app, self._access, self._metrics, self._log = app, settings.access, metrics, log
+        self._room, self._most = Room(settings.transfer_bytes), settings.max_connections
+        self._ids = map(f"{secrets.token_hex(5)}-{{:x}}".format, itertools.count())
+        metrics.in_flight.set_function(lambda: self._room.requests)
+        metrics.transfer_bytes.set_function(lambda: self._room.bytes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, headers, room = time.perf_counter(), dict(scope["headers"]), self._room
+        given = headers.get(b"x-request-id")
+        identifier = given.decode() if given and _GIVEN_ID.fullmatch(given) else next(self._ids)
+        visit = scope[VISIT] = Visit(identifier, headers, room)
+        request_id.set(identifier)
+
+        async def send_with_id(message: Message) -> None:
+            if status := message.get("status"):
+                visit.status = status
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", identifier.encode())]
+            await send(message)
+
+        app = self._app
+        try:
+            self._access.check_source(headers)
+            if room.requests >= self._most:
+                raise Overloaded("the server has too many requests in hand; try again shortly")
+        except AmortixError as error:
+            app, visit.error = error_reply(error), error.code
+        room.requests += 1
+        try:
+            await app(scope, receive, send_with_id)
+        finally:
+            room.requests -= 1
+            room.bytes -= visit.held
+            self._record(visit, time.perf_counter() - started)
+
+    def _record(self, visit: Visit, seconds: float) -> None:
+        operation, status = visit.operation, visit.status
+        error = visit.error or (AmortixError.default_code if status == 500 else "")
+        self._metrics.request(operation, status, error, seconds)
+        if self._log and (error or operation not in PROBES):
+            ms = round(1000 * seconds, 2)
+            self._log(RequestLine(time.time(), visit.id, operation, status, ms, visit.owner[:8], visit.model, error))

@@ -1,0 +1,1 @@
+"""Forward passes on NVIDIA's Triton server."""

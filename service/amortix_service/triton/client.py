@@ -1,0 +1,104 @@
+"""Models whose graphs run on a Triton server. Batches, the cache and all else stay here."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from amortix.cards import Card
+from amortix.errors import InvalidInput, Unavailable
+from amortix.extras import require
+from amortix_model.inference.model import Model
+from amortix_model.layout import Tokens
+from amortix_model.loading import load_model
+from amortix_model.runners.cpu import CpuRunner
+from amortix_model.store import Weights
+from amortix_service.link import Link
+from amortix_service.triton.repository import triton_name
+
+TIMEOUT_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Triton:
+    """Once a call finds it down, passes fail at once until the link's probe finds it up again."""
+
+    def __init__(self, url: str) -> None:
+        self._http = require("tritonclient.http", "triton")
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+                raise ValueError
+        except ValueError:
+            raise InvalidInput("give Triton's HTTP address, such as http://127.0.0.1:8100", "triton") from None
+        self._address, self._secure = parts.netloc + parts.path.rstrip("/"), parts.scheme == "https"
+        # tritonclient runs on gevent, whose connections belong to one thread.
+        self._threads, self._prober = threading.local(), ThreadPoolExecutor(1, "amortix-triton")
+        self.link = Link("Triton", True, "try again shortly", self._probe)
+
+    def load_model(self, card: Card, weights: Weights) -> Model:
+        model = load_model(card, weights)
+        if not isinstance(model.runner, CpuRunner):
+            log.info("%s has no graphs for Triton, and runs in this process", card.reference)
+            return model
+        graphs = TritonGraphs(self, triton_name(card, weights), card.reference)
+        return Model(card, CpuRunner(model.runner.network, graphs))
+
+    def infer(self, model: str, inputs: Mapping[str, Tokens]) -> dict[str, Tokens]:
+        """Raises LookupError, with Triton's words, if it answers that it cannot."""
+        if not self.link.up:
+            raise self.link.outage()
+        tensors = [
+            self._http.InferInput(name, list(array.shape), "FP32").set_data_from_numpy(array)
+            for name, array in inputs.items()
+        ]
+        result = self._call("infer", model, tensors)
+        return {tensor["name"]: result.as_numpy(tensor["name"]) for tensor in result.get_response()["outputs"]}
+
+    async def _probe(self) -> None:
+        # Live, not ready: Triton is unready if any one of its models is, and the others can still answer.
+        if not await asyncio.get_running_loop().run_in_executor(self._prober, self._call, "is_server_live"):
+            raise self.link.failed(ConnectionError())
+        self.link.worked()
+
+    def _call(self, method: str, *arguments: object, again: bool = True) -> Any:
+        if not hasattr(self._threads, "client"):
+            self._threads.client = self._http.InferenceServerClient(
+                self._address, connection_timeout=TIMEOUT_SECONDS, network_timeout=TIMEOUT_SECONDS, ssl=self._secure
+            )
+        try:
+            return getattr(self._threads.client, method)(*arguments)
+        except self._http.InferenceServerException as error:
+            raise LookupError(error.message()) from None
+        except Exception as error:  # gevent, its HTTP parser and the socket each have errors of their own.
+            self._threads.__dict__.pop("client").close()
+            if again and not isinstance(error, TimeoutError):  # A connection from before a restart fails once.
+                return self._call(method, *arguments, again=False)
+            raise self.link.failed(error) from None
+
+
+@dataclass(frozen=True)
+class TritonGraphs:
+    triton: Triton
+    name: str
+    reference: str
+
+    def run(self, graph: str, inputs: Mapping[str, Tokens]) -> list[Tokens]:
+        try:
+            outputs = self.triton.infer(self.name, {f"{graph}.{name}": array for name, array in inputs.items()})
+            if not outputs or not all(array is not None and array.size for array in outputs.values()):
+                raise ValueError("its tensors are empty, as when its NumPy is newer than it supports")
+        except (LookupError, ValueError) as error:
+            raise Unavailable(
+                f"Triton does not run {self.reference} ({str(error)[:200]}); check that "
+                f"`amortix export triton --model {self.reference}` was run for its repository",
+                code="triton_refused",
+            ) from None
+        return [outputs[f"{graph}.{position}"] for position in range(len(outputs))]
