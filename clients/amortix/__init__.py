@@ -2,6 +2,7 @@
 
 from amortix.cards import Card, Limits
 from amortix.client import AsyncClient, Client, connect, connect_async, local, local_async
+from amortix.dataset import Dataset
 from amortix.errors import (
     AmortixError,
     AmortixWarning,
@@ -19,9 +20,11 @@ from amortix.errors import (
     Unauthorized,
     Unavailable,
 )
+from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
 from amortix.results import Draws, LogProb, Prediction, Summary
-from amortix.variables import Covariate, Variable, data, latent, setting
+from amortix.simulators import Simulator, simulator
+from amortix.variables import Covariate, Variable, data, latent, setting, vector
 from amortix.wire import Fit, Prior
 
 __all__ = [
@@ -36,10 +39,13 @@ __all__ = [
     "Client",
     "ContextExpired",
     "Covariate",
+    "Dataset",
+    "DatasetInfo",
     "Draws",
     "Fit",
     "Forbidden",
     "InvalidInput",
+    "JobInfo",
     "Limits",
     "LogProb",
     "MissingExtra",
@@ -50,6 +56,7 @@ __all__ = [
     "Posterior",
     "Prediction",
     "Prior",
+    "Simulator",
     "Summary",
     "TooLarge",
     "TrainingFailed",
@@ -63,4 +70,6 @@ __all__ = [
     "local",
     "local_async",
     "setting",
+    "simulator",
+    "vector",
 ]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 import httpx
 
+from amortix import training
 from amortix.cards import Card
 from amortix.conditioned import get_card
+from amortix.dataset import Dataset
 from amortix.errors import InvalidInput, MissingExtra
 from amortix.exchange import Exchange, ask, run, run_async
+from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.posterior import AsyncModel, Model
 from amortix.wire import ModelList
 
@@ -42,6 +46,45 @@ class Client:
     def model(self, reference: str) -> Model:
         """`name` for the current version, or `name@version`."""
         return Model(self, self.run(get_card(reference)))
+
+    def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> Model:
+        """Train a model, and wait until it is served. A simulator runs here: only its simulations are sent."""
+        request = training.request_for(subject, options)
+        self.run(training.check(request))
+        return Model(
+            self, self.run(training.train(request, training.simulate(subject, options), options.get("progress", True)))
+        )
+
+    def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
+        """As `train`, without waiting."""
+        request = training.request_for(subject, options)
+        self.run(training.check(request))
+        return self.run(training.submit(request, training.simulate(subject, options)))
+
+    def wait(self, job: JobInfo | str, progress: bool = True) -> Model:
+        return Model(self, self.run(training.wait(job, progress)))
+
+    def job(self, job: JobInfo | str) -> JobInfo:
+        return self.run(training.get(job))
+
+    def jobs(self) -> list[JobInfo]:
+        return self.run(training.jobs())
+
+    def cancel(self, job: JobInfo | str) -> JobInfo:
+        return self.run(training.cancel(job))
+
+    def upload(self, dataset: Dataset) -> DatasetInfo:
+        return self.run(training.upload(dataset))
+
+    def datasets(self) -> list[DatasetInfo]:
+        return self.run(training.datasets())
+
+    def delete_dataset(self, dataset: DatasetInfo | str) -> None:
+        self.run(training.delete_dataset(dataset))
+
+    def restore(self, reference: str) -> Model:
+        """Make `name@version` the current version of its name."""
+        return Model(self, self.run(training.restore(reference)))
 
     def run(self, exchange: Exchange[T]) -> T:
         return run(exchange, self._http, self._retries)
@@ -76,6 +119,43 @@ class AsyncClient:
     def model(self, reference: str) -> AsyncModel:
         return AsyncModel(self, reference)
 
+    async def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> AsyncModel:
+        request = training.request_for(subject, options)
+        await self.run(training.check(request))
+        dataset = await asyncio.to_thread(training.simulate, subject, options)
+        return await self.model(
+            (await self.run(training.train(request, dataset, options.get("progress", True)))).reference
+        )
+
+    async def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
+        request = training.request_for(subject, options)
+        await self.run(training.check(request))
+        return await self.run(training.submit(request, await asyncio.to_thread(training.simulate, subject, options)))
+
+    async def wait(self, job: JobInfo | str, progress: bool = True) -> AsyncModel:
+        return await self.model((await self.run(training.wait(job, progress))).reference)
+
+    async def job(self, job: JobInfo | str) -> JobInfo:
+        return await self.run(training.get(job))
+
+    async def jobs(self) -> list[JobInfo]:
+        return await self.run(training.jobs())
+
+    async def cancel(self, job: JobInfo | str) -> JobInfo:
+        return await self.run(training.cancel(job))
+
+    async def upload(self, dataset: Dataset) -> DatasetInfo:
+        return await self.run(training.upload(dataset))
+
+    async def datasets(self) -> list[DatasetInfo]:
+        return await self.run(training.datasets())
+
+    async def delete_dataset(self, dataset: DatasetInfo | str) -> None:
+        await self.run(training.delete_dataset(dataset))
+
+    async def restore(self, reference: str) -> AsyncModel:
+        return await self.model((await self.run(training.restore(reference))).reference)
+
     async def run(self, exchange: Exchange[T]) -> T:
         return await run_async(exchange, self._http, self._retries)
 
@@ -92,13 +172,33 @@ class AsyncClient:
 connect, connect_async = Client, AsyncClient
 
 
+class LocalClient(Client):
+    """It trains in this process, with no Redis and no worker."""
+
+    def __init__(self, models: str | Path | None, device: str) -> None:
+        self._transport = _local_transport(models, device)
+        super().__init__(transport=self._transport)
+
+    def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> Model:
+        return self.model(_train_here(self._transport, subject, options))
+
+
+class AsyncLocalClient(AsyncClient):
+    def __init__(self, models: str | Path | None, device: str) -> None:
+        self._transport = _local_transport(models, device)
+        super().__init__(transport=self._transport)
+
+    async def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> AsyncModel:
+        return await self.model(await asyncio.to_thread(_train_here, self._transport, subject, options))
+
+
 def local(models: str | Path | None = None, device: str = "auto") -> Client:
     """The same calls with no server. `models` is a folder of your own, served beside the shipped ones."""
-    return Client(transport=_local_transport(models, device))
+    return LocalClient(models, device)
 
 
 def local_async(models: str | Path | None = None, device: str = "auto") -> AsyncClient:
-    return AsyncClient(transport=_local_transport(models, device))
+    return AsyncLocalClient(models, device)
 
 
 def _local_transport(models: str | Path | None, device: str) -> Any:
@@ -107,6 +207,14 @@ def _local_transport(models: str | Path | None, device: str) -> Any:
     except ModuleNotFoundError as error:
         raise MissingExtra("amortix.local() needs the whole of Amortix, not the SDK alone") from error
     return LocalTransport(None if models is None else Path(models).expanduser(), device)
+
+
+def _train_here(transport: Any, subject: training.Subject, options: training.Options) -> str:
+    from amortix_service.jobs.local import train_for
+
+    outcome = train_for(transport.service.settings, subject, options)
+    training.tell(outcome)
+    return outcome.model
 
 
 def _options(url: str, api_key: str | None, timeout: float | None) -> dict[str, Any]:

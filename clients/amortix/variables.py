@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from amortix.errors import InvalidInput
 
@@ -25,22 +26,34 @@ def _check_bounds(name: str, bounds: Bounds) -> None:
 
 
 class Covariate(Struct, frozen=True):
-    """An input at which data are observed. Without bounds, its range is taken from each context."""
+    """An input at which data are observed: anywhere within `bounds`, or only at `values`.
+
+    With neither, its range is taken from each context.
+    """
 
     name: str
     bounds: Bounds | None = None
     unit: str = ""
     optional: bool = False
+    values: Sequence[float] = ()
 
     def __post_init__(self) -> None:
+        values = tuple(sorted({float(value) for value in self.values}))
+        force_setattr(self, "values", values)
+        if values and self.bounds is None:
+            force_setattr(self, "bounds", (values[0], values[-1] if len(values) > 1 else values[0] + 1))
         if self.bounds is not None:
             _check_bounds(self.name, self.bounds)
+            force_setattr(self, "bounds", (float(self.bounds[0]), float(self.bounds[1])))
+            if not all(self.bounds[0] <= value <= self.bounds[1] for value in values):
+                raise InvalidInput(f"values must be finite numbers within the bounds {self.bounds}", self.name)
 
 
 class Variable(Struct, frozen=True):
     """One named quantity. `data`, `latent` and `setting` are the short ways to declare one.
 
-    A latent's bounds hold all of its probability. The bounds of data limit input only.
+    A latent's bounds hold all of its probability. The bounds of data limit input only. `repeats` is the most
+    observations at one place that the simulations held, or 0 for any number.
     """
 
     name: str
@@ -53,6 +66,7 @@ class Variable(Struct, frozen=True):
     any_units: bool = False
     unit: str = ""
     description: str = ""
+    repeats: int = 0
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -154,3 +168,10 @@ def data(
         covariates=(at,) if isinstance(at, Covariate) else tuple(at),
         any_units=any_units,
     )
+
+
+def vector(variable: Variable, size: int) -> list[Variable]:
+    """`size` parts alike, named `name[0]`, `name[1]` and so on."""
+    if size < 1:
+        raise InvalidInput("a vector needs one part or more", variable.name)
+    return [replace(variable, name=f"{variable.name}[{part}]") for part in range(size)]

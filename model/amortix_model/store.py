@@ -10,7 +10,9 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -25,6 +27,9 @@ from amortix_model.layout import Tokens
 
 SHIPPED_FOLDER = Path(__file__).with_name("weights")
 CARD, WEIGHTS, CURRENT = "card.json", "weights.safetensors", "current"
+
+# A draft this old was left by a publisher that was killed.
+STALE_SECONDS = 3600
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
@@ -93,15 +98,25 @@ class Store:
         return {key: array.astype(np.float32) for key, array in stored.items()}
 
     def publish(self, card: Card, weights: Mapping[str, np.ndarray], make_current: bool = True) -> Card:
-        """Add the next version. Readers see all of it or none of it."""
+        """Add the next version. Readers see all of it or none of it, and a training run gets one version only."""
         folder = self.folder / check_name(card.name)
         folder.mkdir(parents=True, exist_ok=True)
+        for old in folder.glob(".draft-*"):
+            with suppress(OSError):
+                if time.time() - old.stat().st_mtime > STALE_SECONDS:
+                    shutil.rmtree(old)
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
         try:
             draft.chmod(0o755)
             write_atomically(draft / WEIGHTS, safetensors.numpy.save(dict(weights)))
             while draft.exists():
-                card = msgspec.structs.replace(card, version=str(1 + int(["0", *self.versions(card.name)][-1])))
+                # One listing serves both, so a rival's copy of this run is either seen or takes our number.
+                versions = self.versions(card.name)
+                if earlier := self._of_same_run(card, versions):
+                    card = earlier
+                    make_current &= not self.has(card.name) or int(self.current(card.name)) < int(card.version)
+                    break
+                card = msgspec.structs.replace(card, version=str(1 + int(["0", *versions][-1])))
                 write_atomically(draft / CARD, msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n")
                 try:
                     draft.rename(folder / card.version)
@@ -114,12 +129,43 @@ class Store:
             self.set_current(card.name, card.version)
         return card
 
+    def _of_same_run(self, card: Card, versions: list[str]) -> Card | None:
+        for version in reversed(versions) if card.training and card.training.run else ():
+            with suppress(BadModel):
+                other = self.card(card.name, version)
+                if other.training and card.training and other.training.run == card.training.run:
+                    return other
+        return None
+
     def _version_folder(self, name: str, version: str) -> Path:
         folder = self.folder / check_name(name) / version
         if not _VERSION.fullmatch(version) or not folder.is_dir():
             known = ", ".join(self.versions(name)) or "none"
             raise NotFound(f"{name} has no version {version[:80]!r}; its versions are {known}", "model")
         return folder
+
+
+def check_publishable(store: Store, name: str) -> None:
+    if Store(SHIPPED_FOLDER).has(check_name(name)) and store.folder.resolve() != SHIPPED_FOLDER.resolve():
+        raise InvalidInput(f"{name} is a shipped model; choose another name, such as my-{name}", "name")
+
+
+def release(store: Store, card: Card, weights: Mapping[str, np.ndarray], force: bool = False) -> Card:
+    """A model that failed its calibration check gets a version, but replaces a current one only by force."""
+    calibrated = bool(card.quality and card.quality.calibrated)
+    return store.publish(card, weights, make_current=force or calibrated or not store.has(card.name))
+
+
+def restore(store: Store, reference: str) -> Card:
+    """Make `name@version` current."""
+    name, pinned, version = reference.partition("@")
+    if not store.has(name):
+        raise NotFound(f"there is no model {name[:80]!r} of your own; shipped ones have one version", "model")
+    if not pinned:
+        raise InvalidInput(f"say which version, as in {name}@1; there are {', '.join(store.versions(name))}", "model")
+    store.weights(name, version)
+    store.set_current(name, version)
+    return store.card(name, version)
 
 
 class _Format(msgspec.Struct):

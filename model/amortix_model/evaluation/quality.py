@@ -34,6 +34,8 @@ def evaluate(model: Model, source: Source, task: Task | None = None, simulations
     limits, rng = model.card.limits, np.random.default_rng([seed, 0, STREAM])
     least = max(limits.min_observations, 1)
     sizes = least + ((limits.max_observations - least + 1) * rng.random(simulations) ** 2).astype(np.int64)
+    if all(variable.repeats for variable in model.card.variables if variable.role == "data") and model.layout.latents:
+        sizes[::2] = limits.max_observations  # Who always measures the same points mostly brings all of them.
     scores: dict[int, list[tuple[float, float]]] = defaultdict(list)
     joint: list[tuple[float, float]] = []
     divergences: list[float] = []

@@ -1,15 +1,34 @@
-"""The tasks whose models ship with Amortix."""
+"""The tasks whose models ship with Amortix, and the way to a user's own."""
 
+from pathlib import Path
+
+from amortix.dataset import Dataset
+from amortix.dataset_file import DatasetFile
 from amortix.errors import InvalidInput
+from amortix.simulators import Simulator
 from amortix_model.tasks import epidemic, gaussian, gp1d, regression, sir
+from amortix_model.tasks.loading import load_declared
 from amortix_model.tasks.task import Task
 
 SHIPPED: dict[str, Task] = {module.TASK.name: module.TASK for module in (gaussian, sir, gp1d, epidemic, regression)}
 
-__all__ = ["SHIPPED", "Task", "find_task"]
+Subject = Task | Simulator | Dataset | DatasetFile
+
+__all__ = ["SHIPPED", "Subject", "Task", "find_task"]
 
 
-def find_task(name: str) -> Task:
-    if name not in SHIPPED:
-        raise InvalidInput(f"there is no task {name!r}; the shipped ones are {', '.join(SHIPPED)}", "task")
-    return SHIPPED[name]
+def find_task(reference: str) -> Subject:
+    """A shipped task's name, `file.py:name`, or the path of a saved dataset."""
+    if reference in SHIPPED:
+        return SHIPPED[reference]
+    path, found, name = f"{reference}:".rpartition(".py:")
+    if found:
+        return load_declared(Path(f"{path}.py"), name.removesuffix(":"))
+    if not Path(reference).is_file():
+        raise InvalidInput(
+            f"there is no task {reference!r}; give file.py:name, a saved dataset, or one of {', '.join(SHIPPED)}",
+            "task",
+        )
+    file = DatasetFile.open(Path(reference))
+    file.check()
+    return file

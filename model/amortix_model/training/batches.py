@@ -42,7 +42,7 @@ class Batches:
     def __init__(self, source: Source, codec: Codec, limits: Limits, config: TrainConfig) -> None:
         self.source, self.codec, self.limits, self.config = source, codec, limits, config
         batch_size = config.batch_size
-        longest = limits.max_observations + limits.max_joint
+        longest = config.longest_row or limits.max_observations + limits.max_joint
         doubling = [config.shortest_row * 2**k for k in range(12)]
         self.lengths = [n for n in doubling if limits.min_observations < n <= longest / 1.5] + [longest]
         self.rows = [max(2, batch_size * self.lengths[0] // length) for length in self.lengths]
@@ -53,9 +53,7 @@ class Batches:
     def chunk(self, index: int) -> Chunk:
         """The batches of `chunk_steps` steps, from step `index * chunk_steps`."""
         rng = np.random.default_rng([self.config.seed, index])
-        steps = index * self.chunk_steps + np.arange(self.chunk_steps)
-        # Multiples of the golden ratio mix the lengths evenly over any run of steps.
-        kinds = np.searchsorted(self._thresholds, steps * 0.6180339887498949 % 1)
+        kinds = self.kinds(index * self.chunk_steps + np.arange(self.chunk_steps))
         batches: dict[int, Batch] = {}
         dropped = 0
         for kind in np.unique(kinds):
@@ -66,6 +64,10 @@ class Batches:
                 part = slice(i * rows, (i + 1) * rows)
                 batches[place] = Batch(whole.sources[part], whole.queries[part], whole.targets[part])
         return Chunk([batches[place] for place in range(self.chunk_steps)], dropped)
+
+    def kinds(self, steps: Ints) -> Ints:
+        """Each step's place in `lengths`. Multiples of the golden ratio mix them evenly over any run of steps."""
+        return np.searchsorted(self._thresholds, steps * 0.6180339887498949 % 1)
 
     def build(self, rows: int, length: int, rng: np.random.Generator) -> tuple[Batch, int]:
         """Rows of `length` points, split between context and buffer, and how many simulations failed."""
@@ -88,6 +90,8 @@ class Batches:
     def _context_sizes(self, rows: int, length: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
         least, most = self.limits.min_observations, min(self.limits.max_observations, length)
         series = least + ((most - least + 1) * rng.random(rows) ** rng.choice([1, 1, 1, 2], rows)).astype(np.int64)
+        if self.config.whole_share and most == self.limits.max_observations:
+            series = np.where(rng.random(rows) < self.config.whole_share, most, series)
         if least:
             return series, series
         replayed = rng.random(rows) < SHARE_REPLAYED
@@ -132,7 +136,8 @@ class Batches:
         latents_before = (entry[:, None, :] < when[..., None]).sum(-1)
         queries[..., col.STAGE] = np.clip(np.ceil(when), observed, end) - observed + latents_before
 
-        weights = np.concatenate([valid / valid.shape[1], *[unknown / max(2 * len(latents), 1)] * 2], 1)
+        on_latents = self.config.latent_weight * unknown / max(2 * len(latents), 1)
+        weights = np.concatenate([valid / valid.shape[1], on_latents, on_latents], 1)
         return Batch(sources, queries, self._targets(asked, frame, weights))
 
     def _targets(self, asked: Floats, frame: Frame, weights: Floats) -> Tokens:

@@ -20,7 +20,10 @@ FORMAT_VERSION = 1
 
 
 class Record(Struct, kw_only=True):
-    """`total_steps` is fixed when the run starts, whichever way its budget was given."""
+    """`total_steps` is fixed when the run starts, whichever way its budget was given; only stopping early lowers it.
+
+    `origin` identifies the simulator or dataset, and `run` this run, which is published once at most.
+    """
 
     format_version: int = FORMAT_VERSION
     variables: tuple[Variable, ...]
@@ -34,6 +37,12 @@ class Record(Struct, kw_only=True):
     seconds: float = 0.0
     device: str = ""
     losses: list[tuple[int, float]] = []
+    origin: str = ""
+    run: str = ""
+    held_out_losses: list[tuple[int, float]] = []
+    best_step: int = 0
+    stopped_early: bool = False
+    notes: list[str] = []
 
 
 def save_checkpoint(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:

@@ -23,11 +23,13 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     Rows hold `shortest_row` points, twice that, and so on. `batch_size` counts the shortest rows, and a
     length's share of the steps goes as length ** -`short_bias`. A row has `query_share` data queries a point.
+    In a share `whole_share` of the longest rows the context is as large as it can be, and the latents together
+    weigh `latent_weight` times what the data do. With `simulations`, only so many are made, and kept in a pool.
     """
 
     steps: Count | None = None
     minutes: Annotated[float, Meta(gt=0, le=1e6)] | None = None
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     batch_size: Annotated[int, Meta(ge=2, le=65536)] = 48
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 4e-3
     weight_decay: Annotated[float, Meta(ge=0, le=1)] = 0.02
@@ -36,6 +38,10 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     query_share: Annotated[float, Meta(gt=0, le=4)] = 1.0
     short_bias: Annotated[float, Meta(ge=-4, le=4)] = 1.0
     network: NetworkConfig = NetworkConfig()
+    longest_row: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    whole_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
+    simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
@@ -43,7 +49,11 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
-    """A YAML file's settings, with the overrides that are not None on top."""
+    return to_config(read_settings(path, overrides))
+
+
+def read_settings(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A YAML file's settings, with the overrides that are not None on top, checked."""
     try:
         settings = (yaml.safe_load(path.read_bytes()) if path else None) or {}
     except (OSError, yaml.YAMLError) as error:
@@ -53,9 +63,15 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     given = {name: value for name, value in (overrides or {}).items() if value is not None}
     if given.keys() & {"steps", "minutes"}:
         settings |= {"steps": None, "minutes": None}
+    settings |= given
+    to_config(settings, str(path or "config"))
+    return settings
+
+
+def to_config(settings: Mapping[str, Any], field: str = "config") -> TrainConfig:
     try:
         # Not strict, because YAML reads 4e-3 as text.
-        return msgspec.convert(settings | given, TrainConfig, strict=False)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(settings, TrainConfig, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
         known = ", ".join(TrainConfig.__struct_fields__)
-        raise InvalidInput(f"{error}; the settings are {known}", str(path or "config")) from error
+        raise InvalidInput(f"{str(error)[:200]}; the settings are {known}", field) from error

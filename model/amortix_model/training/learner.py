@@ -7,23 +7,24 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from amortix_model.layout import Layout
+from amortix_model.layout import Layout, Tokens
 from amortix_model.network.head import log_likelihood
 from amortix_model.network.transformer import Transformer
 from amortix_model.training.batches import Batch
 from amortix_model.training.config import TrainConfig
 from amortix_model.training.optimizer import Optimizer
+from amortix_model.training.team import ALONE, Team
 
 
 class Learner:
-    def __init__(self, layout: Layout, config: TrainConfig, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, layout: Layout, config: TrainConfig, device: torch.device, team: Team = ALONE) -> None:
+        self.device, self._captures = device, device.type == "cuda" and team.size == 1
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.network = Transformer(layout, config.network).to(device)
         for block in self.network.layers:
             block.reduced = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        self.optimizer = Optimizer(self.network, config.weight_decay)
+        self.optimizer = Optimizer(self.network, config.weight_decay, team)
         self.loss_sum = torch.zeros((), device=device)
         self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
@@ -40,24 +41,27 @@ class Learner:
         for name, tensor in self.state().items():
             tensor.copy_(saved[name])
 
-    def loss(self, sources: Tensor, queries: Tensor, targets: Tensor) -> Tensor:
+    def tensors(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        sources, queries, targets = (torch.from_numpy(array).to(self.device) for array in _arrays(batch))
+        return sources, queries, targets
+
+    def loss(self, sources: Tensor, queries: Tensor, targets: Tensor, *, network: Transformer | None = None) -> Tensor:
         low, width, bounded, label, weight = targets.unbind(-1)
-        distributions, _ = self.network(sources, queries)
+        distributions, _ = (network or self.network)(sources, queries)
         scores = log_likelihood(distributions, self.network.components, low, width, bounded > 0, label)
         return -(torch.where(weight > 0, scores, 0.0) * weight).sum() / len(sources)
 
     def step(self, batch: Batch, rate: float) -> None:
         """Learn from one batch, and add its loss to `loss_sum`."""
-        tensors = [torch.from_numpy(array) for array in (batch.sources, batch.queries, batch.targets)]
         self.optimizer.rate.fill_(rate)
-        if self.device.type != "cuda":
-            self._step([tensor.to(self.device) for tensor in tensors])
+        if not self._captures:
+            self._step(list(self.tensors(batch)))
             return
         if batch.sources.shape not in self._graphs:
-            self._graphs[batch.sources.shape] = self._capture([tensor.to(self.device) for tensor in tensors])
+            self._graphs[batch.sources.shape] = self._capture(list(self.tensors(batch)))
         graph, inputs = self._graphs[batch.sources.shape]
-        for target, tensor in zip(inputs, tensors, strict=True):
-            target.copy_(tensor.pin_memory(), non_blocking=True)
+        for target, array in zip(inputs, _arrays(batch), strict=True):
+            target.copy_(torch.from_numpy(array).pin_memory(), non_blocking=True)
         graph.replay()
 
     def _step(self, inputs: list[Tensor]) -> None:
@@ -81,3 +85,7 @@ class Learner:
             torch.set_float32_matmul_precision(precision)
         self.restore(before)
         return graph, inputs
+
+
+def _arrays(batch: Batch) -> tuple[Tokens, Tokens, Tokens]:
+    return batch.sources, batch.queries, batch.targets

@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import math
+import secrets
 import time
-from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import safetensors.torch
 import torch
+from torch import Tensor
 
-from amortix.errors import InvalidInput, TrainingFailed
+from amortix.errors import BadModel, InvalidInput, TrainingFailed
+from amortix.progress import Progress, Report, ignore
 from amortix_model.codec import Codec
 from amortix_model.tasks.task import Task
-from amortix_model.training.batches import Batches
+from amortix_model.training.batches import Batch, Batches
 from amortix_model.training.checkpoint import Record, load_checkpoint, save_checkpoint
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig
-from amortix_model.training.feed import chunks
+from amortix_model.training.feed import chunks, own_rows
 from amortix_model.training.learner import Learner
-from amortix_model.training.simulation import Simulator, Source, learn_scaling
+from amortix_model.training.material import Material, of_task
+from amortix_model.training.notes import scaling_notes
+from amortix_model.training.selection import Selection
+from amortix_model.training.simulation import learn_scaling
+from amortix_model.training.team import ALONE, Team
 
 CHECKPOINT_SECONDS = 20.0
 PILOT_ROWS = 1024
 LOSS_POINTS = 200
-
-
-@dataclass(frozen=True)
-class Progress:
-    step: int
-    total_steps: int
-    loss: float
-    seconds_left: float
+TIMED_STEPS = 16
 
 
 class Run:
@@ -40,62 +40,89 @@ class Run:
 
     def __init__(
         self,
-        task: Task,
+        material: Task | Material,
         config: TrainConfig,
         checkpoint: Path | None = None,
         device: torch.device | None = None,
         workers: int = 0,
-        source: Source | None = None,
+        team: Team = ALONE,
     ) -> None:
-        self.checkpoint, self.workers = checkpoint, workers
-        source = source or Simulator(task)
-        if checkpoint and checkpoint.exists():
-            self.record, tensors = load_checkpoint(checkpoint)
-            _check_same_run(self.record, task, config, checkpoint)
-        else:
-            self.record, tensors = _new_record(task, config, source), {}
-        codec = Codec(task.variables, self.record.scaling)
-        self.batches = Batches(source, codec, task.limits, config)
-        self.learner = Learner(codec.layout, config, device or torch.device("cpu"))
+        material = of_task(material) if isinstance(material, Task) else material
+        self.checkpoint, self.workers, self.team = checkpoint if team.leads else None, workers, team
+        self.record, tensors = self._begin(material, config)
+        codec = Codec(material.variables, self.record.scaling)
+        self.batches = Batches(material.source, codec, material.limits, config)
+        self.learner = Learner(codec.layout, config, device or torch.device("cpu"), team)
+        self.selection = None
+        if material.rows:
+            held_out = Batches(material.unseen(), codec, material.limits, config)
+            self.selection = Selection(self.learner, held_out, material.held_out, material.rows - material.held_out)
         if tensors:
-            self.learner.restore(tensors)
+            if {key: t.shape for key, t in tensors.items()} != {key: t.shape for key, t in self._state().items()}:
+                raise BadModel(f"{checkpoint} does not hold this network's weights; delete it to start again")
+            for name, tensor in self._state().items():
+                tensor.copy_(tensors[name])
         else:
             self.record.total_steps = config.steps or self._steps_in(config.minutes or DEFAULT_MINUTES)
             self._save()
 
-    def train(self, report: Callable[[Progress], None] = lambda progress: None) -> None:
+    def train(self, report: Report = ignore) -> None:
         """Take the remaining steps. An exception from `report` stops the run, and keeps its checkpoint."""
         record, size, device = self.record, self.batches.chunk_steps, self.learner.device
         if record.step == record.total_steps:
             return
         record.device = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
         saved = last = time.monotonic()
-        with closing(chunks(self.batches, record.step // size, self.workers)) as feed:
+        with closing(chunks(self.batches, record.step // size, self.workers, self.team)) as feed:
             while record.step < record.total_steps:
                 chunk = next(feed)
-                batches = chunk.batches[: record.total_steps - record.step]
-                self.learner.loss_sum.zero_()
-                for step, batch in enumerate(batches, record.step):
-                    self.learner.step(batch, self._rate(step))
-                loss = float(self.learner.loss_sum) / len(batches)
+                loss = self._learn(chunk.batches[: record.total_steps - record.step])
                 now = time.monotonic()
-                record.step += len(batches)
-                record.simulations += sum(len(batch.sources) for batch in batches)
                 record.dropped += chunk.dropped
                 record.seconds, last = record.seconds + now - last, now
-                if math.isfinite(loss) and len(record.losses) <= LOSS_POINTS * record.step / record.total_steps:
-                    record.losses.append((record.step, loss))
+                if record.step == record.total_steps and not math.isfinite(loss):
+                    raise TrainingFailed("the loss is not finite; lower learning_rate, or check the simulator's range")
                 if now - saved > CHECKPOINT_SECONDS or record.step == record.total_steps:
                     self._save()
                     saved = now
                 left = record.seconds / record.step * (record.total_steps - record.step)
                 try:
-                    report(Progress(record.step, record.total_steps, loss, left))
+                    report(Progress(record.step, record.total_steps, loss if math.isfinite(loss) else None, left))
                 except BaseException:
                     self._save()
                     raise
-        if not math.isfinite(loss):
-            raise TrainingFailed("the loss is not finite; lower learning_rate, or check the simulator's range")
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """As they are published."""
+        network = self.selection.best if self.selection and self.record.best_step else self.learner.network
+        return {key: tensor.half().cpu().numpy() for key, tensor in network.state_dict().items()}
+
+    def _learn(self, batches: list[Batch]) -> float:
+        record, team = self.record, self.team
+        self.learner.loss_sum.zero_()
+        for step, batch in enumerate(batches, record.step):
+            self.learner.step(own_rows(batch, team), self._rate(step))
+            if self.selection:
+                self.selection.follow(step)
+        loss = float(team.mean(self.learner.loss_sum)) / len(batches)
+        record.step += len(batches)
+        record.simulations += sum(len(batch.sources) for batch in batches)
+        if math.isfinite(loss) and len(record.losses) <= LOSS_POINTS * record.step / record.total_steps:
+            record.losses.append((record.step, loss))
+        if self.selection and self.selection.is_due(record):
+            self.selection.note(record, float(team.mean(self.selection.score())))
+        return loss
+
+    def _begin(self, material: Material, config: TrainConfig) -> tuple[Record, dict[str, Tensor]]:
+        """The leader's record, and its checkpoint's tensors if it has any."""
+        record, tensors = None, dict[str, Tensor]()
+        if self.checkpoint and self.checkpoint.exists():
+            record, tensors = load_checkpoint(self.checkpoint)
+            _check_same_run(record, material, config, self.checkpoint)
+        elif self.team.leads:
+            record = _new_record(material, config)
+        shared = msgspec.json.decode(self.team.share(msgspec.json.encode(record)), type=Record)
+        return shared, safetensors.torch.load(self.team.share(safetensors.torch.save(tensors)))
 
     def _rate(self, step: int) -> float:
         config, total = self.record.config, self.record.total_steps
@@ -105,39 +132,56 @@ class Run:
     def _steps_in(self, minutes: float) -> int:
         """Time a few steps, then undo them."""
         untouched, start = self.learner.snapshot(), time.monotonic()
-        batches = self.batches.chunk(0).batches
-        simulating = (time.monotonic() - start) / len(batches)
+        batches = [own_rows(batch, self.team) for batch in self.batches.chunk(0).batches]
+        simulating = (time.monotonic() - start) / len(batches) / self.team.size
         for batch in {batch.sources.shape: batch for batch in batches}.values():
             self.learner.step(batch, 0.0)
         float(self.learner.loss_sum)
         start = time.monotonic()
-        for batch in batches[:16]:
+        for batch in batches[:TIMED_STEPS]:
             self.learner.step(batch, 0.0)
         float(self.learner.loss_sum)
-        learning = (time.monotonic() - start) / 16
+        learning = (time.monotonic() - start) / TIMED_STEPS
         self.learner.restore(untouched)
         each = max(learning, simulating / self.workers) if self.workers else learning + simulating
-        return max(1, round(60 * minutes / each))
+        return int(self.team.share(b"%d" % max(1, round(60 * minutes / each))))
+
+    def _state(self) -> dict[str, Tensor]:
+        return self.learner.state() | (self.selection.state() if self.selection else {})
 
     def _save(self) -> None:
         if self.checkpoint:
-            save_checkpoint(self.checkpoint, self.record, self.learner.snapshot())
+            tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self._state().items()}
+            save_checkpoint(self.checkpoint, self.record, tensors)
 
 
-def _new_record(task: Task, config: TrainConfig, source: Source) -> Record:
-    points = max(task.limits.min_observations, min(task.limits.max_observations, 32))
+def _new_record(material: Material, config: TrainConfig) -> Record:
+    limits, codec = material.limits, Codec(material.variables, {})
+    # Enough points to meet every output.
+    points = max(limits.min_observations, min(limits.max_observations, 32), len(codec.layout.data))
     series = np.full(PILOT_ROWS, points)
-    pilot = source.draw(series, series, points, np.random.default_rng([config.seed, 0, 1]))
-    scaling = learn_scaling(Codec(task.variables, {}), pilot.points)
-    return Record(variables=tuple(task.variables), limits=task.limits, config=config, scaling=scaling, total_steps=0)
+    pilot = material.source.draw(series, series, points, np.random.default_rng([config.seed, 0, 1]))
+    scaling = learn_scaling(codec, pilot.points)
+    return Record(
+        variables=material.variables,
+        limits=limits,
+        config=config,
+        scaling=scaling,
+        total_steps=0,
+        origin=material.origin,
+        run=secrets.token_hex(8),
+        notes=scaling_notes(Codec(material.variables, scaling), pilot.points),
+    )
 
 
-def _check_same_run(record: Record, task: Task, config: TrainConfig, path: Path) -> None:
+def _check_same_run(record: Record, material: Material, config: TrainConfig, path: Path) -> None:
     changed = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(record.config, name)]
-    changed += ["variables"] * (record.variables != tuple(task.variables))
-    changed += ["limits"] * (record.limits != task.limits)
+    changed += ["variables"] * (record.variables != material.variables)
+    changed += ["limits"] * (record.limits != material.limits)
+    changed += ["simulator or dataset"] * (record.origin != material.origin)
     if changed:
         raise InvalidInput(
             f"{path} holds an unfinished run with other {', '.join(changed)}; "
-            "use the same ones to resume it, or delete the file to start again"
+            "use the same ones to resume it, or delete the file (amortix train --restart) to start again",
+            code="other_run",
         )

@@ -10,14 +10,16 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
+from amortix_model.training.team import ALONE, Team
+
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, weight_decay: float) -> None:
-        self.weight_decay = weight_decay
+    def __init__(self, network: nn.Module, weight_decay: float, team: Team = ALONE) -> None:
+        self.weight_decay, self.team = weight_decay, team
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self.others: list[Tensor] = []
         for name, parameter in network.named_parameters():
@@ -32,7 +34,7 @@ class Optimizer:
             self.state[f"momentum{i}"] = flat.new_zeros(len(group), *group[0].shape)
 
     def step(self, loss: Tensor) -> None:
-        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)])
+        gradient = self.team.mean(torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)]))
         with torch.no_grad():
             # Clipped to norm 1. A batch whose gradient is not finite adds nothing.
             gradient = torch.nan_to_num(gradient / gradient.norm().clamp(min=1.0), 0.0, 0.0, 0.0)

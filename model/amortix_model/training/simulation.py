@@ -121,6 +121,9 @@ def learn_scaling(codec: Codec, points: Floats) -> dict[str, tuple[float, float]
         warped = warped[np.isfinite(warped)]
         if not len(warped):
             raise TrainingFailed(f"the simulations hold no finite value of {variable.name}")
-        low, middle, high = np.quantile(warped, [0.025, 0.5, 0.975])
-        scaling[variable.name] = (float(middle), float((high - low) / 4 or warped.std() or 1.0))
+        lowest, low, middle, high, highest = np.quantile(warped, [0.025, 0.1, 0.5, 0.9, 0.975])
+        others = np.abs(warped[warped != middle] - middle)
+        # Where most values are the same, such as zero, the usual size of the others stands in.
+        usual = high - low or (np.median(others) if len(others) else 1.0)
+        scaling[variable.name] = (float(middle), float(min((highest - lowest) / 4, 5 * usual) or usual))
     return scaling

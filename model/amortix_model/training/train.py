@@ -1,8 +1,8 @@
-"""Train a task, calibrate and evaluate the result, and publish it."""
+"""Train a model, calibrate and evaluate it, and publish it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -10,71 +10,100 @@ import numpy as np
 import torch
 
 from amortix.cards import Card, Training
-from amortix.errors import InvalidInput
+from amortix.progress import Progress, Report, ignore
 from amortix_model.evaluation.fit_calibration import calibrate_fit
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.loading import choose_device, load_model
-from amortix_model.store import SHIPPED_FOLDER, Store, check_name
+from amortix_model.store import Store, check_name, check_publishable, release
 from amortix_model.tasks.task import Task
 from amortix_model.training.config import TrainConfig
-from amortix_model.training.loop import Progress, Run
-from amortix_model.training.simulation import Simulator
+from amortix_model.training.loop import Run
+from amortix_model.training.material import Material, of_task
+from amortix_model.training.notes import training_notes
+from amortix_model.training.team import ALONE, Team
+
+Trained = tuple[Card, Mapping[str, np.ndarray]]
 
 
 def train(
-    task: Task,
+    material: Task | Material,
     config: TrainConfig,
     store: Store,
     name: str,
     *,
     device: str = "auto",
     workers: int = 0,
-    report: Callable[[Progress], None] = lambda progress: None,
+    report: Report = ignore,
+    force: bool = False,
 ) -> Card:
     """An interrupted run goes on from its checkpoint when it is started again with the same settings."""
     check_publishable(store, name)
-    checkpoint = checkpoint_path(store, name)
-    run = Run(task, config, checkpoint, torch.device(choose_device(device)), workers)
+    material, checkpoint = of_task(material) if isinstance(material, Task) else material, checkpoint_path(store, name)
+    run = finish_run(material, config, checkpoint, device, workers, report)
+    card = release(store, *describe(run, material, name, report), force)
+    checkpoint.unlink(missing_ok=True)
+    return card
+
+
+def finish_run(
+    material: Material,
+    config: TrainConfig,
+    checkpoint: Path,
+    device: str,
+    workers: int,
+    report: Report,
+    team: Team = ALONE,
+) -> Run:
+    if team.size > 1 and device in ("auto", "cuda") and choose_device(device) != "cpu":
+        device = f"cuda:{team.local_rank}"
+        torch.cuda.set_device(choose_device(device))
+    run = Run(material, config, checkpoint, torch.device(choose_device(device)), workers, team)
     run.train(report)
-    record = run.record
-    weights = {key: tensor.half().cpu().numpy() for key, tensor in run.learner.network.state_dict().items()}
+    return run
+
+
+def describe(run: Run, material: Material, name: str, report: Report = ignore) -> Trained:
+    """A finished run's weights, and a card with their measured quality."""
+    record, weights = run.record, run.weights()
+    report(Progress(record.step, record.total_steps, record.losses[-1][1] if record.losses else None, 0, "evaluating"))
     card = Card(
         name=name,
-        description=task.description,
+        description=material.description,
         variables=record.variables,
         limits=record.limits,
         scaling=record.scaling,
-        network=msgspec.to_builtins(config.network),
-        example=list(task.example),
+        network=msgspec.to_builtins(record.config.network),
+        example=list(material.example),
         training=Training(
-            task=task.name,
+            task=material.name,
             steps=record.step,
             simulations=record.simulations,
             minutes=round(record.seconds / 60, 2),
             device=record.device,
-            config=msgspec.to_builtins(config),
-            dropped_simulations=record.dropped,
+            config=msgspec.to_builtins(record.config),
+            dropped_simulations=material.failed or record.dropped,
+            dataset_rows=material.rows,
+            origin=record.origin,
+            run=record.run,
+            notes=training_notes(record, material),
         ),
     )
     # Measuring takes a tenth or so of the simulations that training did, within these bounds.
-    simulations = int(np.clip(record.simulations // 100, 500, 4000))
-    card = store.publish(measure(card, weights, task, simulations), weights)
-    checkpoint.unlink()
-    return card
+    return measure(card, weights, material, int(np.clip(record.simulations // 100, 500, 4000))), weights
+
+
+def measure(card: Card, weights: Mapping[str, np.ndarray], material: Task | Material, simulations: int) -> Card:
+    """The card with its fit calibration and quality, for the weights just as they will be stored."""
+    material = of_task(material) if isinstance(material, Task) else material
+    stored = {key: array.astype(np.float32) for key, array in weights.items()}
+    calibration = calibrate_fit(load_model(card, stored), material.unselected(), simulations)
+    card = msgspec.structs.replace(card, fit_calibration=calibration)
+    # Each held-out row counts once, or the check would take itself for surer than it is.
+    quality = evaluate(load_model(card, stored), material.unseen(), material.task, material.held_out or simulations)
+    if material.rows:
+        quality = msgspec.structs.replace(quality, dropped_simulations=material.failed_beside(quality.simulations))
+    return msgspec.structs.replace(card, quality=quality)
 
 
 def checkpoint_path(store: Store, name: str) -> Path:
     return store.folder / ".checkpoints" / f"{check_name(name)}.safetensors"
-
-
-def check_publishable(store: Store, name: str) -> None:
-    if Store(SHIPPED_FOLDER).has(check_name(name)) and store.folder.resolve() != SHIPPED_FOLDER.resolve():
-        raise InvalidInput(f"{name} is a shipped model; choose another name, such as my-{name}", "name")
-
-
-def measure(card: Card, weights: Mapping[str, np.ndarray], task: Task, simulations: int) -> Card:
-    """The card with its fit calibration and quality, for the weights just as they will be stored."""
-    stored = {key: array.astype(np.float32) for key, array in weights.items()}
-    calibration = calibrate_fit(load_model(card, stored), Simulator(task, selective=False), simulations)
-    card = msgspec.structs.replace(card, fit_calibration=calibration)
-    return msgspec.structs.replace(card, quality=evaluate(load_model(card, stored), Simulator(task), task, simulations))

@@ -10,32 +10,50 @@ from amortix_service.cli.options import Device, ModelsFolder
 
 
 def train(
-    task: Annotated[str, Argument(help="A shipped task's name.")],
+    task: Annotated[str, Argument(help="file.py:name, a saved dataset, or a shipped task's name.")],
     minutes: Annotated[float | None, Option(help="The budget in minutes. Default: 5.")] = None,
     steps: Annotated[int | None, Option(help="The budget in steps.")] = None,
-    name: Annotated[str | None, Option(help="The name to serve it by. Default: my-TASK.")] = None,
+    name: Annotated[str | None, Option(help="The name to serve it by. Default: the simulator's, or my-TASK.")] = None,
     models: ModelsFolder = None,
+    simulations: Annotated[int | None, Option(help="Simulate only so many, and keep them in a pool.")] = None,
+    pool: Annotated[Path | None, Option(file_okay=False, help="The pool's folder. Default: in MODELS/.pools.")] = None,
+    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
     config: Annotated[Path | None, Option(help="A YAML file of settings; flags override it.")] = None,
     seed: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     device: Device = "auto",
-    workers: Annotated[int, Option(min=0, help="Processes that simulate ahead of training.")] = 0,
+    force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
 ) -> None:
     """Train a model, evaluate it and publish it. Run it again to resume after an interruption."""
+    from amortix.progress import progress_bar
+    from amortix.training import notices, outcome_of
     from amortix_model.evaluation.report import table
     from amortix_model.store import Store, default_folder
     from amortix_model.tasks import find_task
-    from amortix_model.training import train as trainer
-    from amortix_model.training.config import load_config
-    from amortix_model.training.progress import progress_bar
+    from amortix_model.training.config import read_settings
 
     flags = {"minutes": minutes, "steps": steps, "seed": seed, "batch_size": batch_size, "learning_rate": learning_rate}
-    chosen, settings, store = find_task(task), load_config(config, flags), Store(models or default_folder())
+    settings, store = read_settings(config, flags | {"simulations": simulations}), Store(models or default_folder())
+    subject = find_task(task)
+    from amortix_model.training.local import train_here  # After the checks, since it imports torch.
+
     with progress_bar() as report:
-        card = trainer.train(
-            chosen, settings, store, name or f"my-{chosen.name}", device=device, workers=workers, report=report
+        card = train_here(
+            subject,
+            settings,
+            store,
+            name,
+            device=device,
+            workers=workers,
+            pool=pool,
+            force=force,
+            restart=restart,
+            report=report,
         )
-    assert card.quality is not None
-    print(table(card.quality))
-    print(f"Published {card.reference} in {store.folder}", file=sys.stderr)
+    if card and card.quality:
+        print(table(card.quality))
+        for notice in notices(outcome_of(card, store.current(card.name) == card.version)):
+            print(notice.message, file=sys.stderr)
+        print(f"Published {card.reference} in {store.folder}", file=sys.stderr)

@@ -1,0 +1,92 @@
+"""A dataset on disk or on the wire: safetensors with one float64 matrix, `rows`, and the schema as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from amortix.dataset_checks import check_prior, check_rows
+from amortix.errors import InvalidInput
+from amortix.schema import FORMAT_VERSION, Floats, Schema
+
+MOST_HEADER_BYTES = 2**20
+BLOCK_BYTES = 2**22
+PRIOR_SAMPLE = 20_000
+
+
+def encode(schema: Schema, rows: Floats) -> bytes:
+    metadata = {"amortix_dataset": msgspec.json.encode(schema).decode()}
+    return safetensors.numpy.save({"rows": np.ascontiguousarray(rows, "<f8")}, metadata)
+
+
+@dataclass(frozen=True)
+class DatasetFile:
+    """Rows are read as they are needed."""
+
+    path: Path
+    schema: Schema
+    count: int
+    start: int
+
+    @staticmethod
+    def open(path: Path) -> DatasetFile:
+        """Reads the header alone, and holds its shapes against the file's real size."""
+        with path.open("rb") as file:
+            header_bytes = int.from_bytes(file.read(8), "little")
+        try:
+            if header_bytes > MOST_HEADER_BYTES:
+                raise ValueError(f"its header is missing, or longer than {MOST_HEADER_BYTES} bytes")
+            with safetensors.safe_open(path, "np") as tensors:
+                text, rows = (tensors.metadata() or {})["amortix_dataset"], tensors.get_slice("rows")
+                found = tensors.keys(), rows.get_dtype(), rows.get_shape()
+            if (version := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:
+                raise ValueError(f"it has format {version}; upgrade Amortix to read it")
+            schema = msgspec.json.decode(text, type=Schema)
+            count = found[2][0] if found[2] else 0
+            if found != (["rows"], "F64", [count, schema.width]) or not count or not 0 <= schema.failed <= count:
+                raise ValueError(f"it needs one float64 matrix, rows, with {schema.width} columns")
+        except (KeyError, ValueError, RecursionError, safetensors.SafetensorError, msgspec.MsgspecError) as error:
+            raise InvalidInput(
+                f"this is no dataset as amortix.Dataset.save writes them: {str(error)[:300]}", "dataset"
+            ) from None
+        return DatasetFile(path, schema, count, 8 + header_bytes)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def take(self, indices: NDArray[np.int64]) -> Floats:
+        rows = np.empty((len(indices), self.schema.width), "<f8")
+        with self.path.open("rb", buffering=0) as file:
+            for row, index in zip(rows, indices.tolist(), strict=True):
+                file.seek(self.start + index * row.nbytes)
+                if file.readinto(row.data) != row.nbytes:
+                    raise InvalidInput(f"{self.path.name} was cut short while it was being read", "dataset")
+        return rows
+
+    def blocks(self, first: int, end: int) -> Iterator[Floats]:
+        width = self.schema.width
+        step = max(1, BLOCK_BYTES // (8 * width))
+        for row in range(first, end, step):
+            count = min(step, end - row) * width
+            yield np.fromfile(self.path, "<f8", count, offset=self.start + 8 * width * row).reshape(-1, width)
+
+    def check(self) -> None:
+        """Every row, in bounded memory."""
+        schema, usable, sample = self.schema, self.count - self.schema.failed, []
+        rng = np.random.default_rng(0)
+        for first, end, failed in ((0, usable, False), (usable, self.count, True)):
+            for block in self.blocks(first, end):
+                check_rows(schema, block, failed)
+                sample.append(block[rng.random(len(block)) * self.count < PRIOR_SAMPLE, : len(schema.parameters)])
+        check_prior(schema, np.concatenate(sample))
+
+
+class _Format(msgspec.Struct):
+    format_version: int

@@ -1,0 +1,53 @@
+"""How far some long work has come, and a bar that shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Progress(Struct, frozen=True):
+    """While simulating, the steps are simulations."""
+
+    step: int
+    total_steps: int
+    loss: float | None = None
+    seconds_left: float | None = None
+    stage: Literal["waiting", "simulating", "training", "evaluating"] = "training"
+
+
+Report = Callable[[Progress], None]
+
+
+def ignore(progress: Progress) -> None:
+    """The report of work that nobody watches."""
+
+
+@contextmanager
+def progress_bar(shown: bool = True) -> Iterator[Report]:
+    """One bar for each stage, on standard error."""
+    from tqdm.auto import tqdm
+
+    bars: list[Any] = []
+    titles = {"waiting": "Waiting for a worker", "evaluating": "Evaluating"}
+
+    def report(progress: Progress) -> None:
+        title = titles.get(progress.stage, progress.stage.capitalize())
+        if not bars or bars[0].desc != title:
+            if bars:
+                bars.pop().close()
+            plain = "{desc} [{elapsed}]" if progress.stage in titles else None
+            bars.append(tqdm(desc=title, initial=progress.step, mininterval=1, bar_format=plain))
+        bars[0].total = progress.total_steps
+        if progress.loss is not None:
+            bars[0].set_postfix(loss=f"{progress.loss:.3f}", refresh=False)
+        bars[0].update(progress.step - bars[0].n)
+
+    try:
+        yield report if shown else ignore
+    finally:
+        for bar in bars:
+            bar.close()

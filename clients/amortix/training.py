@@ -1,0 +1,158 @@
+"""Training through a server: the exchanges that the sync and the async client share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+import msgspec
+
+from amortix.cards import Card
+from amortix.conditioned import get_card, model_path, warn
+from amortix.dataset import Dataset
+from amortix.dataset_file import encode
+from amortix.errors import AmortixError, InvalidInput, TrainingFailed
+from amortix.exchange import Exchange, Send, ask, decode
+from amortix.job_wire import DatasetInfo, DatasetList, JobInfo, JobList, JobRequest, Outcome, model_name
+from amortix.progress import Progress, progress_bar
+from amortix.simulators import Simulator
+from amortix.wire import Notice
+
+# What to train on: a simulator, simulations, ones that were uploaded, or the name of a task that is installed.
+Subject = Simulator | Dataset | DatasetInfo | str
+
+USUAL_SIMULATIONS = 10_000
+POLL_SECONDS = 0.5
+
+
+class Options(TypedDict, total=False):
+    """`name` defaults to the simulator's or the dataset's. `simulations` and `workers` are for a simulator."""
+
+    name: str
+    minutes: float
+    steps: int
+    seed: int
+    simulations: int
+    workers: int
+    config: Mapping[str, Any]
+    force: bool
+    progress: bool
+
+
+def check_options(subject: object, options: Options) -> None:
+    if not isinstance(subject, Subject):
+        raise InvalidInput("give a function marked with @amortix.simulator(...), an amortix.Dataset or a task's name")
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise InvalidInput(f"there is no such option; there are {', '.join(Options.__annotations__)}", min(unknown))
+
+
+def request_for(subject: Subject, options: Options) -> JobRequest:
+    """Without the dataset's id, if that is still to be uploaded."""
+    check_options(subject, options)
+    config = dict(options.get("config") or {})
+    if (count := options.get("simulations")) and not isinstance(subject, Simulator):
+        config["simulations"] = count
+    named = subject if isinstance(subject, DatasetInfo | str) else subject.schema
+    return JobRequest(
+        options.get("name") or (f"my-{named}" if isinstance(named, str) else model_name(named.name)),
+        subject.id if isinstance(subject, DatasetInfo) else None,
+        subject if isinstance(subject, str) else None,
+        options.get("minutes"),
+        options.get("steps"),
+        options.get("seed"),
+        config or None,
+        options.get("force", False),
+    )
+
+
+def simulate(subject: Subject, options: Options) -> Dataset | None:
+    if not isinstance(subject, Simulator):
+        return subject if isinstance(subject, Dataset) else None
+    count, seed = options.get("simulations") or USUAL_SIMULATIONS, options.get("seed") or 0
+    return subject.simulate(count, seed=seed, workers=options.get("workers"), progress=options.get("progress", True))
+
+
+def check(request: JobRequest) -> Exchange[None]:
+    """So that nobody simulates for an hour to learn that the name is taken."""
+    return ask("POST", "/v1/jobs/check", type(None), request)
+
+
+def upload(dataset: Dataset) -> Exchange[DatasetInfo]:
+    send = Send("POST", "/v1/datasets", encode(dataset.schema, dataset.rows), "application/octet-stream")
+    return decode((yield send), DatasetInfo)
+
+
+def submit(request: JobRequest, dataset: Dataset | None) -> Exchange[JobInfo]:
+    if dataset:
+        request = msgspec.structs.replace(request, dataset=(yield from upload(dataset)).id)
+    return (yield from ask("POST", "/v1/jobs", JobInfo, request))
+
+
+def train(request: JobRequest, dataset: Dataset | None, progress: bool) -> Exchange[Card]:
+    """A dataset that is uploaded just for this job is deleted when the job has succeeded."""
+    kept = {info.id for info in (yield from datasets())}
+    job = yield from submit(request, dataset)
+    card = yield from wait(job.id, progress)
+    if job.request.dataset and job.request.dataset not in kept:
+        with suppress(AmortixError):
+            yield from delete_dataset(job.request.dataset)
+    return card
+
+
+def wait(job: JobInfo | str, progress: bool) -> Exchange[Card]:
+    with progress_bar(progress) as report:
+        while not (info := (yield from get(job))).done:
+            report(info.progress if info.progress and info.state == "running" else Progress(0, 0, stage="waiting"))
+            yield POLL_SECONDS
+    if not info.result:
+        raise TrainingFailed(info.error.message if info.error else f"the job {info.id} was cancelled")
+    tell(info.result)
+    return (yield from get_card(info.result.model))
+
+
+def get(job: JobInfo | str) -> Exchange[JobInfo]:
+    return ask("GET", _path("jobs", job), JobInfo)
+
+
+def cancel(job: JobInfo | str) -> Exchange[JobInfo]:
+    return ask("DELETE", _path("jobs", job), JobInfo)
+
+
+def jobs() -> Exchange[list[JobInfo]]:
+    return (yield from ask("GET", "/v1/jobs", JobList)).jobs
+
+
+def datasets() -> Exchange[list[DatasetInfo]]:
+    return (yield from ask("GET", "/v1/datasets", DatasetList)).datasets
+
+
+def delete_dataset(dataset: DatasetInfo | str) -> Exchange[None]:
+    return ask("DELETE", _path("datasets", dataset), type(None))
+
+
+def restore(reference: str) -> Exchange[Card]:
+    return ask("POST", f"{model_path(reference)}/restore", Card)
+
+
+def outcome_of(card: Card, current: bool) -> Outcome:
+    notes = card.training.notes if card.training else ()
+    return Outcome(card.reference, bool(card.quality and card.quality.calibrated), current, notes)
+
+
+def notices(outcome: Outcome) -> list[Notice]:
+    found = [Notice("training", note) for note in outcome.notes]
+    if not outcome.calibrated:
+        name = outcome.model.partition("@")[0]
+        effect = "every answer will say so" if outcome.current else f"{name} stays as it was unless you force it"
+        found.append(Notice("uncalibrated", f"{outcome.model} failed its calibration check, and {effect}."))
+    return found
+
+
+def tell(outcome: Outcome) -> None:
+    warn(notices(outcome))
+
+
+def _path(kind: str, item: JobInfo | DatasetInfo | str) -> str:
+    return f"/v1/{kind}/{quote(item if isinstance(item, str) else item.id, safe='')}"

@@ -1,0 +1,40 @@
+"""A simulator or a dataset from a user's own file. Only the command line comes here: no request names a file."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+
+from amortix.dataset import Dataset
+from amortix.errors import InvalidInput
+from amortix.simulators import Simulator
+from amortix_model.tasks.task import Task
+
+
+def load_declared(path: Path, name: str) -> Task | Simulator | Dataset:
+    """Runs the file as a module that can import its neighbours. Without a name, it must declare just one."""
+    import cloudpickle
+
+    spec = importlib.util.spec_from_file_location(f"amortix_user_{path.stem}", path)
+    if not path.is_file() or not spec or not spec.loader:
+        raise InvalidInput(f"there is no file {path}", "task")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+        raise InvalidInput(
+            f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+        ) from error
+    # Other processes cannot import it by this name.
+    cloudpickle.register_pickle_by_value(module)
+    declared = {key: value for key, value in vars(module).items() if isinstance(value, Task | Simulator | Dataset)}
+    if not name and len(declared) == 1:
+        return next(iter(declared.values()))
+    if name not in declared:
+        choices = ", ".join(f"{path}:{key}" for key in declared) or "a function marked with @amortix.simulator(...)"
+        raise InvalidInput(f"{name!r} is no simulator or dataset in {path}; use {choices}", "task")
+    return declared[name]

@@ -1,0 +1,36 @@
+"""Settings that suit a user's simulations, so that nobody has to tune them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from amortix.schema import Schema
+
+# A step on a CPU has a fixed cost of a few hundred tokens; this many make it small.
+STEP_TOKENS = 1600
+# Up to this many points, rows of one length serve every size of context.
+ONE_LENGTH = 40
+
+
+def suited_settings(schema: Schema, fixed_rows: bool) -> dict[str, Any]:
+    """`fixed_rows` says that the same simulations will be seen again and again."""
+    limits, same_points = schema.limits, all(variable.repeats for variable in schema.data)
+    longest = min(sum(schema.points), limits.max_observations + limits.max_joint)
+    shortest = longest if longest <= ONE_LENGTH else 32 if same_points else 16
+    latents = sum(variable.role == "latent" for variable in schema.variables)
+    query_share = 0.5 if latents else 1.0
+    tokens = 1 + len(schema.parameters) + 3 * latents + shortest * (1 + query_share)
+    return {
+        "longest_row": longest,
+        "shortest_row": max(4, shortest),
+        "batch_size": int(np.clip(STEP_TOKENS / tokens, 16, 128)),
+        "query_share": query_share,
+        # Who always measures the same points mostly brings all of them.
+        "whole_share": 0.5 if same_points and latents else 0.0,
+        "short_bias": 0.0 if same_points else 1.2,
+        "latent_weight": 2.0,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.1 if fixed_rows else 0.02,
+    }

@@ -1,0 +1,40 @@
+"""Measure a published model again, on a task, a simulator or a dataset."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from amortix.cards import Quality
+from amortix.errors import InvalidInput
+from amortix.simulating import all_failed
+from amortix.simulators import Simulator
+from amortix.variables import Variable
+from amortix_model.evaluation.quality import evaluate
+from amortix_model.inference.model import Model
+from amortix_model.tasks import Subject, Task
+from amortix_model.training.material import held_out_rows, of_simulator, of_task, origin_of
+from amortix_model.training.sources import InTurn
+
+
+def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Quality:
+    """Of the dataset that the model was trained on, only the rows that were held out count. Each counts once."""
+    card = model.card
+    declared = subject if isinstance(subject, Task) else subject.schema
+    if _essence(tuple(declared.variables)) != _essence(card.variables):
+        raise InvalidInput(f"{declared.name} has other variables than {card.reference}", "task")
+    if isinstance(subject, Task | Simulator):
+        material = of_task(subject) if isinstance(subject, Task) else of_simulator(subject)
+        return evaluate(model, material.unseen(), material.task, simulations, seed)
+    usable = len(subject) - subject.schema.failed
+    if not usable:
+        raise all_failed(subject.schema, subject.take(np.arange(min(3, len(subject)))), len(subject))
+    chosen = np.random.default_rng(seed).choice(usable, min(usable, simulations), replace=False)
+    if card.training and card.training.origin == origin_of(subject):
+        chosen = held_out_rows(usable)[:simulations]
+    quality = evaluate(model, InTurn(subject, chosen), None, len(chosen), seed)
+    return msgspec.structs.replace(quality, dropped_simulations=round(subject.schema.failed * len(chosen) / usable))
+
+
+def _essence(variables: tuple[Variable, ...]) -> list[Variable]:
+    return [msgspec.structs.replace(variable, unit="", description="") for variable in variables]

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import logging
+from typing import Annotated
+
+from typer import Option
+
+from amortix_service.cli.options import Device, ModelsFolder
+
+
+def worker(
+    redis: Annotated[str, Option(envvar="AMORTIX_REDIS", help="The servers' Redis.")] = "redis://127.0.0.1:6379/0",
+    models: ModelsFolder = None,
+    tasks: Annotated[
+        list[str] | None,
+        Option("--task", envvar="AMORTIX_TASK", help="file.py:name, a simulator that jobs may ask for. Repeatable."),
+    ] = None,
+    device: Device = "auto",
+    workers: Annotated[
+        int | None, Option(envvar="AMORTIX_WORKERS", min=0, help="Processes that simulate. Default: as many as help.")
+    ] = None,
+    lease_seconds: Annotated[
+        int, Option(envvar="AMORTIX_LEASE_SECONDS", min=2, help="A worker that is silent this long counts as dead.")
+    ] = 30,
+    metrics_port: Annotated[
+        int | None, Option(envvar="AMORTIX_METRICS_PORT", min=1, max=65535, help="Serve Prometheus metrics here.")
+    ] = None,
+    metrics_host: Annotated[str, Option(envvar="AMORTIX_METRICS_HOST")] = "127.0.0.1",
+) -> None:
+    """Run training jobs from Redis, one at a time. Start more workers to run more."""
+    from prometheus_client import start_http_server
+
+    from amortix.errors import InvalidInput
+    from amortix_model.loading import choose_device
+    from amortix_model.store import default_folder
+    from amortix_model.tasks import SHIPPED, Task, find_task
+    from amortix_service.jobs.gauges import Gauges
+    from amortix_service.jobs.trainer import Workshop
+    from amortix_service.jobs.worker import work
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s: %(message)s")
+    installed = {name: name for name in SHIPPED}
+    for reference in tasks or ():
+        subject = find_task(reference)
+        name = subject.name if isinstance(subject, Task) else subject.schema.name
+        if installed.setdefault(name, reference) != reference:
+            raise InvalidInput(f"there is a task {name} already; rename the function in {reference}", "task")
+    folder, gauges = (models or default_folder()).resolve(), Gauges()
+    (folder / ".checkpoints").mkdir(parents=True, exist_ok=True)
+    if metrics_port:
+        start_http_server(metrics_port, metrics_host, gauges.registry)
+    work(redis, Workshop(folder, installed, choose_device(device), workers), gauges, lease_seconds)

@@ -1,0 +1,136 @@
+"""Simulations in, trained models out."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+
+from amortix.cards import Card
+from amortix.errors import InvalidInput
+from amortix.job_wire import DatasetInfo, DatasetList, JobInfo, JobList, JobRequest
+from amortix_model.store import Store, restore
+from amortix_service.http.operations import Call, Operation
+from amortix_service.http.visit import VISIT
+from amortix_service.jobs.datasets import Datasets, Upload
+from amortix_service.jobs.desk import on_board, on_disk, require_redis
+from amortix_service.jobs.requests import check_request
+
+PIECE_BYTES = 2**19
+
+
+def datasets_of(call: Call) -> Datasets:
+    require_redis(call.service.settings.redis)
+    return Datasets(call.service.settings.models, call.owner)
+
+
+async def upload_dataset(call: Call) -> DatasetInfo:
+    datasets, headers = datasets_of(call), call.request.headers
+    if headers.get("content-encoding", "identity").lower() != "identity":
+        raise InvalidInput("this server takes no compressed bodies; send it plain", "body", "unsupported_encoding")
+    call.request.scope[VISIT].hold(2 * PIECE_BYTES)
+    declared = headers.get("content-length", "")
+    upload = await on_disk(partial(Upload, datasets, int(declared[:30]) if declared.isdecimal() else 0))
+    try:
+        piece = bytearray()
+        async for chunk in call.request.stream():
+            piece += chunk
+            if len(piece) >= PIECE_BYTES or not chunk:  # The stream ends with an empty chunk.
+                await on_disk(partial(upload.write, bytes(piece)))
+                piece.clear()
+        return await on_disk(upload.finish)
+    finally:
+        await asyncio.shield(on_disk(upload.close))
+
+
+async def list_datasets(call: Call) -> DatasetList:
+    return DatasetList(await on_disk(datasets_of(call).all))
+
+
+async def get_dataset(call: Call) -> DatasetInfo:
+    return await on_disk(partial(datasets_of(call).info, call.path["dataset_id"]))
+
+
+async def delete_dataset(call: Call) -> None:
+    dataset_id = call.path["dataset_id"]
+    for job in (await list_jobs(call)).jobs:
+        if job.request.dataset == dataset_id and not job.done:
+            raise InvalidInput(f"the job {job.id} needs this dataset; wait for it, or cancel it", "dataset", "in_use")
+    await on_disk(partial(datasets_of(call).delete, dataset_id))
+
+
+async def check_job(call: Call) -> None:
+    await _check(call)
+    await on_board(call.service.settings.redis, lambda board: board.check(call.body, call.owner))
+
+
+async def submit_job(call: Call) -> JobInfo:
+    await _check(call)
+    if call.body.dataset is None and call.body.task is None:
+        raise InvalidInput("give a dataset's id, or the name of a task that the workers have installed", "dataset")
+    return await on_board(call.service.settings.redis, lambda board: board.submit(call.body, call.owner))
+
+
+async def list_jobs(call: Call) -> JobList:
+    return JobList(await on_board(call.service.settings.redis, lambda board: board.all(call.owner)))
+
+
+async def get_job(call: Call) -> JobInfo:
+    return await on_board(call.service.settings.redis, lambda board: board.get(call.path["job_id"], call.owner))
+
+
+async def cancel_job(call: Call) -> JobInfo:
+    return await on_board(call.service.settings.redis, lambda board: board.cancel(call.path["job_id"], call.owner))
+
+
+async def restore_model(call: Call) -> Card:
+    return await on_disk(partial(restore, Store(call.service.settings.models), call.path["model"]))
+
+
+async def _check(call: Call) -> None:
+    request: JobRequest = call.body
+    datasets = datasets_of(call)
+    await on_disk(partial(check_request, request, Store(call.service.settings.models)))
+    if request.dataset is not None:
+        await on_disk(partial(datasets.path, request.dataset))
+
+
+route = partial(Operation, trains=True)
+EXAMPLE = {"name": "my-gaussian", "task": "gaussian", "minutes": 1}
+DATASET, JOB = "/v1/datasets/{dataset_id}", "/v1/jobs/{job_id}"
+
+OPERATIONS = [
+    route(
+        "POST",
+        "/v1/datasets",
+        "upload_dataset",
+        "Upload simulations: the body is the file that amortix.Dataset.save writes",
+        upload_dataset,
+        returns=DatasetInfo,
+        status=201,
+    ),
+    route("GET", "/v1/datasets", "list_datasets", "Your datasets", list_datasets, returns=DatasetList),
+    route("GET", DATASET, "get_dataset", "One dataset's size", get_dataset, returns=DatasetInfo),
+    route("DELETE", DATASET, "delete_dataset", "Delete a dataset", delete_dataset, status=204),
+    route("POST", "/v1/jobs", "submit_job", "Train a model", submit_job, JobRequest, JobInfo, 202, example=EXAMPLE),
+    route(
+        "POST",
+        "/v1/jobs/check",
+        "check_job",
+        "Check a job before its dataset exists",
+        check_job,
+        JobRequest,
+        status=204,
+        example=EXAMPLE,
+    ),
+    route("GET", "/v1/jobs", "list_jobs", "Your jobs, the newest first", list_jobs, returns=JobList),
+    route("GET", JOB, "get_job", "A job's progress, result or failure", get_job, returns=JobInfo),
+    route("DELETE", JOB, "cancel_job", "Cancel a job", cancel_job, returns=JobInfo),
+    route(
+        "POST",
+        "/v1/models/{model}/restore",
+        "restore_model",
+        "Make name@version the current version",
+        restore_model,
+        returns=Card,
+    ),
+]

@@ -1,0 +1,165 @@
+"""One worker's turn at one job: start its process, pass on its progress, and publish if the job is still ours."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Literal
+
+import msgspec
+import safetensors.numpy
+from redis.exceptions import RedisError
+from rq.job import JobStatus
+
+from amortix.errors import AmortixError
+from amortix.job_wire import Outcome
+from amortix.progress import Progress
+from amortix.training import outcome_of
+from amortix.wire import Problem
+from amortix_model.store import Store, release
+from amortix_service.jobs import trainer
+from amortix_service.jobs.board import KEPT_SECONDS, Board, Entry
+from amortix_service.jobs.gauges import Gauges
+
+# `superseded`: it was given up for dead, and the job is another's now. `interrupted`: it was told to stop.
+Verdict = Literal["succeeded", "failed", "cancelled", "crashed", "superseded", "interrupted"]
+
+BEAT_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Ended(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+class Attempt:
+    """`beat` tells RQ that the worker lives, and says whether it has been asked to stop."""
+
+    def __init__(
+        self,
+        board: Board,
+        workshop: trainer.Workshop,
+        gauges: Gauges,
+        lease: float,
+        beat: Callable[[], bool],
+        entry: Entry,
+    ) -> None:
+        self.board, self.workshop, self.gauges, self.lease, self._beat = board, workshop, gauges, lease, beat
+        self.owner, self.info = entry.owner, entry.info
+        # Named for what was asked, so that a job that failed or was cancelled resumes when it is submitted again.
+        asked = msgspec.json.encode(
+            [entry.owner, msgspec.structs.replace(entry.info.request, force=False)], order="sorted"
+        )
+        self.checkpoint = workshop.models / ".checkpoints" / f"job.{hashlib.sha256(asked).hexdigest()[:24]}.safetensors"
+
+    def run(self) -> Verdict:
+        for old in self.checkpoint.parent.glob("job.*"):
+            with suppress(OSError):
+                if old != self.checkpoint and time.time() - old.stat().st_mtime > KEPT_SECONDS:
+                    old.unlink()
+        try:
+            message = self._train()
+            return self._publish(message) if message.card else self._finish(error=message.problem)
+        except Ended as ended:
+            return ended.verdict
+
+    def _train(self) -> trainer.Message:
+        # Spawned, since CUDA does not survive a fork.
+        context = multiprocessing.get_context("spawn")
+        pipe, theirs = context.Pipe(duplex=False)
+        arguments = (theirs, self.workshop, self.info.request, self.owner, self.checkpoint)
+        process = context.Process(target=trainer.run, args=arguments)
+        process.start()
+        theirs.close()
+        try:
+            return self._listen(pipe, process.is_alive)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid or 0, signal.SIGKILL)
+            process.kill()
+            process.join()
+            pipe.close()
+
+    def _listen(self, pipe: Connection, alive: Callable[[], bool]) -> trainer.Message:
+        progress, due = self.info.progress, 0.0
+        while True:
+            if time.monotonic() >= due:
+                self._tell(lambda entry, now=progress: _set_progress(entry, now))  # type: ignore[misc]
+                due = time.monotonic() + BEAT_SECONDS
+            if not pipe.poll(BEAT_SECONDS):
+                if alive() or pipe.poll():
+                    continue
+                raise Ended("crashed")
+            try:
+                message = msgspec.json.decode(pipe.recv_bytes(), type=trainer.Message)
+            except (EOFError, OSError):
+                raise Ended("crashed") from None
+            if not message.progress:
+                return message
+            progress = self.info.progress = message.progress
+            self.gauges.show(progress)
+
+    def _publish(self, message: trainer.Message) -> Verdict:
+        assert message.card is not None
+        self._insist(lambda entry: setattr(entry, "publishing", True))
+        store = Store(self.workshop.models)
+        try:
+            card = release(store, message.card, safetensors.numpy.load(message.weights), self.info.request.force)
+            result = outcome_of(card, store.current(card.name) == card.version)
+        except (OSError, AmortixError) as error:
+            return self._finish(error=trainer.explain(error, self.workshop.models))
+        verdict = self._finish(result)
+        # Last, because a worker that takes over before this must find the run's id, to publish it only once.
+        self.checkpoint.unlink(missing_ok=True)
+        return verdict
+
+    def _finish(self, result: Outcome | None = None, error: Problem | None = None) -> Verdict:
+        verdict: Literal["succeeded", "failed"] = "succeeded" if result else "failed"
+
+        def change(entry: Entry) -> None:
+            entry.info.state, entry.info.result, entry.info.error = verdict, result, error
+            entry.info.progress = self.info.progress
+
+        self._insist(change)
+        log.info("job %s: %s", self.info.id, f"published {result.model}" if result else repr(error and error.message))
+        return verdict
+
+    def _insist(self, change: Callable[[Entry], None]) -> None:
+        while not self._tell(change, may_stop=False):
+            time.sleep(BEAT_SECONDS)
+
+    def _tell(self, change: Callable[[Entry], None], may_stop: bool = True) -> bool:
+        """Renew the lease and change the record, if Redis answers. Training goes on while it does not."""
+
+        def renew(entry: Entry) -> bool:
+            if entry.info.attempts != self.info.attempts or self.board.queue_status(self.info.id) != JobStatus.STARTED:
+                raise Ended("superseded")
+            if entry.info.done:
+                raise Ended("cancelled")
+            entry.lease = time.time() + self.lease
+            change(entry)
+            return True
+
+        stopping = self._beat()
+        try:
+            if not self.board.update(self.info.id, renew):
+                raise Ended("superseded")
+            told = True
+        except RedisError:
+            told = False
+        if stopping and (may_stop or not told):
+            raise Ended("interrupted")
+        return told
+
+
+def _set_progress(entry: Entry, progress: Progress | None) -> None:
+    entry.info.progress = progress

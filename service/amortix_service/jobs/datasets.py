@@ -1,0 +1,118 @@
+"""Uploaded datasets, in the folder that servers and workers share. Each owner sees only their own."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from amortix.dataset_file import MOST_HEADER_BYTES, DatasetFile
+from amortix.errors import InvalidInput, NotFound, TooLarge
+from amortix.job_wire import DatasetInfo
+from amortix_service.settings import MIB
+
+SUFFIX = ".safetensors"
+# An upload that has not grown for this long was left by a server that was killed.
+STALE_SECONDS = 3600
+_ID = re.compile(r"[0-9a-f]{24}")
+
+
+@dataclass(frozen=True)
+class DatasetLimits:
+    """`count` and `total_bytes` are for each owner."""
+
+    bytes: int = 256 * MIB
+    rows: int = 5_000_000
+    count: int = 32
+    total_bytes: int = 2048 * MIB
+
+
+class Datasets:
+    def __init__(self, models: Path, owner: str, limits: DatasetLimits = DatasetLimits()) -> None:
+        self.folder, self.limits = models / ".datasets" / owner_key(owner), limits
+
+    def path(self, dataset_id: str) -> Path:
+        path = self.folder / f"{dataset_id}{SUFFIX}"
+        if not (_ID.fullmatch(dataset_id) and path.is_file()):
+            raise NotFound(f"there is no dataset {dataset_id[:80]!r}; upload it with POST /v1/datasets", "dataset")
+        return path
+
+    def info(self, dataset_id: str) -> DatasetInfo:
+        file = DatasetFile.open(self.path(dataset_id))
+        schema = file.schema
+        return DatasetInfo(dataset_id, schema.name, len(file) - schema.failed, schema.failed, file.path.stat().st_size)
+
+    def all(self) -> list[DatasetInfo]:
+        found = []
+        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
+            with suppress(NotFound, InvalidInput, FileNotFoundError):
+                found.append(self.info(path.stem))
+        return found
+
+    def delete(self, dataset_id: str) -> None:
+        self.path(dataset_id).unlink(missing_ok=True)
+
+    def check_room(self, size: int, own: Path | None = None) -> None:
+        """Other uploads that are on their way count too."""
+        limits, sizes = self.limits, []
+        if size > limits.bytes:
+            raise TooLarge(f"the dataset is too long; this server takes up to {limits.bytes} bytes", "body")
+        for path in self.folder.glob("*"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                if path.suffix != SUFFIX and time.time() - status.st_mtime > STALE_SECONDS:
+                    path.unlink()
+                elif path != own:
+                    sizes.append(status.st_size)
+        if len(sizes) >= limits.count or sum(sizes) + size > limits.total_bytes:
+            raise InvalidInput(
+                f"this server keeps up to {limits.count} datasets and {limits.total_bytes} bytes for a key; "
+                "delete one with DELETE /v1/datasets/{id}",
+                "body",
+                "over_limit",
+            )
+
+
+class Upload:
+    """A dataset on its way in. It gets an id only when it is whole and checked."""
+
+    def __init__(self, datasets: Datasets, declared: int) -> None:
+        self._datasets, self._hash, self._size = datasets, hashlib.sha256(), 0
+        datasets.check_room(declared)
+        datasets.folder.mkdir(parents=True, exist_ok=True)
+        self._path = datasets.folder / f"{secrets.token_hex(8)}.partial"
+        self._file = self._path.open("wb")
+
+    def write(self, piece: bytes) -> None:
+        if not self._size and int.from_bytes(piece[:8], "little") > MOST_HEADER_BYTES:
+            raise InvalidInput("this is no dataset; send the file that amortix.Dataset.save writes, as it is", "body")
+        self._size += len(piece)
+        self._datasets.check_room(self._size, self._path)
+        self._hash.update(piece)
+        self._file.write(piece)
+
+    def finish(self) -> DatasetInfo:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        file, most = DatasetFile.open(self._path), self._datasets.limits.rows
+        if len(file) > most:
+            raise InvalidInput(f"{len(file)} rows are too many; this server takes up to {most}", "body", "over_limit")
+        file.check()
+        dataset_id = self._hash.hexdigest()[:24]
+        self._path.replace(self._path.with_name(f"{dataset_id}{SUFFIX}"))
+        return self._datasets.info(dataset_id)
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        with suppress(OSError):  # On a full disk, what was still buffered.
+            self._file.close()
+
+
+def owner_key(owner: str) -> str:
+    """Safe in a path and in a Redis key."""
+    return hashlib.sha256(owner.encode()).hexdigest()[:24]
