@@ -12,10 +12,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 import toy_simulators
 from processes import AMORTIX, amortix_server, clean_environment, free_port, http_client, redis_server, running
-from toy_simulators import TINY, hopeless, level, weights_of
+from toy_simulators import TINY, hopeless, level, one_thread, weights_of
 
 import amortix
 from amortix_model.training.checkpoint import load_checkpoint
@@ -85,13 +86,13 @@ def step_of(client, job):
 
 
 def children(process):
-    return Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [child.pid for child in psutil.Process(process.pid).children()]
 
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except FileNotFoundError:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
 
 
@@ -105,7 +106,7 @@ def test_a_simulator_becomes_a_served_model_and_new_versions_arrive_without_a_fa
                 answers.append((reply.status_code, reply.json().get("model")))
 
     with worker(service) as process:
-        model = client.train(level, simulations=2000, steps=320, **QUIET)
+        model = client.train(level, simulations=2000, steps=256, **QUIET)
         assert (model.card.reference, model.card.training.dataset_rows) == ("level@1", 2000)
         assert client.datasets() == []
         posterior = model.condition(y=([0, 1, 2], [0.9, 0.3, 0.6]))
@@ -128,9 +129,8 @@ def test_a_simulator_becomes_a_served_model_and_new_versions_arrive_without_a_fa
     assert client.restore("level@1").card.version == client.model("level").card.version == "1"
 
 
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="it finds a worker's children in /proc")
 def test_workers_that_are_killed_or_frozen_hand_over_and_the_same_weights_are_published_once(service, tmp_path):
-    client, options = service.client, {"name": "survivor", "steps": 1024, "config": TINY}
+    client, options = service.client, {"name": "survivor", "steps": 512, "config": TINY}
     job = client.submit("level", **options)
     with worker(service, lease=3) as killed:
         until(lambda: step_of(client, job))
@@ -139,7 +139,7 @@ def test_workers_that_are_killed_or_frozen_hand_over_and_the_same_weights_are_pu
     until(lambda: not any(map(is_running, orphans)))
     [checkpoint] = (service.models / ".checkpoints").glob("job.*")
     reached = load_checkpoint(checkpoint)[0].step
-    assert 0 < reached < 1024
+    assert 0 < reached < 512
 
     with worker(service, lease=3) as frozen:
         until(lambda: client.job(job).attempts >= 2)
@@ -160,18 +160,6 @@ def test_workers_that_are_killed_or_frozen_hand_over_and_the_same_weights_are_pu
     assert weights_of(service.models, "survivor") == weights_of(tmp_path, "survivor")
 
 
-@contextmanager
-def one_thread():
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def test_jobs_report_progress_can_be_cancelled_and_are_handed_back_by_a_worker_that_stops(service):
     client = service.client
     first, second, never = (client.submit("level", name=n, steps=ENDLESS, config=TINY) for n in ("a", "b", "c"))
@@ -183,6 +171,12 @@ def test_jobs_report_progress_can_be_cancelled_and_are_handed_back_by_a_worker_t
         assert (metric(one, "amortix_worker_busy"), metric(two, "amortix_worker_busy")) == (1, 1)
         assert client.cancel(first).state == "cancelled"
         until(lambda: metric(one, "amortix_worker_busy") + metric(two, "amortix_worker_busy") == 1)
+        idle, busy = (one, two) if metric(two, "amortix_worker_busy") else (two, one)
+        # The job's own process leads a group. Its death, as when memory runs out, costs one attempt.
+        os.kill(next(pid for pid in children(busy) if os.getpgid(pid) == pid), signal.SIGKILL)
+        until(lambda: client.job(second).attempts == 2)
+        until(lambda: metric(one, "amortix_worker_busy") + metric(two, "amortix_worker_busy") == 1)
+        assert metric(busy, 'amortix_worker_jobs_total{outcome="crashed"}') == 1
         idle, busy = (one, two) if metric(two, "amortix_worker_busy") else (two, one)
         for process in (idle, busy):
             process.terminate()

@@ -1,5 +1,7 @@
 """Simulators and settings that train in seconds. `amortix train` and workers load this file too."""
 
+from contextlib import contextmanager
+
 import numpy as np
 
 import amortix
@@ -36,3 +38,16 @@ def stop_at(step):
             raise Stop
 
     return report
+
+
+@contextmanager
+def one_thread():
+    """The same weights need the same number of threads, and tiny networks are quickest on one."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -40,7 +40,9 @@ def progress_bar(shown: bool = True) -> Iterator[Report]:
             if bars:
                 bars.pop().close()
             plain = "{desc} [{elapsed}]" if progress.stage in titles else None
-            bars.append(tqdm(desc=title, initial=progress.step, mininterval=1, bar_format=plain))
+            bars.append(
+                tqdm(desc=title, total=progress.total_steps, initial=progress.step, mininterval=1, bar_format=plain)
+            )
         bars[0].total = progress.total_steps
         if progress.loss is not None:
             bars[0].set_postfix(loss=f"{progress.loss:.3f}", refresh=False)

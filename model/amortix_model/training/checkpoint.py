@@ -40,6 +40,7 @@ class Record(Struct, kw_only=True):
     origin: str = ""
     run: str = ""
     held_out_losses: list[tuple[int, float]] = []
+    lowest_losses: list[float] = []
     best_step: int = 0
     stopped_early: bool = False
     notes: list[str] = []

@@ -9,7 +9,7 @@ import numpy as np
 from amortix.schema import Schema
 
 # A step on a CPU has a fixed cost of a few hundred tokens; this many make it small.
-STEP_TOKENS = 1600
+STEP_TOKENS = 1900
 # Up to this many points, rows of one length serve every size of context.
 ONE_LENGTH = 40
 
@@ -20,7 +20,7 @@ def suited_settings(schema: Schema, fixed_rows: bool) -> dict[str, Any]:
     longest = min(sum(schema.points), limits.max_observations + limits.max_joint)
     shortest = longest if longest <= ONE_LENGTH else 32 if same_points else 16
     latents = sum(variable.role == "latent" for variable in schema.variables)
-    query_share = 0.5 if latents else 1.0
+    query_share = (0.25 if same_points else 0.5) if latents else 1.0
     tokens = 1 + len(schema.parameters) + 3 * latents + shortest * (1 + query_share)
     return {
         "longest_row": longest,
@@ -28,9 +28,9 @@ def suited_settings(schema: Schema, fixed_rows: bool) -> dict[str, Any]:
         "batch_size": int(np.clip(STEP_TOKENS / tokens, 16, 128)),
         "query_share": query_share,
         # Who always measures the same points mostly brings all of them.
-        "whole_share": 0.5 if same_points and latents else 0.0,
+        "whole_share": 0.65 if same_points and latents else 0.0,
         "short_bias": 0.0 if same_points else 1.2,
-        "latent_weight": 2.0,
-        "learning_rate": 3e-3,
+        "latent_weight": 3.0,
+        "learning_rate": 4e-3,
         "weight_decay": 0.1 if fixed_rows else 0.02,
     }

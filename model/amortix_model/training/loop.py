@@ -110,7 +110,7 @@ class Run:
         if math.isfinite(loss) and len(record.losses) <= LOSS_POINTS * record.step / record.total_steps:
             record.losses.append((record.step, loss))
         if self.selection and self.selection.is_due(record):
-            self.selection.note(record, float(team.mean(self.selection.score())))
+            self.selection.note(record, team.mean(self.selection.score()).tolist())
         return loss
 
     def _begin(self, material: Material, config: TrainConfig) -> tuple[Record, dict[str, Tensor]]:

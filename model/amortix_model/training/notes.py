@@ -38,7 +38,7 @@ def training_notes(record: Record, material: Material) -> tuple[str, ...]:
         )
     if record.stopped_early:
         notes.append(
-            f"Training stopped early: the held-out simulations scored best at step {record.best_step}, whose "
+            f"Training stopped early: the held-out simulations scored worse after step {record.best_step}, whose "
             "weights these are. More simulations would help, and more steps would not."
         )
     return tuple(notes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 
 import numpy as np
 import torch
@@ -17,9 +16,9 @@ from amortix_model.training.learner import Learner
 AVERAGED_SHARE = 0.06
 # Scores come this often in a run, and at least once in this many passes over the dataset.
 CHECKS, MOST_PASSES = 24, 8
-# A run stops when this many scores, and half as many steps again as the best one took, brought nothing better.
-PATIENCE = 4
-FEWEST_ROWS, MOST_ROWS = 512, 1024
+# A run stops after this many scores, and half as many steps again, that are worse by this many standard errors.
+PATIENCE, STANDARD_ERRORS = 4, 2.0
+FEWEST_ROWS, MOST_ROWS, FEWEST_BATCHES = 512, 1024, 8
 STREAM = 5
 
 
@@ -48,17 +47,24 @@ class Selection:
 
     @torch.no_grad()
     def score(self) -> Tensor:
+        """The average's loss on each held-out batch."""
         losses = [self.learner.loss(*self.learner.tensors(batch), network=self.average) for batch in self._batches]
-        return torch.stack(losses).mean()
+        return torch.stack(losses)
 
-    def note(self, record: Record, loss: float) -> None:
-        """Keep the average if it is the best yet. A run that no longer improves ends here."""
-        if not math.isfinite(loss):
+    def note(self, record: Record, losses: list[float]) -> None:
+        """Keep the average unless it is clearly worse than the lowest score yet. A run that stays so ends here.
+
+        The lowest score alone would stop many runs by the chance of which rows were held out.
+        """
+        if not np.isfinite(losses).all():
             return
-        if all(loss < earlier for _, earlier in record.held_out_losses):
+        excess = np.subtract(losses, record.lowest_losses or losses)
+        if excess.mean() <= 0:
+            record.lowest_losses = losses
+        if excess.mean() <= STANDARD_ERRORS * excess.std() / len(excess) ** 0.5:
             self.best.load_state_dict(self.average.state_dict())
             record.best_step = record.step
-        record.held_out_losses.append((record.step, loss))
+        record.held_out_losses.append((record.step, float(np.mean(losses))))
         since = sum(step > record.best_step for step, _ in record.held_out_losses)
         if since >= PATIENCE and record.total_steps > record.step >= 1.5 * record.best_step:
             record.total_steps, record.stopped_early = record.step, True
@@ -66,5 +72,5 @@ class Selection:
     def _build(self, rows: int) -> list[Batch]:
         batches = self._held_out
         rng = np.random.default_rng([batches.config.seed, 0, STREAM])
-        kinds = batches.kinds(np.arange(-(-rows // batches.config.batch_size)))
+        kinds = batches.kinds(np.arange(max(FEWEST_BATCHES, rows // batches.config.batch_size)))
         return [batches.build(batches.rows[kind], batches.lengths[kind], rng)[0] for kind in kinds]

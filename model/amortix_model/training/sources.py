@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.dataset import Dataset
 from amortix.dataset_file import BLOCK_BYTES
 from amortix.schema import Schema
 from amortix.simulating import HOPELESS, all_failed
@@ -15,6 +15,8 @@ from amortix.simulators import Simulator
 from amortix_model import layout as col
 from amortix_model.layout import Floats, Ints
 from amortix_model.training.simulation import Simulations
+
+PATIENT_SECONDS = 10.0
 
 
 class Rows(Protocol):
@@ -33,17 +35,19 @@ class Fresh:
         self.simulator = simulator
 
     def draw(self, series: Ints, observed: Ints, points: int, rng: np.random.Generator) -> Simulations:
-        wanted, usable, tried = len(series), 0, 0
-        parts: list[Dataset] = []
-        while usable < wanted:
-            if not usable and tried >= HOPELESS * (20 if self.simulator.vectorized else 1):
-                raise all_failed(parts[0].schema, parts[0].rows, tried)
+        usable, tried, began, parts = 0, 0, time.monotonic(), []
+        while usable < len(series):
             # Never more than are missing, so that the share dropped is the share that fails.
-            count = wanted - usable if usable else min(wanted, HOPELESS)
-            parts.append(self.simulator.draw(count, rng, points))
-            usable, tried = usable + parts[-1].usable, tried + count
-        rows = np.concatenate([part.rows[: part.usable] for part in parts])
-        return arrange(parts[0].schema, rows, series, points, rng, tried - usable)
+            count = min(len(series) - usable, _rows_at_once(self.simulator.schema) if usable else HOPELESS)
+            drawn = self.simulator.draw(count, rng, points)
+            parts.append(
+                arrange(drawn.schema, drawn.rows[: drawn.usable], series[usable:][: drawn.usable], points, rng)
+            )
+            usable, tried = usable + drawn.usable, tried + count
+            # A quick simulator gets many more chances, so that one that seldom succeeds is not given up on by chance.
+            if not usable and tried >= HOPELESS * (1 if time.monotonic() - began > PATIENT_SECONDS else 20):
+                raise all_failed(drawn.schema, drawn.rows, tried)
+        return _join(parts, tried - usable)
 
 
 class AllBut:
@@ -70,16 +74,23 @@ class InTurn:
 
 
 def _take(rows: Rows, indices: Ints, series: Ints, points: int, rng: np.random.Generator) -> Simulations:
-    """A few at a time where they are long, since only `points` of each are kept."""
-    step = max(1, BLOCK_BYTES // (8 * rows.schema.width))
+    step = _rows_at_once(rows.schema)
     pieces = [slice(start, start + step) for start in range(0, len(indices), step)]
-    parts = [arrange(rows.schema, rows.take(indices[piece]), series[piece], points, rng) for piece in pieces]
-    return Simulations(np.concatenate([p.parameters for p in parts]), np.concatenate([p.points for p in parts]))
+    return _join([arrange(rows.schema, rows.take(indices[piece]), series[piece], points, rng) for piece in pieces])
 
 
-def arrange(
-    schema: Schema, rows: Floats, series: Ints, points: int, rng: np.random.Generator, dropped: int = 0
-) -> Simulations:
+def _rows_at_once(schema: Schema) -> int:
+    """Few where they are long, since only some points of each are kept."""
+    return max(1, BLOCK_BYTES // (8 * schema.width))
+
+
+def _join(parts: list[Simulations], dropped: int = 0) -> Simulations:
+    return Simulations(
+        np.concatenate([p.parameters for p in parts]), np.concatenate([p.points for p in parts]), dropped
+    )
+
+
+def arrange(schema: Schema, rows: Floats, series: Ints, points: int, rng: np.random.Generator) -> Simulations:
     """Each row's first `series` points are what a user might bring; the rest follow at random.
 
     That is any subset, the earliest points, or a window; with several outputs, measured together, apart or not
@@ -110,4 +121,4 @@ def arrange(
     rank = np.argsort(np.argsort(key, 1, kind="stable"), 1)
     key = np.where(np.isinf(key), np.inf, np.where(rank < series[:, None], rank, total + rng.random(key.shape)))
     order = np.argsort(key, 1, kind="stable")[:, :points]
-    return Simulations(parameters, table[np.arange(count)[:, None], order], dropped)
+    return Simulations(parameters, table[np.arange(count)[:, None], order])
