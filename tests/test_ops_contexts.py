@@ -197,7 +197,7 @@ def test_contexts_outlive_their_replica_and_service_outlives_redis(needs, tmp_pa
                 http.post(f"{GAUSSIAN}/condition", json={"context": CONTEXT}),
                 http.delete(f"/v1/contexts/{context_id}"),
             ):
-                assert (*problem(refused), refused.headers["Retry-After"]) == (503, "redis_unavailable", "1")
+                assert (*problem(refused), refused.headers["Retry-After"]) == (503, "redis_down", "1")
             ready = http.get("/readyz")
             assert (ready.status_code, ready.json()["status"]) == (200, "degraded")
             assert metric(http.get("/metrics").text, "amortix_dependency_up", dependency="redis") == 0

@@ -68,6 +68,17 @@ async def test_repairing_or_removing_it_clears_the_report(tmp_path, monkeypatch,
         assert (await app.get("/readyz")).json()["status"] == "ok"
 
 
+async def test_a_model_that_loads_but_cannot_answer_stays_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "BROKEN_SECONDS", 0)
+    monkeypatch.setattr(catalog, "MOST_LOADED", 1)
+    card = copy_of_gaussian(tmp_path / "a") / CARD
+    card.write_bytes(changed(fit_calibration={"sizes": [64], "levels": [0.5], "scores": []})(card.read_bytes()))
+    async with in_process(tmp_path) as app:
+        await app.service.catalog.warm_up()
+        await app.service.catalog.review()
+        assert problem(await app.post("/v1/models/a/predict", json=QUESTION)) == (503, "bad_model")
+
+
 def test_a_server_starts_beside_a_corrupt_model_and_reports_it(tmp_path):
     (copy_of_gaussian(tmp_path / "mine") / WEIGHTS).write_bytes(b"not weights")
     with amortix_server("--models", tmp_path) as server, http_client(server.url) as http:

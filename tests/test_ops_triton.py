@@ -5,6 +5,7 @@ import signal
 import msgspec
 import numpy as np
 import pytest
+from nanoace_files import write_pt
 from operating import GAUSSIAN, QUESTION, eventually, in_process, problem, triton_server
 from processes import amortix_server, free_port, http_client, run_amortix
 from random_models import QUERIES, encode, random_card_and_weights, random_tokens
@@ -12,6 +13,8 @@ from random_models import QUERIES, encode, random_card_and_weights, random_token
 from amortix.errors import InvalidInput, Unavailable
 from amortix_model.inference import joint
 from amortix_model.loading import load_model
+from amortix_model.nanoace.importing import make_card, read_checkpoint
+from amortix_model.nanoace.tasks import BASE_TASKS
 from amortix_model.runners.base import finish
 from amortix_model.store import Store
 from amortix_service.engine import Engine
@@ -98,10 +101,10 @@ async def test_a_frozen_triton_costs_one_timeout(triton, folder, monkeypatch):
         [link] = app.service.links
         triton.send_signal(signal.SIGSTOP)
         try:
-            assert problem(await app.post(f"{GAUSSIAN}/predict", json=QUESTION)) == (503, "triton_unavailable")
+            assert problem(await app.post(f"{GAUSSIAN}/predict", json=QUESTION)) == (503, "triton_down")
             with monkeypatch.context() as patch:
                 patch.setattr(Triton, "_call", lambda *_: 1 / 0)
-                assert problem(await app.post(f"{GAUSSIAN}/predict", json=QUESTION)) == (503, "triton_unavailable")
+                assert problem(await app.post(f"{GAUSSIAN}/predict", json=QUESTION)) == (503, "triton_down")
         finally:
             triton.send_signal(signal.SIGCONT)
         await link.check()
@@ -130,7 +133,7 @@ def test_a_server_gives_the_same_answers_and_503_while_triton_is_down(needs, fol
 
     def assert_down(remote):
         for response in (remote.post(f"{GAUSSIAN}/predict", json=QUESTION), remote.get("/readyz")):
-            assert (*problem(response), response.headers["Retry-After"]) == (503, "triton_unavailable", "1")
+            assert (*problem(response), response.headers["Retry-After"]) == (503, "triton_down", "1")
         assert remote.get("/healthz").status_code == 200
 
     shapes, close_to_expected, _ = answers(http)
@@ -142,3 +145,14 @@ def test_a_server_gives_the_same_answers_and_503_while_triton_is_down(needs, fol
                 found, _, numbers = answers(remote)
                 assert (found, numbers) == (shapes, close_to_expected)
         assert_down(remote)
+
+
+@pytest.mark.anyio
+async def test_an_imported_model_is_left_out_of_the_export_and_runs_in_process(tmp_path):
+    task, models = BASE_TASKS["gaussian"], tmp_path / "models"
+    checkpoint = read_checkpoint(write_pt(tmp_path / "a.pt", "gaussian"), task)
+    Store(models).publish(make_card(checkpoint, task, "imported"), checkpoint.weights)
+    result = run_amortix("export", "triton", tmp_path / "repository", "--models", models, "--model", "imported")
+    assert (result.returncode, result.stdout, "in process" in result.stderr) == (0, "", True)
+    async with in_process(models, triton=f"http://127.0.0.1:{free_port()}") as app:
+        assert (await app.post("/v1/models/imported/predict", json=QUESTION)).status_code == 200

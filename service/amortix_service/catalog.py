@@ -133,6 +133,8 @@ class Catalog:
             card = await self.card(reference)
             weights = await asyncio.to_thread(self.shelf.weights, card)
             model = await asyncio.wrap_future(self._engine.call(partial(self._build, card, weights)))
+            if reference in self.broken:  # It may be one that loads well, and then fails to answer.
+                await asyncio.wrap_future(self._engine.call(partial(warm_up, model)))
         self.loaded[reference] = model
         if len(self.loaded) > MOST_LOADED:
             self.loaded.popitem(last=False)

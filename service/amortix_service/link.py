@@ -38,4 +38,4 @@ class Link:
         return self.outage()
 
     def outage(self) -> Unavailable:
-        return Unavailable(f"{self.name} cannot be reached; {self.advice}", code=f"{self.name.lower()}_unavailable")
+        return Unavailable(f"{self.name} cannot be reached; {self.advice}", code=f"{self.name.lower()}_down")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 import traceback
 from collections import deque
@@ -77,3 +78,11 @@ class Log(logging.Handler):
             return msgspec.json.encode(fields).decode() + "\n"
         start = f"{fields.pop('time').astimezone():%H:%M:%S} {fields.pop('level')}: {fields.pop('message')}"
         return " ".join([start, *(f"{name}={value}" for name, value in fields.items() if value != "")]) + "\n"
+
+
+def start_log(level: str = "info") -> Log:
+    """To standard error: JSON, unless a person is reading."""
+    log = Log(sys.stderr, as_json=not sys.stderr.isatty())
+    logging.basicConfig(level=level.upper(), handlers=[log])
+    logging.captureWarnings(True)
+    return log

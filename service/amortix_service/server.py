@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import signal
 import sys
 from contextlib import suppress
@@ -15,7 +14,7 @@ from prometheus_client import start_http_server
 
 from amortix_service.http.app import create_app
 from amortix_service.http.connections import BoundedConnection
-from amortix_service.logs import Log
+from amortix_service.logs import start_log
 from amortix_service.service import Service
 from amortix_service.settings import Settings
 
@@ -31,9 +30,7 @@ class Listening:
 
 
 def run(settings: Settings, listening: Listening, log_level: str) -> None:
-    log = Log(sys.stderr, as_json=not sys.stderr.isatty())
-    logging.basicConfig(level=log_level.upper(), handlers=[log])
-    logging.captureWarnings(True)
+    log = start_log(log_level)
     # uvicorn raises the signal again once it has drained. Exiting here writes out the log, and gives status 0.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _allow_open_files(2 * settings.max_connections)

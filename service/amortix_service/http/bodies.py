@@ -50,17 +50,22 @@ async def read_body(request: Request, limit: int) -> bytes:
         raise InvalidInput("this server takes no compressed bodies; send it plain", "body", "unsupported_encoding")
     declared = visit.headers.get(b"content-length", b"")
     size, chunks = 0, []
-    if not (declared.isdigit() and float(declared) > limit):
-        async for chunk in request.stream():
-            size += len(chunk)
-            if size > limit:
-                break
-            if size > SMALL_BYTES:
-                visit.hold(len(chunk))
-            chunks.append(chunk)
-        else:
-            return b"".join(chunks)
-    raise TooLarge(f"the body is too long; this server takes up to {limit} bytes", "body")
+    room = _make_room(visit, SMALL_BYTES, int(declared.lstrip(b"0")[:20] or 0) if declared.isdigit() else 0, limit)
+    async for chunk in request.stream():
+        size += len(chunk)
+        room = _make_room(visit, room, size, limit)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _make_room(visit: Visit, room: int, size: int, limit: int) -> int:
+    if size > limit:
+        raise TooLarge(f"the body is too long; this server takes up to {limit} bytes", "body")
+    if size <= room:
+        return room
+    # Long bodies leave half free, or those that arrive would keep those that have arrived from being parsed.
+    visit.hold(size - room, share=0.5 if size > LONG_BYTES else 1.0)
+    return size
 
 
 def parse(content: bytes, kind: type[Body], limits: RequestLimits = RequestLimits()) -> Body:  # noqa: B008

@@ -47,7 +47,7 @@ async def reply_in_pieces(body: object, status: int, visit: Visit) -> Response:
     content = _encoder.encode(body)
     if len(content) <= PIECE_BYTES:
         return Response(content, status, None, "application/json")
-    visit.hold(len(content))
+    visit.hold(len(content) - visit.held)  # It takes the place of the request's body.
     return _Paced(content, status, None, "application/json")
 
 

@@ -30,10 +30,10 @@ class Visit:
     model: str = ""
     error: str = ""
 
-    def hold(self, size: int) -> None:
-        """Count memory until the request ends. One that has the server to itself is never refused."""
+    def hold(self, size: int, share: float = 1.0) -> None:
+        """Count memory until the request ends, if it fits in this share of the room, or has the room to itself."""
         room = self.room
-        if room.bytes + size > room.max_bytes and room.bytes > self.held:
+        if size > 0 and room.bytes + size > share * room.max_bytes and room.bytes > self.held:
             raise Overloaded("the server is busy with other large requests; try again shortly")
         room.bytes += size
         self.held += size
