@@ -63,10 +63,11 @@ def test_false_alarms_are_about_one_in_a_hundred_under_any_prior(http, prior_sd)
     assert 0.07 <= np.mean(np.array(p_values) < 0.1) <= 0.13
 
 
-@pytest.mark.parametrize("count", [1, 5, 100])
-def test_the_raw_score_is_nearly_a_p_value_on_independent_normals(count):
-    scores = surprise(np.random.default_rng(0).normal(size=(20_000, count)), np.full(20_000, count))
+@pytest.mark.parametrize("count", [1, 5, 14, 100])
+def test_the_raw_score_is_nearly_a_p_value_on_independent_normals_far_into_the_tail(count):
+    scores = surprise(np.random.default_rng(0).normal(size=(100_000, count)), np.full(100_000, count))
     assert 0.003 < np.mean(scores > -np.log(0.01)) < 0.02
+    assert np.mean(scores > -np.log(1e-4)) < 2.5e-4
 
 
 def test_a_posterior_against_a_bound_is_reported_unless_the_prior_put_it_there(http):

@@ -104,9 +104,12 @@ def surprise(z: Floats, counts: Ints) -> Floats:
     one is extreme, they are too wide, they lean one way, or neighbours agree."""
     n = np.maximum(counts, 1)
     outlier = n * 2 * special.ndtr(-np.abs(z).max(1))
-    wide = special.chdtrc(n, (z * z).sum(1))
+    squares = (z * z).sum(1)
+    wide = special.chdtrc(n, squares)
     leaning = 2 * special.ndtr(-np.abs(z.sum(1)) / np.sqrt(n))
-    runs = special.ndtr(-(z[:, 1:] * z[:, :-1]).sum(1) / np.sqrt(n + 2))
+    # A correlation, so that width is not counted twice: a plain sum of products has far heavier tails than a normal.
+    correlation = (z[:, 1:] * z[:, :-1]).sum(1) / np.maximum(squares, n)
+    runs = special.ndtr(-correlation * np.sqrt(n + 3))
     least = np.minimum(np.minimum(outlier, wide), np.minimum(leaning, runs))
     # On independent scores the least of the four is below p about 3p of the time.
     return np.where(counts > 0, -np.log(-np.expm1(3 * np.log1p(-np.clip(least, 1e-300, 1 - 1e-9)))), 0.0)
