@@ -33,6 +33,12 @@ def test_a_data_frame_with_labels_and_failures_survives_a_file(tmp_path):
     np.testing.assert_array_equal(loaded["k"], kept["k"] == "v")
 
 
+def test_numbers_are_not_taken_for_positions_where_the_labels_are_numbers():
+    grades = 1 + (UNIT[1] < 0.5)
+    dataset = Dataset.from_columns([A, data("grade", labels=["1", "2", "3"])], {"a": UNIT[0], "grade": grades})
+    np.testing.assert_array_equal(dataset["grade"], grades - 1)
+
+
 def test_shared_times_are_the_only_times():
     columns = {"w": UNIT[:2].T, "y": ([0, 1, 1, 5], UNIT.T)}
     schema = Dataset.from_columns([vector(latent("w", (0, 1)), 2), data("y", at=T)], columns).schema

@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,16 +17,20 @@ from toy_simulators import NOISE, TIMES, TINY, Stop, hopeless, level, one_thread
 
 import amortix
 from amortix import Covariate, InvalidInput, TrainingFailed, data, latent, setting, vector
+from amortix_model import layout as col
 from amortix_model.codec import Codec
 from amortix_model.store import Store
 from amortix_model.tasks import SHIPPED, find_task
+from amortix_model.training.batches import WEIGHT
 from amortix_model.training.beliefs import attach_beliefs
 from amortix_model.training.checkpoint import load_checkpoint
 from amortix_model.training.config import load_config
 from amortix_model.training.local import train_here
 from amortix_model.training.loop import Run
 from amortix_model.training.plan import make_plan
+from amortix_model.training.reevaluation import reevaluate
 from amortix_model.training.simulation import learn_scaling
+from amortix_service.catalog import Shelf
 
 TOYS = toy_simulators.__file__
 
@@ -162,6 +167,17 @@ def test_the_priors_attached_to_a_sorted_table_are_exactly_the_distribution_of_i
         assert stats.kstest(places[chosen], "uniform").pvalue > 1e-3
 
 
+def test_no_query_can_read_the_latent_that_it_asks_for_and_most_whole_rows_teach_the_joint(checkpoint):
+    pair = amortix.simulator(vector(latent("w", (0, 1)), 2), data("y"), vectorized=True)(lambda w: w[0] + w[1])
+    batch = start(pair, checkpoint, steps=1).batches.build(2000, 1, np.random.default_rng(0))[0]
+    asks, holds = batch.queries[:, :, None], batch.sources[:, None]
+    reads = (holds[..., col.STAGE] <= asks[..., col.STAGE]) & np.isin(holds[..., col.ROLE], [col.GIVEN, col.BUFFERED])
+    reads &= batch.targets[:, :, None, WEIGHT] > 0
+    assert not (reads & (holds[..., col.VAR] == asks[..., col.VAR])).any()
+    second_given_first = reads & (asks[..., col.VAR] == 1) & (holds[..., col.VAR] == 0)
+    assert second_given_first.any((1, 2)).mean() > 0.6
+
+
 def test_a_small_table_of_noise_stops_early_and_teaches_nothing(tmp_path):
     rng = np.random.default_rng(0)
     columns = {"a": rng.random(100), "y": rng.normal(size=(100, 2))}
@@ -221,6 +237,17 @@ def test_a_first_version_that_fails_its_check_is_served_with_a_warning_and_a_sec
         with pytest.warns(amortix.AmortixWarning, match="poor stays as it was"):
             assert client.train(constant, **options).card.version == "2"
         assert client.model("poor").card.version == "1"
+
+
+def test_evaluating_on_a_table_counts_its_failures_and_leaves_out_what_was_trained_on():
+    folder = Path(__file__).with_name("fixtures") / "v1"
+    shelf = Shelf(folder / "models")
+    model = shelf.load(shelf.card("level"), "cpu")
+    own = reevaluate(model, find_task(str(folder / "dataset.safetensors")), 2000, 0)
+    other = reevaluate(model, level.simulate(120, seed=1, progress=False), 2000, 0)
+    assert (own.simulations, own.dropped_simulations, other.simulations) == (30, 1, 120)
+    with pytest.raises(InvalidInput, match="other variables"):
+        reevaluate(model, hopeless, 100, 0)
 
 
 def test_training_fails_at_once_when_every_simulation_does(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,16 @@ WIDEST_GAP = 0.25
 
 
 def as_numbers(variable: Variable, given: Any) -> Floats:
-    """Labels become their positions, and None becomes NaN."""
+    """Labels become their positions, and None becomes NaN. Where the labels are numbers, a number is a label."""
+    places: dict[Any, float] = {label: place for place, label in enumerate(variable.labels)}
+    with suppress(ValueError):
+        places |= {float(label): place for label, place in places.items()}
     try:
         array = np.asarray(given)
         if array.dtype.kind in "mMc":
             raise TypeError(f"{array.dtype} is no plain number")
-        if not variable.labels or array.dtype.kind in "biuf":
+        if not variable.labels or (array.dtype.kind in "biuf" and len(places) == len(variable.labels)):
             return array.astype(np.float64)
-        places: dict[Any, float] = {label: place for place, label in enumerate(variable.labels)}
         items = array.ravel().tolist()
         numbers = [np.nan if item is None or item != item else places[item] for item in items]
         return np.array(numbers, np.float64).reshape(array.shape)

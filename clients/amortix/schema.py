@@ -145,7 +145,7 @@ def from_unit(variable: Variable, unit: Floats) -> Floats:
     values = low + (high - low) * unit
     if variable.scale == "log":
         values = np.exp(values) - (variable.type == "count")
-    return np.clip(np.floor(values + 0.5) if variable.type == "count" else values, *variable.bounds)
+    return np.asarray(np.clip(np.floor(values + 0.5) if variable.type == "count" else values, *variable.bounds))
 
 
 def to_unit(variable: Variable, values: Floats, rng: np.random.Generator) -> Floats:

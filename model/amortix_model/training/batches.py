@@ -116,6 +116,11 @@ class Batches:
         buffered = unknown & (
             rng.random(unknown.shape) < rng.choice([0, 0.5, 1], (len(points), 1), p=[0.45, 0.15, 0.4])
         )
+        if self.config.joint_share:
+            # Where no data are left for the buffer, all it can teach is the latents' joint draw, in its own order.
+            joint = (end == observed) & (rng.random(observed.shape) < self.config.joint_share)
+            times = np.where(joint, observed - 1 + (np.arange(len(latents)) + 0.5) / max(len(latents), 1), times)
+            buffered |= joint & unknown
         entry = np.where(buffered, times, np.inf)
         data_times = np.where(np.arange(length) < end, np.arange(length), np.inf)
         order = np.argsort(np.concatenate([data_times, entry], 1), 1, kind="stable")

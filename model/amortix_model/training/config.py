@@ -23,8 +23,9 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     Rows hold `shortest_row` points, twice that, and so on. `batch_size` counts the shortest rows, and a
     length's share of the steps goes as length ** -`short_bias`. A row has `query_share` data queries a point.
-    In a share `whole_share` of the longest rows the context is as large as it can be, and the latents together
-    weigh `latent_weight` times what the data do. With `simulations`, only so many are made, and kept in a pool.
+    In a share `whole_share` of the longest rows the context is as large as it can be, and a share `joint_share` of
+    the rows that leave no data over put every latent in the buffer. The latents together weigh `latent_weight`
+    times what the data do. With `simulations`, only so many are made, and kept in a pool.
     """
 
     steps: Count | None = None
@@ -40,6 +41,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     network: NetworkConfig = NetworkConfig()
     longest_row: Annotated[int, Meta(ge=1, le=4096)] | None = None
     whole_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    joint_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
     latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
     simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
 

@@ -29,6 +29,7 @@ def suited_settings(schema: Schema, fixed_rows: bool) -> dict[str, Any]:
         "query_share": query_share,
         # Who always measures the same points mostly brings all of them.
         "whole_share": 0.65 if same_points and latents else 0.0,
+        "joint_share": 0.8 if same_points else 0.0,
         "short_bias": 0.0 if same_points else 1.2,
         "latent_weight": 3.0,
         "learning_rate": 4e-3,

@@ -80,7 +80,7 @@ def _train(workshop: Workshop, request: JobRequest, owner: str, checkpoint: Path
     subject: Subject
     if request.dataset:
         subject = DatasetFile.open(Datasets(workshop.models, owner).path(request.dataset))
-    elif request.task in workshop.tasks:
+    elif request.task and request.task in workshop.tasks:
         subject = find_task(workshop.tasks[request.task])
     else:
         raise InvalidInput(f"this worker has no task {request.task!r}; it has {', '.join(workshop.tasks)}", "task")
