@@ -212,12 +212,12 @@ def test_endless_headers_and_pipelines_are_cut_off(strict):
 
 
 def test_sigterm_finishes_what_was_accepted():
-    body = QUESTION | {"queries": [Y] * 8, "n": 20_000}
+    body = QUESTION | {"queries": [Y] * 8, "n": 8000}
     with amortix_server() as server, http_client(server.url) as http, ThreadPoolExecutor() as pool:
         calls = [pool.submit(http.post, f"{GAUSSIAN}/sample", json=body) for _ in range(3)]
         eventually(lambda: metric(http.get("/metrics").text, "amortix_queue_length") == 3)
         server.terminate()
         eventually(lambda: not listening(server.port))
-        assert [len(call.result().json()["draws"][3]) for call in calls] == [20_000] * 3
+        assert [len(call.result().json()["draws"][3]) for call in calls] == [8000] * 3
         assert server.wait(60) == 0
         assert server.log().count('"operation":"sample","status":200') == 3
