@@ -152,8 +152,8 @@ def check_publishable(store: Store, name: str) -> None:
 
 def release(store: Store, card: Card, weights: Mapping[str, np.ndarray], force: bool = False) -> Card:
     """A model that failed its calibration check gets a version, but replaces a current one only by force."""
-    calibrated = bool(card.quality and card.quality.calibrated)
-    return store.publish(card, weights, make_current=force or calibrated or not store.has(card.name))
+    failed = card.quality is not None and not card.quality.calibrated
+    return store.publish(card, weights, make_current=force or not failed or not store.has(card.name))
 
 
 def restore(store: Store, reference: str) -> Card:

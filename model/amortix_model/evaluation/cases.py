@@ -39,6 +39,9 @@ def simulate_cases(model: Model, source: Source, sizes: Ints, rng: np.random.Gen
         wanted = sizes[start : start + ROWS_AT_ONCE]
         drawn = source.draw(wanted, wanted, int(wanted[-1]) + HELD_OUT_POINTS, rng)
         beliefs = attach_beliefs(model.codec, drawn.parameters, model.card.limits.max_prior_strength, rng)
+        if not model.card.limits.takes_priors:
+            defaults = Beliefs.stack([model.reader.empty.beliefs] * len(wanted))
+            beliefs = Beliefs(beliefs.known, defaults.shapes, defaults.probs)
         contexts, truths = [], []
         for row, size in enumerate(wanted):
             points = drawn.points[row][~np.isnan(drawn.points[row, :, col.POINT_VALUE])]

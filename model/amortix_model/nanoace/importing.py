@@ -17,7 +17,7 @@ from amortix_model.nanoace.config import ARCHITECTURE, Config
 from amortix_model.nanoace.manifest import MANIFEST, read_manifest
 from amortix_model.nanoace.model import NanoModel
 from amortix_model.nanoace.tasks import BaseTask, find_base_task
-from amortix_model.store import SHIPPED_FOLDER, Store, check_name
+from amortix_model.store import Store, check_publishable, release
 from amortix_model.training.simulation import Simulator
 
 SIMULATIONS = 1000
@@ -42,15 +42,13 @@ def import_checkpoint(
     A model that fails its calibration check gets a version, but replaces a current one only by force.
     """
     task = find_base_task(task_name)
-    if Store(SHIPPED_FOLDER).has(check_name(name)):
-        raise InvalidInput(f"{name} is a shipped model; choose another name, such as nano-{name}", "name")
+    check_publishable(store, name)
     try:
         checkpoint = read_checkpoint(path, task)
         card = _measure(make_card(checkpoint, task, name, observations), checkpoint, task, simulations)
     except BadModel as error:
         raise BadModel(f"cannot import {path} as {task.name}: {error.message}") from error
-    failed = card.quality is not None and not card.quality.calibrated
-    return store.publish(card, checkpoint.weights, make_current=force or not failed or not store.has(name))
+    return release(store, card, checkpoint.weights, force)
 
 
 def read_checkpoint(path: Path, task: BaseTask) -> Checkpoint:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import msgspec
 
 from amortix.cards import Card
 from amortix.errors import BadModel, InvalidInput
-from amortix_model.context import Beliefs, Context
 from amortix_model.inference.fit import FitCheck
-from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.model import Model
 from amortix_model.layout import Layout
 from amortix_model.nanoace.config import Config, check_shapes, weight_shapes
 from amortix_model.nanoace.network import Network
@@ -26,18 +23,6 @@ class NanoModel(Model):
         # Half of the observations are held out even of the smallest contexts, which would otherwise go unchecked.
         checked = msgspec.structs.replace(card.limits, min_observations=1)
         self.fit_check = FitCheck(self.codec, checked, self.runner, card.fit_calibration)
-
-    def encode(self, contexts: Sequence[Context]) -> list[Encoded]:
-        if not self.card.limits.takes_priors:
-            # The reader refuses a user's priors, but evaluation attaches some to every model's simulations.
-            # Without them the cases are as valid, and are compared with the posterior that the network aims at.
-            contexts = [self._without_priors(context) for context in contexts]
-        return super().encode(contexts)
-
-    def _without_priors(self, context: Context) -> Context:
-        defaults = self.reader.empty.beliefs
-        beliefs = Beliefs(context.beliefs.known, defaults.shapes, defaults.probs)
-        return Context.of(context.points, beliefs, context.stated, context.inputs, context.missing)
 
 
 def load_nano_runner(card: Card, weights: Weights) -> NanoRunner:

@@ -6,7 +6,7 @@ import numpy as np
 
 from amortix_model.layout import Bools, Tokens
 from amortix_model.nanoace.config import Sizes
-from amortix_model.runners.cpu import _session
+from amortix_model.runners.cpu import open_session
 from amortix_model.runners.onnx_builder import Graph, Value
 from amortix_model.store import Weights
 
@@ -19,8 +19,8 @@ class Network:
     """`visible` [rows, tokens] marks each row's real context tokens, of which there is at least one."""
 
     def __init__(self, sizes: Sizes, weights: Weights) -> None:
-        self._encoder = _session(_Builder(sizes, weights).encoder())
-        self._decoder = _session(_Builder(sizes, weights).decoder())
+        self._encoder = open_session(_Builder(sizes, weights).encoder())
+        self._decoder = open_session(_Builder(sizes, weights).decoder())
 
     def encode(self, context: Tokens, visible: Bools) -> Tokens:
         """What queries attend to: [rows, tokens, each layer's keys and values]."""

@@ -49,7 +49,7 @@ class LocalGraphs:
 
     def run(self, graph: str, inputs: Mapping[str, Tokens]) -> list[Tokens]:
         if graph not in self._sessions:
-            self._sessions[graph] = _session(GRAPHS[graph](self._network))
+            self._sessions[graph] = open_session(GRAPHS[graph](self._network))
         outputs: list[Tokens] = self._sessions[graph].run(None, inputs)
         return outputs
 
@@ -121,7 +121,7 @@ class _Draws:
         return np.asarray(distributions[:, 0])
 
 
-def _session(graph: bytes) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     _share_one_arena()
     options = onnxruntime.SessionOptions()
     # The passes are too small to split; threads are better spent on HTTP and on other draws.

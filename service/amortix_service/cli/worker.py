@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import logging
 from typing import Annotated
 
 from typer import Option
@@ -37,8 +36,9 @@ def worker(
     from amortix_service.jobs.gauges import Gauges
     from amortix_service.jobs.trainer import Workshop
     from amortix_service.jobs.worker import work
+    from amortix_service.logs import start_log
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s: %(message)s")
+    start_log()
     installed = {name: name for name in SHIPPED}
     for reference in tasks or ():
         subject = find_task(reference)

@@ -130,7 +130,7 @@ class Attempt:
             entry.info.progress = self.info.progress
 
         self._insist(change)
-        log.info("job %s: %s", self.info.id, f"published {result.model}" if result else repr(error and error.message))
+        log.info("job %s: %s", self.info.id, f"published {result.model}" if result else error and error.code)
         return verdict
 
     def _insist(self, change: Callable[[Entry], None]) -> None:

@@ -45,6 +45,9 @@ class Worker(rq.SimpleWorker):
             worker_ttl=SEARCH_SECONDS + 15,
         )
 
+    def subscribe(self) -> None:
+        """RQ's commands are not used, and the thread that listens for them would hold up the exit."""
+
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
         return math.ceil(self.lease)
 
