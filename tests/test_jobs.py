@@ -76,7 +76,7 @@ def worker(service, lease=30):
 
 
 def metric(process, name):
-    with http_client(process.url) as http:
+    with http_client(process.url, verify=False) as http:  # Plain HTTP; loading certificates is slow.
         return next(float(line.split()[-1]) for line in http.get("/").text.splitlines() if line.startswith(f"{name} "))
 
 
