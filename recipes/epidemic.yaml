@@ -1,6 +1,7 @@
-steps: 24000
-batch_size: 320
-learning_rate: 3e-3
-weight_decay: 0.04
-short_bias: 1.0
-network: {width: 128, layers: 6, hidden: 208, components: 10, x_octaves: 7, value_octaves: 5}
+steps: 42000
+batch_size: 36
+shortest_row: 20
+query_share: 0.5
+short_bias: 1.7
+learning_rate: 0.003
+network: {layers: 6, hidden: 96, x_octaves: 6, value_octaves: 4}

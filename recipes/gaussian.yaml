@@ -1,3 +1,6 @@
-steps: 6000
-batch_size: 384
-network: {layers: 3, value_octaves: 2, x_octaves: 1}
+steps: 9000
+batch_size: 48
+shortest_row: 16
+query_share: 0.5
+short_bias: 1.5
+network: {width: 48, hidden: 64, layers: 3, value_octaves: 1, x_octaves: 1}

@@ -1,4 +1,6 @@
-steps: 30000
-batch_size: 384
-short_bias: 1.3
-network: {layers: 5}
+steps: 12000
+batch_size: 32
+shortest_row: 24
+query_share: 0.75
+short_bias: 1.8
+network: {value_octaves: 2}

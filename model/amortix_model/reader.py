@@ -18,6 +18,7 @@ from amortix_model import layout as col
 from amortix_model.codec import EXTRAPOLATION, Codec
 from amortix_model.context import Beliefs, Context
 from amortix_model.layout import Floats
+from amortix_model.places import check_places
 from amortix_model.priors import Span, match_interval, match_labels, match_moments
 
 # Magnitudes that leave room for sums and squares in float64.
@@ -38,6 +39,7 @@ class Reader:
         self._fewest_inputs = sum(not c.optional for c in layout.covariates)
         self._no_x = (0.0,) * layout.x_size
         self._settings = frozenset(layout.parameters) - frozenset(layout.latents)
+        self._has_places = any(v.repeats for v in layout.variables) or any(c.values for c in layout.covariates)
         count = len(layout.variables)
         has_label = np.arange(layout.prior_labels) < (layout.label_counts * layout.is_latent)[:, None]
         uniform = has_label / np.maximum(layout.label_counts, 1)[:, None]
@@ -71,6 +73,8 @@ class Reader:
         points = self._points(rows)
         if len(base.points):
             points = np.concatenate([base.points, points])
+        if self._has_places:
+            check_places(self.layout, points[:0], points, "context")
         return Context.of(points, beliefs, frozenset(stated), inputs, missing)
 
     def queries(self, queries: Sequence[Query], context: Context) -> Floats:
@@ -87,7 +91,7 @@ class Reader:
                     _check_at(variable, query.at)
             except InvalidInput as error:
                 raise _within(f"queries[{position}]", error) from None
-        return self._points(rows)
+        return self._asked(rows, context, "queries")
 
     def targets(self, targets: Sequence[Token], context: Context) -> Floats:
         if not targets:
@@ -108,7 +112,13 @@ class Reader:
                 rows.append((var, self._value(var, target.value), *x))
             except InvalidInput as error:
                 raise _within(f"targets[{position}]", error) from None
-        return self._points(rows)
+        return self._asked(rows, context, "targets")
+
+    def _asked(self, rows: Sequence[Sequence[float]], context: Context, field: str) -> Floats:
+        points = self._points(rows)
+        if self._has_places:
+            check_places(self.layout, context.points, points, field)
+        return points
 
     def _points(self, rows: Sequence[Sequence[float]]) -> Floats:
         return np.array(rows, np.float64).reshape(len(rows), self.layout.point_size)
