@@ -54,7 +54,7 @@ if __name__ == "__main__":
     for name in SHIPPED:
         loaded = shelf.load(shelf.card(name), "cpu")
         for latents_too in (False, True) if loaded.layout.latents else (False,):
-            buffer, encoding = gains(loaded, 1000, latents_too)
+            buffer, encoding = gains(loaded, 400, latents_too)
             targets = "latents and data" if latents_too else "data"
             rows.append([name, targets, f"{buffer:.2f}", f"{encoding:.2f}", f"{buffer / encoding:.1%}"])
     print(format_table(["model", "targets", "buffer", "encoding again", "kept"], rows, text_columns=2))

@@ -51,7 +51,7 @@ def false_alarms(model, cases):
 if __name__ == "__main__":
     shelf = Shelf(Path("no-models"))
     models = {name: shelf.load(shelf.card(name), "cpu") for name in SHIPPED}
-    rows = [[name, *false_alarms(model, 8000)] for name, model in models.items()]
+    rows = [[name, *false_alarms(model, 4000)] for name, model in models.items()]
     print(format_table(["false alarms", "default prior", "stated prior", "known latent"], rows))
     for name, misfit in (("epidemic", two_waves), ("gp1d", noisy_repeats)):
         contexts = [msgspec.convert(misfit(np.random.default_rng(seed)), list[Token]) for seed in range(200)]

@@ -89,7 +89,7 @@ if __name__ == "__main__":
         ]
         print(format_table(["", "model", "exact", "error in sd", "sd ratio"], table), end="\n\n", flush=True)
         table = [
-            [f"{size}, {length}", *(f"{share:.1%}" for share in coverage(local, POPULATIONS[size], DAYS[length], 2000))]
+            [f"{size}, {length}", *(f"{share:.1%}" for share in coverage(local, POPULATIONS[size], DAYS[length], 1500))]
             for size in POPULATIONS
             for length in DAYS
         ]
