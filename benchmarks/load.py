@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import psutil
 
@@ -28,21 +29,20 @@ def resident(server):
     return psutil.Process(server.pid).memory_info().rss / MIB
 
 
-def mixed_load(model, context, longest=30):
-    """Four callers predict for as long as the largest allowed draw runs, or for `longest` seconds."""
+def mixed_load(model, context, longest=12):
+    """Four callers predict during the first `longest` seconds of the largest allowed draw, which is then abandoned."""
     body = {"context": observations(context), "queries": curve(128), "n": RequestLimits().values // 128}
     with amortix_server() as server, http_client(server.url) as http, ThreadPoolExecutor(1) as pool:
         start = time.perf_counter()
-        large = pool.submit(http.post, f"/v1/models/{model}/sample", json=body, timeout=600)
+        large = pool.submit(http.post, f"/v1/models/{model}/sample", json=body, timeout=longest + 1)
         requests = itertools.takewhile(
             lambda _: not large.done() and time.perf_counter() < start + longest, small_requests(server.port)
         )
         latencies = 1e3 * np.array(drive(server.port, requests, 4)[1])
-        large.result().raise_for_status()
-        took = time.perf_counter() - start
+        assert isinstance(large.exception(), httpx.ReadTimeout), "the draw did not last for the whole measurement"
         median, tail, worst = np.quantile(latencies, [0.5, 0.99, 1])
         print(
-            f"Beside {body['n']} draws of 128 points from {model} with {context} observations ({took:.0f} s): "
+            f"Beside {body['n']} draws of 128 points from {model} with {context} observations: "
             f"{len(latencies)} predictions, median {median:.0f} ms, 99th percentile {tail:.0f} ms, "
             f"worst {worst:.0f} ms; {resident(server):.0f} MB"
         )

@@ -1,4 +1,4 @@
-"""The CPU's runner: ONNX Runtime, which has a third of eager torch's cost for each operation."""
+"""The CPU's runner: ONNX Runtime, which takes under half of eager torch's time at these sizes."""
 
 from __future__ import annotations
 
