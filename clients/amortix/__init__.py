@@ -24,6 +24,7 @@ from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
 from amortix.results import Draws, LogProb, Prediction, Summary
 from amortix.simulators import Simulator, simulator
+from amortix.suggestions import Suggestions
 from amortix.variables import Covariate, Variable, data, latent, setting, vector
 from amortix.wire import Fit, Prior
 
@@ -57,6 +58,7 @@ __all__ = [
     "Prediction",
     "Prior",
     "Simulator",
+    "Suggestions",
     "Summary",
     "TooLarge",
     "TrainingFailed",

@@ -16,6 +16,7 @@ from amortix.cards import Card
 from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
 from amortix.exchange import Exchange, ask
 from amortix.results import Draws, LogProb, Prediction, Summary, interval_levels
+from amortix.suggestions import Suggestions, SuggestOptions, suggest_request
 from amortix.tokens import Given, to_queries, to_tokens
 
 Reply = TypeVar("Reply", bound=wire.Answer)
@@ -92,6 +93,11 @@ class Conditioned:
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
         request = wire.LogProbRequest(targets=to_tokens(self.card, given, named))
         return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
+
+    def suggest(self, goal: str | Sequence[str] | None, n: int, options: SuggestOptions) -> Exchange[Suggestions]:
+        seed = None if options.get("seed") is None else whole(options["seed"], "seed")
+        request = suggest_request(self.card, goal, whole(n, "n"), seed, options)
+        return Suggestions(self.card, (yield from self.ask("suggest", request, wire.SuggestReply)))
 
     def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply]) -> Exchange[Reply]:
         path = f"{model_path(self.card.reference)}/{route}"

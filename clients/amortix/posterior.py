@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from amortix.cards import Card
 from amortix.conditioned import Conditioned, condition, get_card
 from amortix.results import Draws, LogProb, Prediction, Summary
+from amortix.suggestions import Suggestions, SuggestOptions
 from amortix.tokens import Given, to_tokens
 from amortix.wire import Fit, Notice, Token
 
@@ -108,6 +109,15 @@ class Posterior(_Posterior):
         """The log density of values, given as for `condition`."""
         return self._client.run(self._state.log_prob(given, named))
 
+    def suggest(
+        self, goal: str | Sequence[str] | None = None, n: int = 1, **options: Unpack[SuggestOptions]
+    ) -> Suggestions:
+        """Where to measure next: to "minimize", to "maximize", to "predict", or to learn the named latents.
+
+        Places lie within `bounds` or among `candidates`, and differ from each other and from the `pending` ones.
+        """
+        return self._client.run(self._state.suggest(goal, n, options))
+
 
 class AsyncPosterior(_Posterior):
     """As `Posterior`, with every call awaited."""
@@ -129,3 +139,8 @@ class AsyncPosterior(_Posterior):
 
     async def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
         return await self._client.run(self._state.log_prob(given, named))
+
+    async def suggest(
+        self, goal: str | Sequence[str] | None = None, n: int = 1, **options: Unpack[SuggestOptions]
+    ) -> Suggestions:
+        return await self._client.run(self._state.suggest(goal, n, options))

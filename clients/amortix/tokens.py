@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from amortix.cards import Card
 from amortix.errors import InvalidInput
 from amortix.variables import Variable
-from amortix.wire import Location, Prior, Query, Token, Value
+from amortix.wire import Location, Place, Prior, Query, Token, Value
 
 # Values by variable name, or tokens as the HTTP interface takes them.
 Given = Mapping[str, Any] | Sequence[Token | Mapping[str, Any]] | None
@@ -53,6 +53,25 @@ def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Ma
                 )
             queries += [Query(variable.name, each) for each in ([None] if x is None else _locations(variable, x))]
     return queries
+
+
+def to_bounds(given: Any) -> list[tuple[float, float]] | None:
+    """One pair for each covariate; a lone pair stands for itself."""
+    if given is None:
+        return None
+    pairs = np.atleast_2d(_numbers(_array(given, "bounds"), "bounds"))
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise InvalidInput("give one (low, high) for each input, such as [(0, 1), (-5, 5)]", "bounds")
+    return [(low, high) for low, high in pairs.tolist()]
+
+
+def to_places(given: Any, field: str) -> list[Place]:
+    """One number, or one row of numbers, for each place."""
+    x = np.atleast_1d(_numbers(_array(given, field), field))
+    if x.ndim > 2:
+        raise InvalidInput(f"this has the shape {x.shape}; give one row for each point", field)
+    places: list[Place] = x.tolist()
+    return places
 
 
 def find_variables(card: Card, name: str) -> list[Variable]:

@@ -11,6 +11,11 @@ from amortix.cards import Card
 Location = float | list[float] | None
 Value = float | str
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Place = float | list[float]
+# One of GOALS, or the names of the latents to learn about.
+Goal = str | list[str]
+
+GOALS = ("minimize", "maximize", "predict")
 
 
 class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
@@ -40,10 +45,15 @@ class Query(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
 
 
 class ContextRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """Tokens, a stored context, or both: the tokens then extend the stored context."""
+    """Tokens, a stored context, or both: the tokens then extend the stored context.
+
+    `bounds` and `goal` are part of the context of a model that searches the user's own domain, such as `optimize`.
+    """
 
     context: list[Token] | None = None
     context_id: str | None = None
+    bounds: list[tuple[float, float]] | None = None
+    goal: Goal | None = None
 
 
 class PredictRequest(ContextRequest, kw_only=True):
@@ -65,6 +75,29 @@ class LogProbRequest(ContextRequest, kw_only=True):
     """The log density of these values, jointly and one by one."""
 
     targets: list[Token]
+
+
+class Suggestion(Struct, omit_defaults=True, gc=False):
+    """Where to measure `var`. `score` is what the method expects of it, where the method has such a number."""
+
+    x: Place
+    var: str = ""
+    score: float | None = None
+
+
+class SuggestRequest(ContextRequest, kw_only=True):
+    """The `n` places at which to measure next for a `goal`, within `bounds` or among `candidates`.
+
+    `pending` are places whose results are not in yet. `var` says what will be measured, where a model has several
+    data variables. The same seed repeats the suggestions.
+    """
+
+    n: Annotated[int, Meta(ge=1)] = 1
+    candidates: list[Place] | None = None
+    pending: list[Place | Suggestion] = []
+    var: str | None = None
+    method: str | None = None
+    seed: Seed | None = None
 
 
 class Fit(Struct, frozen=True, gc=False):
@@ -114,6 +147,12 @@ class SampleReply(Answer, kw_only=True):
 class LogProbReply(Answer, kw_only=True):
     joint: float | None
     marginals: list[float | None]
+
+
+class SuggestReply(Answer, kw_only=True):
+    suggestions: list[Suggestion]
+    method: str
+    seed: int
 
 
 class ModelList(Struct):

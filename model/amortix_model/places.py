@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from amortix.errors import InvalidInput
+from amortix.variables import Covariate
 from amortix_model import layout as col
 from amortix_model.layout import Floats, Layout
 
@@ -14,21 +15,26 @@ from amortix_model.layout import Floats, Layout
 CLOSE = 1e-6
 
 
+def trained_values(covariate: Covariate, x: Floats, field: str) -> Floats:
+    """The covariate's own values, which `x` must equal but for rounding."""
+    values, (low, high) = np.array(covariate.values), covariate.bounds or (0.0, 0.0)
+    nearest: Floats = values[np.searchsorted((values[1:] + values[:-1]) / 2, x)]
+    if (off := np.abs(x - nearest) > CLOSE * (high - low)).any():
+        raise InvalidInput(
+            f"{covariate.name} is {x[off][0]:.10g}, but this model was trained only at the values on its "
+            f"card; the nearest is {nearest[off][0]:.10g}",
+            field,
+        )
+    return nearest
+
+
 def check_places(layout: Layout, observed: Floats, points: Floats, field: str) -> None:
     """`observed` are the points that the context has already."""
     both = np.concatenate([observed, points])
     placed = layout.is_placed[both[:, col.POINT_VAR].astype(np.int64)]
     for x, covariate in zip(both[:, col.POINT_X :].T, layout.covariates, strict=False):
-        if covariate.values and covariate.bounds:
-            values = np.array(covariate.values)
-            nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, x)]
-            if (off := placed & (np.abs(x - nearest) > CLOSE * (covariate.bounds[1] - covariate.bounds[0]))).any():
-                raise InvalidInput(
-                    f"{covariate.name} is {x[off][0]:.10g}, but this model was trained only at the values on its "
-                    f"card; the nearest is {nearest[off][0]:.10g}",
-                    field,
-                )
-            x[:] = nearest
+        if covariate.values:
+            x[placed] = trained_values(covariate, x[placed], field)
     for (var, *x), count in Counter(map(tuple, np.delete(both, col.POINT_VALUE, 1).tolist())).items():
         variable = layout.variables[int(var)]
         if 0 < variable.repeats < count:

@@ -18,7 +18,7 @@ from amortix_model import layout as col
 from amortix_model.codec import EXTRAPOLATION, Codec
 from amortix_model.context import Beliefs, Context
 from amortix_model.layout import Floats
-from amortix_model.places import check_places
+from amortix_model.places import check_places, trained_values
 from amortix_model.priors import Span, match_interval, match_labels, match_moments
 
 # Magnitudes that leave room for sums and squares in float64.
@@ -81,7 +81,7 @@ class Reader:
         """Queries as points, whose values mean nothing."""
         if not queries:
             raise InvalidInput(f'ask for something, such as {{"var": "{self.layout.variables[-1].name}"}}', "queries")
-        ranges, rows = self._query_ranges(context), []
+        ranges, rows = self.query_ranges(context), []
         for position, query in enumerate(queries):
             try:
                 var = self._index(query.var)
@@ -96,7 +96,7 @@ class Reader:
     def targets(self, targets: Sequence[Token], context: Context) -> Floats:
         if not targets:
             raise InvalidInput("give at least one token with a value", "targets")
-        ranges, rows = self._query_ranges(context), []
+        ranges, rows = self.query_ranges(context), []
         taken = {var for var in context.stated if not math.isnan(context.beliefs.known[var])}
         for position, target in enumerate(targets):
             try:
@@ -113,6 +113,20 @@ class Reader:
             except InvalidInput as error:
                 raise _within(f"targets[{position}]", error) from None
         return self._asked(rows, context, "targets")
+
+    def places(self, var: int, places: Sequence[Location], context: Context, inputs: int, field: str) -> Floats:
+        """[count, inputs]: where `var` might be measured."""
+        ranges, variable, rows = self.query_ranges(context), self.layout.variables[var], []
+        for position, place in enumerate(places):
+            try:
+                rows.append(self._location(variable, place, inputs, ranges)[0][:inputs])
+            except InvalidInput as error:
+                raise InvalidInput(error.message, f"{field}[{position}]") from None
+        found = np.array(rows, np.float64).reshape(len(rows), inputs)
+        for x, covariate in zip(found.T, self.layout.covariates, strict=False):
+            if covariate.values:
+                x[:] = trained_values(covariate, x, field)
+        return found
 
     def _asked(self, rows: Sequence[Sequence[float]], context: Context, field: str) -> Floats:
         points = self._points(rows)
@@ -218,7 +232,7 @@ class Reader:
             name = self.layout.variables[min(self._settings - stated)].name
             raise InvalidInput(f'the setting {name} is needed; add {{"var": "{name}", "value": ...}}', "context")
 
-    def _query_ranges(self, context: Context) -> list[Range]:
+    def query_ranges(self, context: Context) -> list[Range]:
         if not self.codec.scales_from_context:
             return self._x_ranges
         placed = context.points[self.layout.is_placed[context.points[:, col.POINT_VAR].astype(np.int64)]]

@@ -13,6 +13,8 @@ import numpy as np
 
 from amortix import wire
 from amortix.errors import ContextExpired, InvalidInput
+from amortix_model.acquisition import suggest
+from amortix_model.acquisition.search import read_search
 from amortix_model.context import Context
 from amortix_model.inference import joint, notices, predict
 from amortix_model.inference.model import Encoded, Model
@@ -104,6 +106,16 @@ class Service:
         encoded, (together, singly) = await wrap_future(future)
         whole, *marginals = predict.nullable(np.r_[together, singly])
         return wire.LogProbReply(joint=whole, marginals=marginals, **verdict(model, context, encoded))
+
+    async def suggest(self, reference: str, request: wire.SuggestRequest, owner: str) -> wire.SuggestReply:
+        within(len(request.candidates or ()), self.limits.queries, "candidates", "candidates")
+        within(len(request.pending), self.limits.tokens, "pending points", "pending")
+        model, context = await self.resolve(reference, request, owner)
+        search = read_search(model, context, request, secrets.randbits(48) if request.seed is None else request.seed)
+        work, size = suggest.plan(model, context, search), len(request.candidates or ()) + MANY_VALUES
+        encoded, chosen = await wrap_future(self.engine.stepped(model, context, work, size))
+        suggestions, told = suggest.as_suggestions(model, search, chosen), verdict(model, context, encoded)
+        return wire.SuggestReply(suggestions=suggestions, method=chosen.method, seed=search.seed, **told)
 
     async def forget(self, context_id: str, owner: str) -> None:
         if not await self.contexts.delete(context_id, owner):

@@ -77,6 +77,14 @@ OPERATIONS = [
         {"targets": [{"var": "beta", "value": 1.8}, {"var": "infected", "x": 6, "value": 258}]},
     ),
     question(
+        "suggest",
+        "Where to measure next",
+        Service.suggest,
+        wire.SuggestRequest,
+        wire.SuggestReply,
+        {"goal": "maximize", "n": 2, "bounds": [[6, 14]], "seed": 0},
+    ),
+    question(
         "condition",
         "Store a context, to ask about it later",
         Service.condition,

@@ -1,0 +1,166 @@
+"""A request for suggestions, checked against the model and the context."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import qmc
+
+from amortix import wire
+from amortix.errors import InvalidInput
+from amortix_model import layout as col
+from amortix_model.context import Context
+from amortix_model.inference.model import Model
+from amortix_model.layout import Floats
+
+
+@dataclass(frozen=True)
+class Search:
+    """Places are rows [count, inputs] in user units, with the covariates that this context uses."""
+
+    goal: str | tuple[int, ...]  # one of wire.GOALS, or the latents to learn
+    method: str | None  # None for the goal's default
+    var: int  # the data variable that will be measured
+    n: int
+    bounds: Floats  # [inputs, 2]
+    candidates: Floats | None  # the only places allowed, all different; None for anywhere within the bounds
+    pending: Floats
+    seed: int
+    point_size: int
+
+    def points(self, places: Floats) -> Floats:
+        """Places [..., inputs] as points of the measured variable, whose values mean nothing."""
+        points = np.zeros((*places.shape[:-1], self.point_size))
+        points[..., col.POINT_VAR], points[..., col.POINT_VALUE] = self.var, 1.0
+        points[..., col.POINT_X : col.POINT_X + places.shape[-1]] = places
+        return points
+
+    def from_unit(self, unit: Floats) -> Floats:
+        low, high = self.bounds.T
+        return np.asarray(np.clip(low + (high - low) * unit, low, high))
+
+    def to_unit(self, places: Floats) -> Floats:
+        low, high = self.bounds.T
+        return np.asarray((places - low) / np.where(high > low, high - low, 1.0))
+
+    def spread(self, count: int, rng: np.random.Generator) -> Floats:
+        """The candidates, or else `count` places spread evenly within the bounds."""
+        if self.candidates is not None:
+            return self.candidates
+        return self.from_unit(qmc.Halton(len(self.bounds), seed=rng).random(count))
+
+
+@dataclass(frozen=True)
+class Chosen:
+    places: Floats  # [n, inputs]
+    method: str
+    scores: Floats | None = None  # what the method expects of each
+
+
+def read_search(model: Model, context: Context, request: wire.SuggestRequest, seed: int) -> Search:
+    var, goal = _measured(model, request.var), _goal(model, context, request.goal)
+    reader = model.reader
+    given = [place.x if isinstance(place, wire.Suggestion) else place for place in request.pending]
+    inputs = context.inputs or _inputs(model, request, given)
+    bounds = _bounds(request.bounds, reader.query_ranges(context)[:inputs], model)
+    pending = reader.places(var, given, context, inputs, "pending")
+    if (count := request.n + len(pending)) > (most := model.card.limits.max_joint):
+        raise InvalidInput(f"{count} new and pending points are too many; this model plans up to {most} at once", "n")
+
+    candidates = None
+    if request.candidates is not None:
+        candidates = reader.places(var, request.candidates, context, inputs, "candidates")
+    elif any(covariate.values for covariate in model.layout.covariates):
+        candidates = _trained_places(model, bounds, seed)
+    if candidates is not None:
+        candidates = _open_places(model, context, var, candidates, bounds, pending, request.n)
+    return Search(goal, request.method, var, request.n, bounds, candidates, pending, seed, model.layout.point_size)
+
+
+def _measured(model: Model, name: str | None) -> int:
+    placed = {v.name: i for i, v in enumerate(model.layout.variables) if v.covariates}
+    if not placed:
+        raise InvalidInput(f"the data of {model.card.name} have no covariates, so there is no place to choose", "goal")
+    if name is None and len(placed) == 1:
+        return next(iter(placed.values()))
+    if name not in placed:
+        raise InvalidInput(f"say what will be measured: one of {', '.join(placed)}", "var")
+    return placed[name]
+
+
+def _goal(model: Model, context: Context, goal: wire.Goal | None) -> str | tuple[int, ...]:
+    layout = model.layout
+    if isinstance(goal, str) and goal in wire.GOALS:
+        return goal
+    latents = {layout.variables[var].name: var for var in layout.latents}
+    advice = '"minimize", "maximize" or "predict"' + (f", or a list of latents: {', '.join(latents)}" * bool(latents))
+    if not goal or isinstance(goal, str):
+        raise InvalidInput(f"give a goal: {advice}", "goal")
+    wanted = set()
+    for position, name in enumerate(goal):
+        parts = [var for part, var in latents.items() if name in (part, part.partition("[")[0])]
+        if not parts:
+            raise InvalidInput(f"{name[:80]!r} is no latent; give {advice}", f"goal[{position}]")
+        if not (unknown := {var for var in parts if np.isnan(context.beliefs.known[var])}):
+            raise InvalidInput(f"{name} is known already, so there is nothing to learn of it", f"goal[{position}]")
+        wanted |= unknown
+    return tuple(sorted(wanted))
+
+
+def _inputs(model: Model, request: wire.SuggestRequest, pending: Sequence[float | list[float]]) -> int:
+    """How many covariates to use, where no observation says."""
+    covariates = model.layout.covariates
+    first = request.bounds or next(iter(request.candidates or pending), None)
+    told = len(first) if isinstance(first, list) else 1
+    return min(max(told, sum(not covariate.optional for covariate in covariates)), len(covariates))
+
+
+def _bounds(given: Sequence[tuple[float, float]] | None, ranges: Sequence[tuple[float, float]], model: Model) -> Floats:
+    if given is None:
+        return np.array(ranges)
+    names = [covariate.name for covariate in model.layout.covariates[: len(ranges)]]
+    if len(given) != len(ranges):
+        raise InvalidInput(f"give one [low, high] for each of {', '.join(names)}; there are {len(given)}", "bounds")
+    for d, ((low, high), (least, most)) in enumerate(zip(given, ranges, strict=True)):
+        if not least <= low <= high <= most:
+            raise InvalidInput(
+                f"[{low:.10g}, {high:.10g}] does not work for {names[d]}; "
+                f"give low then high, from {least:.10g} to {most:.10g}",
+                f"bounds[{d}]",
+            )
+    return np.array(given, np.float64)
+
+
+def _trained_places(model: Model, bounds: Floats, seed: int, most: int = 2048) -> Floats:
+    """For a model that knows some covariates only at certain values."""
+    unit = qmc.Halton(len(bounds), seed=np.random.default_rng(seed)).random(most)
+    places = bounds[:, 0] + (bounds[:, 1] - bounds[:, 0]) * unit
+    for d, (covariate, (low, high)) in enumerate(zip(model.layout.covariates, bounds, strict=False)):
+        if covariate.values:
+            values = np.array([value for value in covariate.values if low <= value <= high])
+            if not len(values):
+                raise InvalidInput(f"none of the values of {covariate.name} on the card lies within them", "bounds")
+            places[:, d] = values[(unit[:, d] * len(values)).astype(np.int64)]
+    return np.unique(places, axis=0)
+
+
+def _open_places(
+    model: Model, context: Context, var: int, candidates: Floats, bounds: Floats, pending: Floats, n: int
+) -> Floats:
+    """Without copies, those out of bounds, pending ones, and those measured as often as the model allows."""
+    taken = set(map(tuple, pending.tolist()))
+    if repeats := model.layout.variables[var].repeats:
+        own = context.points[context.points[:, col.POINT_VAR] == var, col.POINT_X : col.POINT_X + len(bounds)]
+        measured, counts = np.unique(own, axis=0, return_counts=True)
+        taken |= set(map(tuple, measured[counts >= repeats].tolist()))
+    inside = candidates[((candidates >= bounds[:, 0]) & (candidates <= bounds[:, 1])).all(1)]
+    left = [place for place in dict.fromkeys(map(tuple, inside.tolist())) if place not in taken]
+    if len(left) < n:
+        raise InvalidInput(
+            f"{len(left)} different candidates are within the bounds and not yet taken, which is too few for {n} "
+            "suggestions; give more candidates, or ask for fewer",
+            "candidates",
+        )
+    return np.array(left)
