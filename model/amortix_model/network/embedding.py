@@ -33,6 +33,11 @@ class Embedding(nn.Module):
             self.expand.weight[:, plain:] *= 0.5 / self.frequency
 
     def forward(self, tokens: Tensor) -> Tensor:
+        direct, hidden = self.expand(self.features(tokens)).split([self.width, self.mix.in_features], -1)
+        embedded: Tensor = direct + self.mix(F.silu(hidden))
+        return embedded
+
+    def features(self, tokens: Tensor) -> Tensor:
         # One-hot products stand in for lookups, so that no index can be out of range on a device.
         kind = tokens[..., col.VAR : col.VAR + 1] * len(col.ROLES) + tokens[..., col.ROLE : col.ROLE + 1]
         magnitudes = tokens[..., col.VALUE : self.probs]
@@ -45,10 +50,7 @@ class Embedding(nn.Module):
         if len(self.labels):
             features.append((tokens[..., col.LABEL : col.LABEL + 1] == self.labels).to(tokens.dtype))
         features.append(torch.sin(tokens.index_select(-1, self.wave_column) * self.frequency + self.phase))
-        expanded = self.expand(torch.cat(features, -1))
-        direct, hidden = expanded.split([self.width, self.mix.in_features], -1)
-        embedded: Tensor = direct + self.mix(F.silu(hidden))
-        return embedded
+        return torch.cat(features, -1)
 
 
 def pair_features(readers: Tensor, sources: Tensor, x_size: int) -> Tensor:

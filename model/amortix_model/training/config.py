@@ -26,6 +26,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     In a share `whole_share` of the longest rows the context is as large as it can be, and a share `joint_share` of
     the rows that leave no data over put every latent in the buffer. The latents together weigh `latent_weight`
     times what the data do. With `simulations`, only so many are made, and kept in a pool.
+    `fused` compiles the step on a CPU.
     """
 
     steps: Count | None = None
@@ -44,6 +45,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     joint_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
     latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
     simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
+    fused: bool = False
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from amortix_model.layout import Layout, Tokens
 from amortix_model.network.head import log_likelihood
 from amortix_model.network.transformer import Transformer
+from amortix_model.training import fused
 from amortix_model.training.batches import Batch
 from amortix_model.training.config import TrainConfig
 from amortix_model.training.optimizer import Optimizer
@@ -25,6 +26,10 @@ class Learner:
         for block in self.network.layers:
             block.reduced = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self.optimizer = Optimizer(self.network, config.weight_decay, team)
+        self._fused = None
+        if config.fused and device.type == "cpu":
+            self._fused = fused.FusedStep(self.network, self.optimizer.parameters)
+            self.optimizer.orthogonalize = fused.orthogonalize
         self.loss_sum = torch.zeros((), device=device)
         self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
@@ -54,6 +59,10 @@ class Learner:
     def step(self, batch: Batch, rate: float) -> None:
         """Learn from one batch, and add its loss to `loss_sum`."""
         self.optimizer.rate.fill_(rate)
+        if self._fused:
+            self.loss_sum += self._fused.loss(batch)
+            self.optimizer.apply(self._fused.gradient)
+            return
         if not self._captures:
             self._step(list(self.tensors(batch)))
             return

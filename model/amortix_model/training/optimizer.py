@@ -6,6 +6,7 @@ All state is in tensors that never move, so a step can be saved by name and capt
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 class Optimizer:
     def __init__(self, network: nn.Module, weight_decay: float, team: Team = ALONE) -> None:
         self.weight_decay, self.team = weight_decay, team
+        self.orthogonalize: Callable[[Tensor], Tensor] = orthogonalize
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self.others: list[Tensor] = []
         for name, parameter in network.named_parameters():
@@ -34,7 +36,13 @@ class Optimizer:
             self.state[f"momentum{i}"] = flat.new_zeros(len(group), *group[0].shape)
 
     def step(self, loss: Tensor) -> None:
-        gradient = self.team.mean(torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)]))
+        self.apply(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)])
+
+    def apply(self, gradient: Tensor) -> None:
+        gradient = self.team.mean(gradient)
         with torch.no_grad():
             # Clipped to norm 1. A batch whose gradient is not finite adds nothing.
             gradient = torch.nan_to_num(gradient / gradient.norm().clamp(min=1.0), 0.0, 0.0, 0.0)
@@ -47,7 +55,10 @@ class Optimizer:
     def _muon(self, group: list[Tensor], gradient: Tensor, momentum: Tensor) -> None:
         gradient = gradient.view_as(momentum)
         momentum.lerp_(gradient, 1 - MOMENTUM)
-        update = _orthogonalize(gradient.lerp(momentum, MOMENTUM)) * (0.2 * max(momentum.shape[1:]) ** 0.5)
+        update = gradient.lerp(momentum, MOMENTUM)
+        update /= update.norm(dim=(1, 2), keepdim=True) + 1e-12
+        update = self.orthogonalize(update) if update.shape[1] > update.shape[2] else self.orthogonalize(update.mT).mT
+        update *= 0.2 * max(momentum.shape[1:]) ** 0.5
         update = -self.rate * (update + self.weight_decay * torch.stack(group))
         torch._foreach_add_(group, list(update.unbind()))
 
@@ -62,12 +73,11 @@ class Optimizer:
         torch._foreach_add_(self.others, [u.view_as(p) for u, p in zip(parts, self.others, strict=True)])
 
 
-def _orthogonalize(matrices: Tensor) -> Tensor:
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+def orthogonalize(tall: Tensor) -> Tensor:
+    """Newton-Schulz iteration on matrices of norm 1."""
+    x = tall.mT
     a, b, c = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if tall else x
+    return x.mT
