@@ -1,0 +1,192 @@
+"""A table as a model's tokens: which column is which variable, and dates as time since the first."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from amortix.cards import Card
+from amortix.errors import AmortixError, InvalidInput
+from amortix.schema import covariates_of
+from amortix.table_cells import as_text, is_missing, shown
+from amortix.table_columns import Column
+from amortix.table_file import Table
+from amortix.table_layout import name_key
+from amortix.table_matching import match_columns
+from amortix.variables import Covariate, Variable
+from amortix.wire import Token, Value
+
+_UNITS = {
+    "seconds": (1, "s sec second"),
+    "minutes": (60, "min minute"),
+    "hours": (3600, "h hr hour"),
+    "days": (86_400, "d day"),
+    "weeks": (7 * 86_400, "wk week"),
+    "months": (365.25 / 12 * 86_400, "month"),
+    "years": (365.25 * 86_400, "yr year"),
+}
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal)( .*)?", re.IGNORECASE)
+_STATISTIC = re.compile(r"mean|average|avg|median|sd|std|stdev|variance|mittelwert|moyenne", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How dates map to a covariate."""
+
+    origin: datetime
+    unit: str
+
+    def number(self, date: datetime) -> float:
+        date = date if date.tzinfo else date.replace(tzinfo=self.origin.tzinfo)
+        origin = self.origin if self.origin.tzinfo else self.origin.replace(tzinfo=date.tzinfo)
+        return (date - origin).total_seconds() / _UNITS[self.unit][0]
+
+    def date(self, number: float) -> datetime:
+        return self.origin + timedelta(seconds=round(number * _UNITS[self.unit][0]))
+
+
+@dataclass
+class Observations:
+    """`x` and `y` hold the columns by covariate and by variable, and `clocks` the covariates that were dates."""
+
+    table: Table
+    x: dict[str, Column]
+    y: dict[str, Column]
+    clocks: dict[str, Clock] = field(default_factory=dict)
+    tokens: list[Token] = field(default_factory=list)
+    cells: list[tuple[Column, int]] = field(default_factory=list)
+
+    def locate(self, error: AmortixError) -> AmortixError:
+        """An error about `context[3].value` as one about a row. The context must start with `tokens`."""
+        match = re.fullmatch(r"context\[(\d+)\](?:\.(\w+))?", error.field or "")
+        if not match or int(match[1]) >= len(self.cells):
+            return error
+        column, index = self.cells[int(match[1])]
+        if match[2] == "x":
+            named = [each for name, each in self.x.items() if error.message.startswith(f"{name} ")]
+            column = next(iter(named or self.x.values()), column)
+        return InvalidInput(f"{column.where(index)}: {error.message}", self.table.source.name, error.code)
+
+
+def expected_names(card: Card, *chosen: str) -> list[str]:
+    """For `read_table`'s `expect`: the model's own names, and the columns chosen as for `observations`."""
+    own = [v.name for v in card.variables if v.role == "data"] + [c.name for c in covariates_of(card.variables)]
+    return [*own, *chosen, *(each.partition("=")[2] for each in chosen if "=" in each)]
+
+
+def observations(
+    card: Card,
+    table: Table,
+    x: Sequence[str] = (),
+    y: Sequence[str] = (),
+    *,
+    given: Sequence[str] = (),
+    by_position: bool = False,
+) -> Observations:
+    """`x` and `y` choose columns, as COLUMN or NAME=COLUMN; the rest are matched by name.
+
+    With `by_position`, columns that no name settles are taken from left to right, covariates first. A column named
+    after a setting gives its value, unless the setting is in `given`. What was assumed joins `table.notes`.
+    """
+    table = _without_summaries(card, table)
+    found = Observations(table, *match_columns(card, table, x, y, by_position))
+    covariates = [c for c in covariates_of(card.variables) if c.name in found.x]
+    places = list(zip(*(_covariate(found, covariate) for covariate in covariates), strict=True))
+    for variable in card.variables:
+        if column := found.y.get(variable.name):
+            _add_data(found, variable, column, places)
+        elif variable.role == "setting" and variable.name not in given and (column := table.find(variable.name)):
+            _add_setting(found, variable, column)
+    return found
+
+
+def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
+    if not variable.labels:
+        return column.numbers()
+    labels = {name_key(label): label for label in variable.labels}
+    values: list[Value | None] = []
+    for index, text in enumerate(column.texts()):
+        label = text if text in variable.labels else labels.get(name_key(text or ""))
+        if label is None and not is_missing(text or ""):
+            raise column.refusal(index, f"is no label of {variable.name}; use one of {', '.join(variable.labels)}")
+        values.append(label)
+    return values
+
+
+def _covariate(found: Observations, covariate: Covariate) -> Sequence[float | None]:
+    column = found.x[covariate.name]
+    if column.kind != "date":
+        return column.numbers()
+    word = (covariate.unit or covariate.name).lower()
+    units = [unit for unit, (_, short) in _UNITS.items() if word in (unit, *short.split())]
+    if covariate.unit and not units:
+        raise found.table.refusal(f"{shown(column.name)} holds dates, but {covariate.name} is in {covariate.unit}")
+    dates = column.dates()
+    # A bare letter is a unit only where it is declared as one.
+    unit = units[0] if units and (covariate.unit or len(word) > 1) else "days"
+    clock = found.clocks[covariate.name] = Clock(min(filter(None, dates)), unit)
+    found.table.source.note(f"the dates in {shown(column.name)} count as {unit} since {as_text(clock.origin)}")
+    return [date and clock.number(date) for date in dates]
+
+
+def _add_data(
+    found: Observations, variable: Variable, column: Column, places: Sequence[Sequence[float | None]]
+) -> None:
+    values = _values(variable, column)
+    for index, value in enumerate(values):
+        if value is not None:
+            place = places[index] if variable.covariates else ()
+            for each, number in zip(found.x.values(), place, strict=False):
+                if number is None:
+                    raise each.refusal(index, f"leaves {shown(column.name)} without a place; fill it or delete the row")
+            x = [number for number in place if number is not None]
+            found.tokens.append(Token(variable.name, x[0] if len(x) == 1 else x or None, value))
+            found.cells.append((column, index))
+    empty = [str(row) for row, value in zip(column.rows, values, strict=True) if value is None]
+    if len(empty) == len(values) and len(found.y) == 1:
+        raise found.table.refusal(f"the column {shown(column.name)} has no values")
+    if empty:
+        rows = (
+            f"row{'s' * (len(empty) > 1)} {', '.join(empty[:10])}{f' and {len(empty) - 10} more' * (len(empty) > 10)}"
+        )
+        found.table.source.note(f"{shown(column.name)} has no value in {rows}, left out")
+    numbers = [value for value in values if isinstance(value, float)]
+    if not variable.covariates and len(numbers) > 3 and numbers[-1] and math.isclose(sum(numbers[:-1]), numbers[-1]):
+        found.table.source.note(f"the last {shown(column.name)} is the sum of the others; delete it if it is a total")
+
+
+def _add_setting(found: Observations, variable: Variable, column: Column) -> None:
+    stated = [(index, value) for index, value in enumerate(_values(variable, column)) if value is not None]
+    for index, value in stated:
+        if value != stated[0][1]:
+            cause = f"differs from row {column.rows[stated[0][0]]}, but {variable.name} has one value in a data set"
+            raise column.refusal(index, cause, "several_data_sets")
+    if stated:
+        index, value = stated[0]
+        found.tokens.append(Token(variable.name, value=value))
+        found.cells.append((column, index))
+        found.table.source.note(f"{variable.name} is {as_text(value)}, from the column {shown(column.name)}")
+
+
+def _without_summaries(card: Card, table: Table) -> Table:
+    """A last row of totals is dropped. Any other row that sums up the rest is refused, as it is no observation."""
+    labels = {label.casefold() for variable in card.variables for label in variable.labels}
+    last = len(table.rows) - 1
+    for column in table.columns:
+        words = {i: cell.rstrip(":") for i, cell in enumerate(column.cells) if isinstance(cell, str)}
+        marked = [i for i, word in words.items() if _TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word)]
+        # Such a word marks a row where it comes first in it, and is not simply what the whole table holds.
+        marked = [i for i in marked if words[i].casefold() not in labels and _opens_row(table, column, i)]
+        if marked == [last] and last and _TOTAL.fullmatch(words[last]):
+            table.source.note(f"row {table.rows[last]} was skipped as a total")
+            return _without_summaries(card, table.select(range(last)))
+        if 0 < len(marked) <= last:
+            raise column.refusal(marked[0], "marks a summary of other rows, which is no observation; delete the row")
+    return table
+
+
+def _opens_row(table: Table, column: Column, index: int) -> bool:
+    return next(each for each in table.columns if each.cells[index] != "") is column
