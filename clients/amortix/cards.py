@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -10,6 +10,8 @@ from amortix.errors import InvalidInput
 from amortix.variables import Variable
 
 FORMAT_VERSION = 1
+
+DesignMethod = Literal["policy", "information_gain", "uncertainty"]
 
 
 class Limits(Struct, frozen=True):
@@ -82,6 +84,43 @@ class Quality(Struct, frozen=True):
     dropped_simulations: int = 0
 
 
+class Estimate(Struct, frozen=True):
+    """A mean, and half the width of its 95% interval."""
+
+    mean: float
+    margin: float
+
+
+class DesignResult(Struct, frozen=True):
+    """The mean log density of a goal's true values over an episode's steps, and its paired differences."""
+
+    log_density: float
+    above_random: Estimate
+    finally_above_random: Estimate
+    below_best: Estimate
+
+
+class DesignComparison(Struct, frozen=True):
+    """Each method of choosing measurements, on so many episodes for each kind of goal."""
+
+    episodes: int
+    steps: int
+    seed: int
+    latents: dict[str, DesignResult]
+    predict: dict[str, DesignResult]
+
+
+class PolicyCard(Struct, frozen=True):
+    """A learned policy for experiment design. Its comparison decides each goal's default method."""
+
+    width: int
+    max_observations: int
+    episodes: int
+    minutes: float
+    comparison: DesignComparison | None = None
+    format_version: int = 1
+
+
 class Card(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     name: str
@@ -96,6 +135,7 @@ class Card(Struct, frozen=True, kw_only=True):
     training: Training | None = None
     fit_calibration: FitCalibration | None = None
     quality: Quality | None = None
+    policy: PolicyCard | None = None
 
     @property
     def reference(self) -> str:

@@ -10,13 +10,13 @@ from msgspec import Struct
 
 
 class Progress(Struct, frozen=True):
-    """While simulating, the steps are simulations."""
+    """While simulating, the steps are simulations; while a policy practises and is compared, episodes."""
 
     step: int
     total_steps: int
     loss: float | None = None
     seconds_left: float | None = None
-    stage: Literal["waiting", "simulating", "training", "evaluating"] = "training"
+    stage: Literal["waiting", "simulating", "training", "evaluating", "practising", "comparing"] = "training"
 
 
 Report = Callable[[Progress], None]

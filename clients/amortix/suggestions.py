@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -12,7 +12,7 @@ from amortix.cards import Card
 from amortix.errors import InvalidInput
 from amortix.results import Floats, Result
 from amortix.tables import format_table
-from amortix.tokens import to_bounds, to_places
+from amortix.tokens import to_bounds, to_places, to_queries
 
 
 class SuggestOptions(TypedDict, total=False):
@@ -20,6 +20,7 @@ class SuggestOptions(TypedDict, total=False):
     candidates: Any
     pending: Any
     var: str | None
+    targets: Mapping[str, Any] | None
     method: str | None
     seed: int | None
 
@@ -61,6 +62,8 @@ def suggest_request(
     elif goal is not None and not isinstance(goal, Sequence):
         raise InvalidInput(f"{goal!r:.80} is no goal; use one of {', '.join(wire.GOALS)}, or a list of latents", "goal")
     candidates, pending = options.get("candidates"), options.get("pending")
+    if not isinstance(targets := options.get("targets"), Mapping | None):
+        raise InvalidInput('give the places to predict by variable, as in {"y": [0.5, 0.7]}', "targets")
     return wire.SuggestRequest(
         goal=goal if goal is None or isinstance(goal, str) else [str(name) for name in goal],
         n=n,
@@ -68,6 +71,7 @@ def suggest_request(
         candidates=None if candidates is None else to_places(candidates, "candidates"),
         pending=[] if pending is None else [*to_places(pending, "pending")],
         var=options.get("var"),
+        targets=None if targets is None else to_queries(card, (), targets),
         method=options.get("method"),
         seed=seed,
     )

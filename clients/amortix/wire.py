@@ -89,13 +89,15 @@ class SuggestRequest(ContextRequest, kw_only=True):
     """The `n` places at which to measure next for a `goal`, within `bounds` or among `candidates`.
 
     `pending` are places whose results are not in yet. `var` says what will be measured, where a model has several
-    data variables. The same seed repeats the suggestions.
+    data variables, and `targets` what is to be predicted, if not `var` itself at these places.
+    The same seed repeats the suggestions.
     """
 
     n: Annotated[int, Meta(ge=1)] = 1
     candidates: list[Place] | None = None
     pending: list[Place | Suggestion] = []
     var: str | None = None
+    targets: list[Query] | None = None
     method: str | None = None
     seed: Seed | None = None
 

@@ -15,10 +15,11 @@ from amortix_model.nanoace.config import ARCHITECTURE as NANOACE
 from amortix_model.network.config import NetworkConfig
 from amortix_model.network.constants import weight_shapes
 from amortix_model.runners.base import Runner
-from amortix_model.store import Weights
+from amortix_model.store import Weights, split_weights
 
 if TYPE_CHECKING:
     from amortix_model.network.transformer import Transformer
+    from amortix_model.policy import Policy
 
 # Runners are imported where they are chosen: serving on the CPU never pays for importing torch.
 
@@ -43,7 +44,21 @@ def load_model(card: Card, weights: Weights, device: str = "cpu") -> Model:
         from amortix_model.nanoace.model import NanoModel
 
         return NanoModel(card, weights)
-    return Model(card, load_runner(card, weights, device))
+    policy = load_policy(card, *split_weights(weights)) if card.policy else None
+    return Model(card, load_runner(card, weights, device), policy)
+
+
+def load_policy(card: Card, network: Weights, policy: Weights) -> Policy:
+    from amortix_model.policy import FORMAT_VERSION, Policy, policy_shapes
+    from amortix_model.runners.onnx_network import OnnxNetwork
+
+    assert card.policy is not None
+    if card.policy.format_version > FORMAT_VERSION:
+        raise BadModel(f"the policy of {card.reference} has a later format; upgrade Amortix to read it")
+    layout, config = _checked_shape(card, network)
+    if {name: array.shape for name, array in policy.items()} != policy_shapes(config.width, card.policy.width):
+        raise BadModel(f"the policy of {card.reference} is missing, or not of the shapes that its card describes")
+    return Policy(OnnxNetwork(layout, config, network), policy)
 
 
 def load_runner(card: Card, weights: Weights, device: str) -> Runner:
@@ -70,7 +85,7 @@ def load_transformer(card: Card, weights: Weights) -> Transformer:
 
     with torch.random.fork_rng(devices=[]):
         network = Transformer(*_checked_shape(card, weights))
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    network.load_state_dict({name: torch.tensor(array) for name, array in split_weights(weights)[0].items()})
     return network
 
 
@@ -83,6 +98,6 @@ def _checked_shape(card: Card, weights: Weights) -> tuple[Layout, NetworkConfig]
         layout, config = Layout(card.variables), msgspec.convert(card.network, NetworkConfig)
     except (InvalidInput, msgspec.ValidationError) as error:
         raise BadModel(f"the card of {card.reference} describes no network: {error}") from error
-    if {name: array.shape for name, array in weights.items()} != weight_shapes(layout, config):
+    if {name: array.shape for name, array in split_weights(weights)[0].items()} != weight_shapes(layout, config):
         raise BadModel(f"the weights of {card.reference} do not have the shapes that its card describes")
     return layout, config

@@ -1,6 +1,7 @@
 """Versioned models on disk.
 
-A version is one immutable folder, `name/version/`, with `card.json` and `weights.safetensors`.
+A version is one immutable folder, `name/version/`, with `card.json` and `weights.safetensors`, and
+`policy.safetensors` if it has a policy for experiment design.
 The file `name/current` names the version that the bare name stands for.
 """
 
@@ -27,6 +28,8 @@ from amortix_model.layout import Tokens
 
 SHIPPED_FOLDER = Path(__file__).with_name("weights")
 CARD, WEIGHTS, CURRENT = "card.json", "weights.safetensors", "current"
+# In memory, a policy's weights lie among the network's, under names that start with this.
+POLICY, POLICY_PREFIX = "policy.safetensors", "policy."
 
 # A draft this old was left by a publisher that was killed.
 STALE_SECONDS = 3600
@@ -90,7 +93,10 @@ class Store:
 
     def weights(self, name: str, version: str) -> Weights:
         try:
-            stored = safetensors.numpy.load((self._version_folder(name, version) / WEIGHTS).read_bytes())
+            folder = self._version_folder(name, version)
+            stored = safetensors.numpy.load((folder / WEIGHTS).read_bytes())
+            if (folder / POLICY).exists():
+                stored = join_weights(stored, safetensors.numpy.load((folder / POLICY).read_bytes()))
         except (OSError, safetensors.SafetensorError) as error:
             raise BadModel(f"the weights of {name}@{version} cannot be read: {_cause(error)}") from error
         if not all(np.isfinite(array).all() for array in stored.values()):
@@ -108,7 +114,10 @@ class Store:
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
         try:
             draft.chmod(0o755)
-            write_atomically(draft / WEIGHTS, safetensors.numpy.save(dict(weights)))
+            network, policy = split_weights(weights)
+            write_atomically(draft / WEIGHTS, safetensors.numpy.save(network))
+            if policy:
+                write_atomically(draft / POLICY, safetensors.numpy.save(policy))
             while draft.exists():
                 # One listing serves both, so a rival's copy of this run is either seen or takes our number.
                 versions = self.versions(card.name)
@@ -143,6 +152,16 @@ class Store:
             known = ", ".join(self.versions(name)) or "none"
             raise NotFound(f"{name} has no version {version[:80]!r}; its versions are {known}", "model")
         return folder
+
+
+def split_weights(weights: Weights) -> tuple[dict[str, Tokens], dict[str, Tokens]]:
+    """The network's, and the policy's."""
+    network = {name: array for name, array in weights.items() if not name.startswith(POLICY_PREFIX)}
+    return network, {name.removeprefix(POLICY_PREFIX): weights[name] for name in weights if name not in network}
+
+
+def join_weights(network: Weights, policy: Weights) -> dict[str, Tokens]:
+    return dict(network) | {POLICY_PREFIX + name: array for name, array in policy.items()}
 
 
 def check_publishable(store: Store, name: str) -> None:

@@ -109,6 +109,7 @@ class Service:
 
     async def suggest(self, reference: str, request: wire.SuggestRequest, owner: str) -> wire.SuggestReply:
         within(len(request.candidates or ()), self.limits.queries, "candidates", "candidates")
+        within(len(request.targets or ()), self.limits.queries, "targets", "targets")
         within(len(request.pending), self.limits.tokens, "pending points", "pending")
         model, context = await self.resolve(reference, request, owner)
         search = read_search(model, context, request, secrets.randbits(48) if request.seed is None else request.seed)

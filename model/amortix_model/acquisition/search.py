@@ -29,6 +29,7 @@ class Search:
     pending: Floats
     seed: int
     point_size: int
+    targets: Floats | None = None  # the points to predict, if not the places themselves
 
     def points(self, places: Floats) -> Floats:
         """Places [..., inputs] as points of the measured variable, whose values mean nothing."""
@@ -76,7 +77,20 @@ def read_search(model: Model, context: Context, request: wire.SuggestRequest, se
         candidates = _trained_places(model, bounds, seed)
     if candidates is not None:
         candidates = _open_places(model, context, var, candidates, bounds, pending, request.n)
-    return Search(goal, request.method, var, request.n, bounds, candidates, pending, seed, model.layout.point_size)
+    size, targets = model.layout.point_size, None if request.targets is None else _targets(model, context, request)
+    return Search(goal, request.method, var, request.n, bounds, candidates, pending, seed, size, targets)
+
+
+def _targets(model: Model, context: Context, request: wire.SuggestRequest) -> Floats:
+    if request.goal != "predict":
+        raise InvalidInput('only the goal "predict" has targets; leave them out', "targets")
+    try:
+        points = model.reader.queries(request.targets or (), context)
+    except InvalidInput as error:
+        raise InvalidInput(error.message, (error.field or "").replace("queries", "targets", 1)) from None
+    if not np.isin(points[:, col.POINT_VAR], model.layout.data).all():
+        raise InvalidInput("targets are data; to learn about latents, list them as the goal", "targets")
+    return points
 
 
 def _measured(model: Model, name: str | None) -> int:

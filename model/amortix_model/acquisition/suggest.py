@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from amortix.errors import InvalidInput
 from amortix.wire import Suggestion
-from amortix_model.acquisition import optimum
+from amortix_model.acquisition import design, optimum
 from amortix_model.acquisition.search import Chosen, Search
 from amortix_model.context import Context
 from amortix_model.inference.model import Encoded, Model
@@ -18,7 +17,7 @@ def plan(model: Model, context: Context, search: Search) -> Callable[[Encoded], 
     """Refuses at once what cannot be served. The work that it returns runs on the engine's thread."""
     if search.goal in ("minimize", "maximize"):
         return partial(optimum.choose, model, optimum.checked(model, context, search))
-    raise InvalidInput('use "minimize" or "maximize"', "goal")
+    return partial(design.choose, model, design.checked(model, context, search))
 
 
 def as_suggestions(model: Model, search: Search, chosen: Chosen) -> list[Suggestion]:

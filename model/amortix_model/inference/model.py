@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from amortix_model.layout import Floats, Tokens
 from amortix_model.reader import Reader
 from amortix_model.runners.base import Memory, Runner
 
+if TYPE_CHECKING:
+    from amortix_model.policy import Policy
+
 
 @dataclass(frozen=True, slots=True)
 class Encoded:
@@ -34,8 +38,8 @@ class Encoded:
 
 
 class Model:
-    def __init__(self, card: Card, runner: Runner) -> None:
-        self.card, self.runner, self.reference = card, runner, card.reference
+    def __init__(self, card: Card, runner: Runner, policy: Policy | None = None) -> None:
+        self.card, self.runner, self.policy, self.reference = card, runner, policy, card.reference
         self.codec = Codec(card.variables, card.scaling)
         self.layout = self.codec.layout
         self.reader = Reader(self.codec, card.limits)

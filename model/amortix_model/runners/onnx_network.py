@@ -22,9 +22,10 @@ class OnnxNetwork:
         self.constants = Constants(layout, config)
         self.heads, self.head_size = config.heads, config.width // config.heads
 
-    def forward(self, *, past: bool, sources: bool, keep: bool = False) -> bytes:
+    def forward(self, *, past: bool, sources: bool, keep: bool = False, final: bool = False) -> bytes:
         """Queries read earlier tokens (`past`), new `sources`, or both. With `keep`, the sources' keys and
-        values are a second output. Keys and values are [rows, layers * 2, heads, tokens, head size]."""
+        values are a second output. Keys and values are [rows, layers * 2, heads, tokens, head size].
+        With `final`, the queries' final states are the last output."""
         graph, columns, layers = Graph(), self.layout.token_size, self.config.layers
         queries = graph.input("queries", ["rows", "asked", columns])
         new = [graph.input("sources", ["rows", "new", columns])] if sources else []
@@ -57,6 +58,8 @@ class OnnxNetwork:
         outputs = {"distributions": self._head(states, graph.concat(averages, -1), queries)}
         if keep:
             outputs["memory"] = graph.concat([part.op("Unsqueeze", [1]) for part in kept], 1)
+        if final:
+            outputs["states"] = self._normalize(states)
         return graph.serialize(outputs)
 
     def step(self) -> bytes:

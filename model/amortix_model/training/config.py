@@ -18,6 +18,21 @@ DEFAULT_MINUTES = 5.0
 Count = Annotated[int, Meta(ge=1)]
 
 
+class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """A policy for experiment design learns from `episodes` of `steps` measurements, each chosen among `candidates`.
+
+    It is then compared with the other methods on `compared` episodes for each kind of goal.
+    """
+
+    episodes: Annotated[int, Meta(ge=1, le=10**6)] = 4000
+    steps: Annotated[int, Meta(ge=1, le=64)] = 16
+    candidates: Annotated[int, Meta(ge=2, le=128)] = 16
+    compared: Annotated[int, Meta(ge=10, le=20_000)] = 300
+    width: Annotated[int, Meta(ge=4, le=128, multiple_of=4)] = 32
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 2e-3
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
 class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """All that decides the weights. The budget is `steps` or `minutes`.
 
@@ -46,6 +61,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
     simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
     fused: bool = False
+    policy: PolicyConfig | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
@@ -70,6 +86,12 @@ def read_settings(path: Path | None = None, overrides: Mapping[str, Any] | None 
     settings |= given
     to_config(settings, str(path or "config"))
     return settings
+
+
+def with_policy_settings(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that ask for a policy, with the overrides that are not None on top of its own, checked."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return read_settings(None, {**settings, "policy": {**(settings.get("policy") or {}), **given}})
 
 
 def to_config(settings: Mapping[str, Any], field: str = "config") -> TrainConfig:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
-from amortix.cards import Quality
+from amortix.cards import Card, Quality
 from amortix.errors import InvalidInput
 from amortix.simulating import all_failed
 from amortix.simulators import Simulator
 from amortix.variables import Variable
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.inference.model import Model
-from amortix_model.tasks import Subject, Task
+from amortix_model.tasks import SHIPPED, Subject, Task, find_task
 from amortix_model.training.material import held_out_rows, of_simulator, of_task, origin_of
 from amortix_model.training.sources import InTurn
 
@@ -20,9 +20,7 @@ from amortix_model.training.sources import InTurn
 def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Quality:
     """Of the dataset that the model was trained on, only the rows that were held out count. Each counts once."""
     card = model.card
-    declared = subject if isinstance(subject, Task) else subject.schema
-    if _essence(tuple(declared.variables)) != _essence(card.variables):
-        raise InvalidInput(f"{declared.name} has other variables than {card.reference}", "task")
+    check_same_variables(card, subject)
     if isinstance(subject, Task | Simulator):
         material = of_task(subject) if isinstance(subject, Task) else of_simulator(subject)
         return evaluate(model, material.unseen(), material.task, simulations, seed)
@@ -34,6 +32,20 @@ def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Q
         chosen = held_out_rows(usable)[:simulations]
     quality = evaluate(model, InTurn(subject, chosen), None, len(chosen), seed)
     return msgspec.structs.replace(quality, dropped_simulations=round(subject.schema.failed * len(chosen) / usable))
+
+
+def subject_of(card: Card, task: str | None) -> Subject:
+    """The one that is named, or else the model's shipped task. A card never decides which file is run."""
+    own = card.training.task if card.training else card.name
+    if not task and (own not in SHIPPED or (card.training and card.training.origin)):
+        raise InvalidInput(f"say where {card.reference} came from: --task file.py:name, or a saved dataset", "task")
+    return find_task(task or own)
+
+
+def check_same_variables(card: Card, subject: Subject) -> None:
+    declared = subject if isinstance(subject, Task) else subject.schema
+    if _essence(tuple(declared.variables)) != _essence(card.variables):
+        raise InvalidInput(f"{declared.name} has other variables than {card.reference}", "task")
 
 
 def _essence(variables: tuple[Variable, ...]) -> list[Variable]:

@@ -11,10 +11,11 @@ import torch
 
 from amortix.cards import Card, Training
 from amortix.progress import Progress, Report, ignore
+from amortix_model.acquisition.policy_training import check_trainable, with_policy
 from amortix_model.evaluation.fit_calibration import calibrate_fit
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.loading import choose_device, load_model
-from amortix_model.store import Store, check_name, check_publishable, release
+from amortix_model.store import Store, check_publishable, release
 from amortix_model.tasks.task import Task
 from amortix_model.training.config import TrainConfig
 from amortix_model.training.loop import Run
@@ -37,11 +38,15 @@ def train(
     force: bool = False,
 ) -> Card:
     """An interrupted run goes on from its checkpoint when it is started again with the same settings."""
-    check_publishable(store, name)
     material, checkpoint = of_task(material) if isinstance(material, Task) else material, checkpoint_path(store, name)
-    run = finish_run(material, config, checkpoint, device, workers, report)
+    return publish(
+        finish_run(material, config, checkpoint, device, workers, report), material, store, name, report, force
+    )
+
+
+def publish(run: Run, material: Material, store: Store, name: str, report: Report, force: bool) -> Card:
     card = release(store, *describe(run, material, name, report), force)
-    checkpoint.unlink(missing_ok=True)
+    checkpoint_path(store, name).unlink(missing_ok=True)
     return card
 
 
@@ -54,6 +59,8 @@ def finish_run(
     report: Report,
     team: Team = ALONE,
 ) -> Run:
+    if config.policy:
+        check_trainable(material)
     if team.size > 1 and device in ("auto", "cuda") and choose_device(device) != "cpu":
         device = f"cuda:{team.local_rank}"
         torch.cuda.set_device(choose_device(device))
@@ -63,7 +70,7 @@ def finish_run(
 
 
 def describe(run: Run, material: Material, name: str, report: Report = ignore) -> Trained:
-    """A finished run's weights, and a card with their measured quality."""
+    """A finished run's weights, with a policy if its settings ask for one, and a card with their measured quality."""
     record, weights = run.record, run.weights()
     report(Progress(record.step, record.total_steps, record.losses[-1][1] if record.losses else None, 0, "evaluating"))
     card = Card(
@@ -89,7 +96,10 @@ def describe(run: Run, material: Material, name: str, report: Report = ignore) -
         ),
     )
     # Measuring takes a tenth or so of the simulations that training did, within these bounds.
-    return measure(card, weights, material, int(np.clip(record.simulations // 100, 500, 4000))), weights
+    card = measure(card, weights, material, int(np.clip(record.simulations // 100, 500, 4000)))
+    return (
+        with_policy(card, weights, material, record.config.policy, report) if record.config.policy else (card, weights)
+    )
 
 
 def measure(card: Card, weights: Mapping[str, np.ndarray], material: Task | Material, simulations: int) -> Card:
@@ -106,4 +116,6 @@ def measure(card: Card, weights: Mapping[str, np.ndarray], material: Task | Mate
 
 
 def checkpoint_path(store: Store, name: str) -> Path:
-    return store.folder / ".checkpoints" / f"{check_name(name)}.safetensors"
+    """Every run starts here, so a name that could not be published is refused before any work."""
+    check_publishable(store, name)
+    return store.folder / ".checkpoints" / f"{name}.safetensors"

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from amortix.errors import AmortixError
-from amortix_service.cli import evaluate, export, import_model, models, serve, train, worker
+from amortix_service.cli import evaluate, export, import_model, models, policy, serve, train, worker
 
 app = typer.Typer(
     help="Amortized Bayesian inference: train a model once, then ask it anything.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(train.train)
+app.command()(policy.policy)
 app.command()(worker.worker)
 app.command()(evaluate.evaluate)
 app.command("import")(import_model.import_model)

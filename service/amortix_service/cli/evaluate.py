@@ -6,14 +6,12 @@ from typing import Annotated
 import msgspec
 from typer import Argument, Option
 
-from amortix_service.cli.options import AsJson, ModelsFolder
+from amortix_service.cli.options import AsJson, ModelsFolder, Origin
 
 
 def evaluate(
     model: Annotated[str, Argument(help="name, or name@version.")],
-    task: Annotated[
-        str | None, Option(help="file.py:name, a saved dataset or a shipped task. Default: its shipped task.")
-    ] = None,
+    task: Origin = None,
     simulations: Annotated[int, Option(min=50, max=1_000_000)] = 2000,
     seed: Annotated[int, Option(min=0)] = 0,
     plot: Annotated[Path | None, Option(help="Save the rank histograms in this PNG, SVG or PDF file.")] = None,
@@ -21,20 +19,14 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on fresh simulations: log density, coverage, calibration and KL from the exact answer."""
-    from amortix.errors import InvalidInput
     from amortix_model.evaluation import report
     from amortix_model.store import default_folder
-    from amortix_model.tasks import SHIPPED, find_task
-    from amortix_model.training.reevaluation import reevaluate
+    from amortix_model.training.reevaluation import reevaluate, subject_of
     from amortix_service.catalog import Shelf
 
     shelf = Shelf(models or default_folder())
     card = shelf.card(model)
-    # A card never decides which file is run.
-    own = card.training.task if card.training else card.name
-    if not task and (own not in SHIPPED or (card.training and card.training.origin)):
-        raise InvalidInput(f"say where {card.reference} came from: --task file.py:name, or a saved dataset", "task")
-    measured = reevaluate(shelf.load(card, "cpu"), find_task(task or own), simulations, seed)
+    measured = reevaluate(shelf.load(card, "cpu"), subject_of(card, task), simulations, seed)
     print(msgspec.json.encode(measured).decode() if as_json else report.table(measured))
     if plot:
         report.save_figure(measured, card.reference, plot)

@@ -18,3 +18,6 @@ ModelsFolder = Annotated[
 ]
 Device = Annotated[str, Option(envvar="AMORTIX_DEVICE", help="auto, cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Origin = Annotated[
+    str | None, Option(help="file.py:name, a saved dataset or a shipped task. Default: its shipped task.")
+]

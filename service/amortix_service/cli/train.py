@@ -22,6 +22,7 @@ def train(
     seed: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    policy: Annotated[bool, Option("--policy", help="Also learn where to measure next.")] = False,
     device: Device = "auto",
     force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
@@ -32,11 +33,12 @@ def train(
     from amortix_model.evaluation.report import table
     from amortix_model.store import Store, default_folder
     from amortix_model.tasks import find_task
-    from amortix_model.training.config import read_settings
+    from amortix_model.training.config import read_settings, with_policy_settings
 
     flags = {"minutes": minutes, "steps": steps, "seed": seed, "batch_size": batch_size, "learning_rate": learning_rate}
     settings, store = read_settings(config, flags | {"simulations": simulations}), Store(models or default_folder())
-    subject = find_task(task)
+    settings, subject = with_policy_settings(settings, {}) if policy else settings, find_task(task)
+    from amortix_model.acquisition import design_comparison
     from amortix_model.training.local import train_here  # After the checks, since it imports torch.
 
     with progress_bar() as report:
@@ -54,6 +56,8 @@ def train(
         )
     if card and card.quality:
         print(table(card.quality))
+        if card.policy and card.policy.comparison:
+            print(design_comparison.table(card.policy.comparison))
         for notice in notices(outcome_of(card, store.current(card.name) == card.version)):
             print(notice.message, file=sys.stderr)
         print(f"Published {card.reference} in {store.folder}", file=sys.stderr)

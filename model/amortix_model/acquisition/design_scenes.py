@@ -1,0 +1,82 @@
+"""Questions about what would be known after values that have not been observed, through the causal buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import qmc
+
+from amortix_model import layout as col
+from amortix_model.codec import Frame
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.model import Model
+from amortix_model.layout import Floats, Ints, Tokens
+from amortix_model.runners.base import Memory, Steps
+
+# Reading this many remembered tokens doubles the cost of a query.
+DOUBLING_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """Encoded contexts: a request has one, and a batch of episodes many.
+
+    Points are [scenes, rows, n, columns]. Each row has a buffer of its own, which holds its `supposed` points.
+    """
+
+    model: Model
+    memories: Sequence[Memory]
+    frame: Frame
+
+    def distributions(self, supposed: Floats, asked: Floats) -> Steps[Tokens]:
+        """[scenes * rows, asked, parameters], in passes that are short enough to let others through."""
+        owner, model, depth = self._owners(asked), self.model, supposed.shape[2]
+        frame = self._frames(owner)
+        header = np.array([memory.tokens[: model.layout.header_size] for memory in self.memories])[owner]
+        buffer = model.codec.tokens(supposed.reshape(len(owner), *supposed.shape[2:]), frame, col.BUFFERED)
+        queries = model.codec.queries(asked.reshape(len(owner), *asked.shape[2:]), frame, header)
+        buffer[..., col.STAGE], queries[..., col.STAGE] = 1 + np.arange(depth), depth
+        step = max(1, int(model.pass_tokens / row_cost(len(self.memories[0].tokens), depth, asked.shape[2])))
+        parts = []
+        for rows in (slice(start, start + step) for start in range(0, len(owner), step)):
+            parts.append(model.runner.decode([self.memories[i] for i in owner[rows]], buffer[rows], queries[rows]))
+            yield
+        return np.concatenate(parts)
+
+    def answers(self, supposed: Floats, asked: Floats) -> Steps[Answers]:
+        raw = yield from self.distributions(supposed, asked)
+        points, frame = asked.reshape(*raw.shape[:2], -1), self._frames(self._owners(asked))
+        return Answers.of(
+            self.model.codec, self.model.runner.components, raw, points, np.ones(raw.shape[:2], bool), frame
+        )
+
+    def suppose(self, supposed: Floats, points: Floats, levels: Floats) -> Steps[Floats]:
+        """`supposed` and then `points`, each drawn given all before it, at its uniform level [scenes, rows, n]."""
+        for j in range(points.shape[2]):
+            point, level = points[:, :, j : j + 1].copy(), np.clip(levels[:, :, j].reshape(-1, 1), 1e-6, 1 - 1e-6)
+            answers = yield from self.answers(supposed, point)
+            values = (np.exp(answers.label_log_probs).cumsum(1) < level).sum(1).astype(np.float64)
+            for rows, numbers in answers.numeric(np.arange(len(level))):
+                values[rows] = numbers.quantiles(level[rows])[:, 0]
+            point[..., col.POINT_VALUE] = values.reshape(point.shape[:3])
+            supposed = np.concatenate([supposed, point], 2)
+        return supposed
+
+    def _owners(self, points: Floats) -> Ints:
+        return np.arange(len(self.memories)).repeat(points.shape[1])
+
+    def _frames(self, owner: Ints) -> Frame:
+        return Frame.unpack(self.frame.pack()[owner], len(self.model.layout.variables))
+
+
+def row_cost(remembered: int, supposed: int, asked: int) -> float:
+    """In tokens of a short context."""
+    return (supposed + asked) * (1 + (remembered + supposed) / DOUBLING_TOKENS) + remembered / 8
+
+
+def even_levels(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
+    """Uniform numbers, of which each aligned run of a power of two covers the unit cube evenly."""
+    sobol = qmc.Sobol(dimensions, seed=int(rng.integers(2**32)))
+    return np.asarray(sobol.random_base2((count - 1).bit_length())[:count])

@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from amortix_service.cli.options import ModelsFolder, Origin
+
+
+def policy(
+    model: Annotated[str, Argument(help="name, or name@version.")],
+    task: Origin = None,
+    episodes: Annotated[int | None, Option(help="How many simulated experiments to learn from. Default: 4000.")] = None,
+    compared: Annotated[int | None, Option(help="How many to compare the methods on. Default: 300 a goal.")] = None,
+    seed: int | None = None,
+    config: Annotated[Path | None, Option(help="A YAML file of settings, whose `policy` is read.")] = None,
+    name: Annotated[str | None, Option(help="The name to serve it by. Default: its own, or my-MODEL.")] = None,
+    models: ModelsFolder = None,
+) -> None:
+    """Teach a trained model where to measure next, and publish it as a new version with the same network."""
+    from amortix.progress import progress_bar
+    from amortix_model.store import SHIPPED_FOLDER, Store, default_folder
+    from amortix_model.training.config import read_settings, with_policy_settings
+    from amortix_model.training.reevaluation import subject_of
+    from amortix_service.catalog import Shelf
+
+    flags = {"episodes": episodes, "compared": compared, "seed": seed}
+    settings, store = with_policy_settings(read_settings(config), flags), Store(models or default_folder())
+    shelf = Shelf(store.folder)
+    card = shelf.card(model)
+    subject, shipped = subject_of(card, task), shelf.store_of(card.name).folder == SHIPPED_FOLDER
+    from amortix_model.acquisition.design_comparison import table
+    from amortix_model.training.local import add_policy  # After the checks, since it imports torch.
+
+    with progress_bar() as report:
+        card = add_policy(
+            card, shelf.weights(card), subject, settings, store, name or "my-" * shipped + card.name, report
+        )
+    assert card.policy is not None
+    assert card.policy.comparison is not None
+    print(table(card.policy.comparison))
+    print(f"Published {card.reference} in {store.folder}", file=sys.stderr)
