@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,20 @@ def by_name(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
     return groups
 
 
+def as_arguments(variables: Sequence[Variable], columns: Mapping[str, Floats]) -> dict[str, Any]:
+    """As a user's function takes them: floats, whole numbers or labels, with a vector's parts on the first axis."""
+    parts = {v.name: as_declared(v, columns[v.name]) for v in variables}
+    return {
+        name: parts[name] if name in parts else np.stack([parts[v.name] for v in group])
+        for name, group in by_name(variables).items()
+    }
+
+
+def as_declared(variable: Variable, values: Floats) -> NDArray[Any]:
+    numbers = values.astype(np.float64 if variable.type == "continuous" else np.int64)
+    return np.array(variable.labels)[numbers] if variable.labels else numbers
+
+
 def check_variables(variables: Sequence[Variable]) -> None:
     covariates = covariates_of(variables)
     labels = sum(len(v.labels) for v in variables)
@@ -120,15 +134,17 @@ def check_variables(variables: Sequence[Variable]) -> None:
     for name, parts in groups.items():
         if [v.name for v in parts] not in ([name], [f"{name}[{i}]" for i in range(len(parts))]):
             raise InvalidInput("this name is declared twice, or its parts are not numbered from 0 in order", name)
-        if len({(v.role, v.covariates) for v in parts}) > 1:
+        if len({(v.role, v.covariates, v.trust) for v in parts}) > 1:
             raise InvalidInput("a vector's parts must be alike: all latents, all settings or all data", name)
     if len({*groups, *(c.name for c in covariates)}) != len(groups) + len(covariates):
         raise InvalidInput("each covariate needs a name of its own", "variables")
     for variable in variables:
         if variable.covariates not in ((), covariates):
             raise InvalidInput("data that have covariates must all have the same ones", variable.name)
-        if variable.any_units or any(c.optional for c in variable.covariates):
-            raise InvalidInput("any_units and optional covariates are for shipped models only", variable.name)
+        if variable.any_units or variable.optimum_of or any(c.optional for c in variable.covariates):
+            raise InvalidInput(
+                "any_units, optimum_of and optional covariates are for shipped models only", variable.name
+            )
         ranges = [variable.bounds, *(c.bounds for c in variable.covariates)]
         if any(abs(end) > LARGEST for bounds in ranges for end in bounds or ()):
             raise InvalidInput(f"bounds must lie within {LARGEST:g} of 0; use other units", variable.name)

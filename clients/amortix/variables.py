@@ -54,6 +54,11 @@ class Variable(Struct, frozen=True):
 
     A latent's bounds hold all of its probability. The bounds of data limit input only. `repeats` is the most
     observations at one place that the simulations held, or 0 for any number.
+
+    A prior on a latent is believed with the probability `trust`, and is otherwise uniform, so that data can overrule
+    it; a vector's priors are believed or not together. `optimum_of` says that a latent is the least value of the
+    data of that name, or the value of the covariate of that name at which it is reached. Without bounds, such a
+    latent takes its range from each context.
     """
 
     name: str
@@ -67,6 +72,8 @@ class Variable(Struct, frozen=True):
     unit: str = ""
     description: str = ""
     repeats: int = 0
+    trust: float = 1.0
+    optimum_of: str = ""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -75,12 +82,16 @@ class Variable(Struct, frozen=True):
             raise InvalidInput("only data have covariates", self.name)
         if self.any_units and (self.role, self.type) != ("data", "continuous"):
             raise InvalidInput("only continuous data can come in any units", self.name)
+        if not 0 < self.trust <= 1 or (self.trust < 1 and (self.role != "latent" or self.labels)):
+            raise InvalidInput("trust is a share above 0 and up to 1, for a latent that is a number", self.name)
+        if self.optimum_of and (self.role, self.type, self.scale) != ("latent", "continuous", "linear"):
+            raise InvalidInput("only a continuous latent on a linear scale can be an optimum", self.name)
         if self.type == "categorical":
             if len(set(self.labels)) != len(self.labels) or len(self.labels) < 2 or self.bounds:
                 raise InvalidInput("a category needs two or more distinct labels, and no bounds", self.name)
         elif self.bounds is not None:
             self._check_range(self.bounds)
-        elif self.role != "data":
+        elif self.role != "data" and not self.optimum_of:
             raise InvalidInput(f"a {self.role} needs bounds (low, high), or labels", self.name)
 
     def _check_range(self, bounds: Bounds) -> None:
@@ -103,13 +114,17 @@ def _declare(
     description: str,
     covariates: tuple[Covariate, ...] = (),
     any_units: bool = False,
+    trust: float = 1.0,
+    optimum_of: str = "",
 ) -> Variable:
     kind: Type = "categorical" if labels else "count" if count else "continuous"
     if bounds is not None:
         _check_bounds(name, bounds)
         bounds = (float(bounds[0]), float(bounds[1]))
     scale: Scale = "log" if log else "linear"
-    return Variable(name, role, kind, bounds, scale, tuple(labels), covariates, any_units, unit, description)
+    return Variable(
+        name, role, kind, bounds, scale, tuple(labels), covariates, any_units, unit, description, 0, trust, optimum_of
+    )
 
 
 def latent(
@@ -121,9 +136,25 @@ def latent(
     labels: Sequence[str] = (),
     unit: str = "",
     description: str = "",
+    trust: float = 1.0,
+    optimum_of: str = "",
 ) -> Variable:
-    """A quantity to infer. Its default prior is uniform on its scale, or over its labels."""
-    return _declare("latent", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description)
+    """A quantity to infer. Its default prior is uniform on its scale, or over its labels.
+
+    With a `trust` of 0.95, a prior given at request time is believed 95%, and the rest stays uniform.
+    """
+    return _declare(
+        "latent",
+        name,
+        bounds,
+        log=log,
+        count=count,
+        labels=labels,
+        unit=unit,
+        description=description,
+        trust=float(trust),
+        optimum_of=optimum_of,
+    )
 
 
 def setting(

@@ -10,17 +10,23 @@ import numpy as np
 from amortix.variables import Variable
 from amortix_model import layout as col
 from amortix_model.context import Beliefs
+from amortix_model.domain import make_domain
 from amortix_model.layout import Bools, Floats, Ints, Layout, Tokens
 
 # Covariates without bounds may be asked about this many ranges beyond the observed ones.
 EXTRAPOLATION = 0.5
 # Equal values carry no scale of their own, so they get this share of their size.
 CONSTANT_SPREAD = 0.01
+# With n observations, the unit of the optimum's value is GAP * (1 + EARLY_GAP / n^2) of their standard deviations.
+GAP, EARLY_GAP = 4.0, 24.0
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Each row's scaling: z = (warped value - centre) / spread, and likewise for covariates."""
+    """Each row's scaling: z = (warped value - centre) / spread, and likewise for covariates.
+
+    The network always minimizes, so a spread is negative where the goal is to maximize.
+    """
 
     centre: Floats  # [rows, variables]
     spread: Floats
@@ -42,7 +48,7 @@ class Codec:
         """`scaling` holds the centre and spread of data variables; bounds map the rest to [-1, 1]."""
         self.layout = layout = Layout(variables)
         self.log_offset = layout.is_count.astype(np.float64)
-        self._any_log = bool(layout.is_log.any())
+        self._any_log, self._any_doubt = bool(layout.is_log.any()), bool(layout.doubt.any())
         self.centre, self.spread = np.zeros(len(variables)), np.ones(len(variables))
         for i, variable in enumerate(variables):
             if variable.role == "data":
@@ -77,12 +83,14 @@ class Codec:
         values = np.where(self.layout.is_count[var], np.floor(values + 0.5), values)
         return np.clip(values, self.layout.lowest[var], self.layout.highest[var])
 
-    def frame(self, points: Floats, observed: Ints) -> Frame:
+    def frame(self, points: Floats, observed: Ints, domain: Floats | None = None) -> Frame:
         """The scaling of rows [rows, points, columns] whose first `observed` points are the context."""
         centre, spread, x_centre, x_spread = (
             fixed[None].repeat(len(points), 0) for fixed in (self.centre, self.spread, self._x_centre, self._x_spread)
         )
-        if self.scales_from_context:
+        if self.layout.has_domain:
+            self._fit_to_domain(Frame(centre, spread, x_centre, x_spread), points, observed, domain)
+        elif self.scales_from_context:
             var = points[..., col.POINT_VAR].astype(np.int64)
             seen = np.arange(points.shape[1]) < observed[:, None]
             for i in self._free_values:
@@ -92,6 +100,20 @@ class Codec:
                 low, high = _extent(points[..., col.POINT_X + d], seen & self.layout.is_placed[var])
                 x_centre[:, d], x_spread[:, d] = low / 2 + high / 2, high / 2 - low / 2
         return Frame(centre, spread, x_centre, x_spread)
+
+    def _fit_to_domain(self, frame: Frame, points: Floats, observed: Ints, domain: Floats | None) -> None:
+        """Values are measured from the best so far, where they matter most."""
+        layout, y = self.layout, self.layout.data[0]
+        if domain is None:
+            domain = make_domain(layout, [(-1.0, 1.0)] * layout.x_size, 1.0)[None]
+        sign, low, high = domain[:, 0], domain[:, 1::2], domain[:, 2::2]
+        frame.x_centre[:], frame.x_spread[:] = low / 2 + high / 2, high / 2 - low / 2
+        frame.centre[:, layout.x_opt] = frame.x_centre
+        frame.spread[:, layout.x_opt] = np.where(high > low, frame.x_spread, 1.0)
+        values, seen = sign[:, None] * points[..., col.POINT_VALUE], np.arange(points.shape[1]) < observed[:, None]
+        frame.centre[:, y] = frame.centre[:, layout.y_opt] = sign * _extent(values, seen)[0]
+        frame.spread[:, y] = sign * np.maximum(_mean_and_sd(values, seen)[1], 1e-300)
+        frame.spread[:, layout.y_opt] = frame.spread[:, y] * GAP * (1 + EARLY_GAP / np.maximum(observed, 2) ** 2)
 
     def standardize(self, var: Ints, values: Floats, frame: Frame) -> Floats:
         """Values [rows, n] on the network's scale; a label's position stays as it is."""
@@ -120,10 +142,14 @@ class Codec:
             stated = header[row, self.layout.slot[var[row, place]]]
             # A known latent has no prior. Its answer goes unused, but must stay finite.
             tokens[row, place, col.SPREAD :] = stated[:, col.SPREAD :] * (stated[:, col.ROLE, None] == col.PRIOR)
+            if self._any_doubt:
+                # The answer is set relative to this spread, and must be able to leave a doubted prior.
+                doubt, own = self.layout.doubt[var[row, place]], tokens[row, place, col.SPREAD]
+                tokens[row, place, col.SPREAD] = np.sqrt((1 - doubt) * own**2 + doubt / 3)
         return tokens
 
-    def header(self, beliefs: Beliefs) -> Tokens:
-        """Each row's header tokens."""
+    def header(self, beliefs: Beliefs, frame: Frame | None = None) -> Tokens:
+        """Each row's header tokens. Only a model with a domain needs the context's `frame`."""
         known, shapes, probs = beliefs.known, beliefs.shapes, beliefs.probs
         layout, chosen = self.layout, self.layout.parameters
         rows = len(known)
@@ -131,7 +157,7 @@ class Codec:
         points = np.zeros((rows, len(chosen), layout.point_size))
         points[..., col.POINT_VAR] = chosen
         points[..., col.POINT_VALUE] = np.where(unknown, 1.0, known[:, chosen])
-        given = self.tokens(points, self.frame(points, np.zeros(rows, np.int64)), col.GIVEN)
+        given = self.tokens(points, frame or self.frame(points, np.zeros(rows, np.int64)), col.GIVEN)
 
         priors = np.zeros_like(given)
         a, b = shapes[:, chosen, 0], shapes[:, chosen, 1]

@@ -10,6 +10,8 @@ import numpy as np
 
 from amortix_model.layout import Floats
 
+Places = tuple[tuple[float, ...], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Beliefs:
@@ -18,11 +20,17 @@ class Beliefs:
     known: Floats  # [variables], NaN where unknown
     shapes: Floats  # [variables, 2]: each numeric latent's Beta
     probs: Floats  # [variables, labels]: each categorical latent's prior
+    domain: Floats | None = None  # as `domain.py` describes it; simulations have none, and minimize over [-1, 1]
 
     @staticmethod
     def stack(rows: Sequence[Beliefs]) -> Beliefs:
         known, shapes, probs = zip(*((row.known, row.shapes, row.probs) for row in rows), strict=True)
-        return Beliefs(np.array(known), np.array(shapes), np.array(probs))
+        domain = None if rows[0].domain is None else np.array([row.domain for row in rows])
+        return Beliefs(np.array(known), np.array(shapes), np.array(probs), domain)
+
+    @property
+    def arrays(self) -> tuple[Floats, ...]:
+        return self.known, self.shapes, self.probs, *(() if self.domain is None else (self.domain,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +41,17 @@ class Context:
     inputs: int  # how many covariates the observations give; 0 if none gives any
     missing: int
     key: bytes  # equal for contexts that have the same answers
+    failed: Places = ()  # where observations are missing, for a model that looks for an optimum
 
     @staticmethod
-    def of(points: Floats, beliefs: Beliefs, stated: frozenset[int], inputs: int, missing: int = 0) -> Context:
+    def of(
+        points: Floats, beliefs: Beliefs, stated: frozenset[int], inputs: int, missing: int = 0, failed: Places = ()
+    ) -> Context:
         points = points[canonical_order(points)] + 0.0  # Adding zero turns -0.0 into 0.0.
-        content = b"".join(array.tobytes() for array in (beliefs.known, beliefs.shapes, beliefs.probs, points))
-        return Context(points, beliefs, stated, inputs, missing, hashlib.sha256(content).digest())
+        content = b"".join(array.tobytes() for array in (*beliefs.arrays, points))
+        return Context(
+            points, beliefs, stated, inputs, missing, hashlib.sha256(content).digest(), tuple(sorted(failed))
+        )
 
 
 def canonical_order(points: Floats) -> np.ndarray:

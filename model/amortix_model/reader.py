@@ -6,6 +6,7 @@ import difflib
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from msgspec import UNSET
@@ -13,21 +14,21 @@ from msgspec import UNSET
 from amortix.cards import Limits
 from amortix.errors import InvalidInput
 from amortix.variables import Variable
-from amortix.wire import Location, Prior, Query, Token
+from amortix.wire import Goal, Location, Prior, Query, Token
 from amortix_model import layout as col
 from amortix_model.codec import EXTRAPOLATION, Codec
 from amortix_model.context import Beliefs, Context
+from amortix_model.domain import HUGE, Range, bounds_of, read_domain
 from amortix_model.layout import Floats
 from amortix_model.places import check_places, trained_values
 from amortix_model.priors import Span, match_interval, match_labels, match_moments
 
-# Magnitudes that leave room for sums and squares in float64.
-HUGE = 1e150
 # Data without declared bounds may lie this many spreads from the centre of what was simulated.
 FARTHEST = 30.0
 NO_PRIORS = "this model was not trained to take priors; give the latent a known value, or leave it out"
-
-Range = tuple[float, float]
+# A known y_opt may lie this many of its units beyond the best observation, and this many short of it.
+Y_OPT_RANGE = (-2.0, 0.5)
+MOST_FAILED = 1000
 
 
 class Reader:
@@ -46,13 +47,20 @@ class Reader:
         defaults = Beliefs(np.full(count, np.nan), np.ones((count, 2)), uniform)
         self.empty = Context.of(np.zeros((0, layout.point_size)), defaults, frozenset(), 0)
 
-    def context(self, tokens: Sequence[Token], base: Context | None = None) -> Context:
-        base = base or self.empty
+    def context(
+        self,
+        tokens: Sequence[Token],
+        base: Context | None = None,
+        bounds: Sequence[Range] | None = None,
+        goal: Goal | None = None,
+    ) -> Context:
+        domain = read_domain(self.layout, bounds, goal, base.beliefs.domain if base else None)
+        base = base or (self.empty if domain is None else self.empty_within(domain))
         beliefs, stated, inputs, missing = base.beliefs, set(base.stated), base.inputs, base.missing
-        rows = []
+        ranges, rows, failed = self._x_ranges if domain is None else bounds_of(domain), [], list(base.failed)
         for position, token in enumerate(tokens):
             try:
-                var = self._index(token.var)
+                var = self._index(token.var, base)
                 variable = self.layout.variables[var]
                 if variable.role != "data":
                     if var in stated:
@@ -63,9 +71,13 @@ class Reader:
                     raise InvalidInput(f"{token.var} is data, which takes a value; priors are for latents", "prior")
                 elif token.value is None:
                     missing += 1
+                    if self.layout.x_opt and token.x is not None:
+                        # Only a place that could be suggested is worth remembering.
+                        with suppress(InvalidInput):
+                            failed.append(tuple(self._location(variable, token.x, inputs, ranges)[0]))
                 else:
                     value = self._value(var, token.value)
-                    x, inputs = self._location(variable, token.x, inputs, self._x_ranges)
+                    x, inputs = self._location(variable, token.x, inputs, ranges)
                     rows.append((var, value, *x))
             except InvalidInput as error:
                 raise _within(f"context[{position}]", error) from None
@@ -75,7 +87,20 @@ class Reader:
             points = np.concatenate([base.points, points])
         if self._has_places:
             check_places(self.layout, points[:0], points, "context")
-        return Context.of(points, beliefs, frozenset(stated), inputs, missing)
+        if len(failed) > MOST_FAILED:
+            raise InvalidInput(f"{len(failed)} failed evaluations are too many; send up to {MOST_FAILED}", "context")
+        if domain is not None and self.layout.y_opt in stated:
+            self._check_known_optimum(points, beliefs)
+        return Context.of(points, beliefs, frozenset(stated), inputs, missing, tuple(failed))
+
+    def empty_within(self, domain: Floats) -> Context:
+        """The parts of x_opt that the bounds leave unused are known to be 0, as they are in training."""
+        defaults, inputs = self.empty.beliefs, len(bounds_of(domain))
+        known = defaults.known.copy()
+        known[self.layout.x_opt[inputs:]] = 0.0
+        return Context.of(
+            self.empty.points, Beliefs(known, defaults.shapes, defaults.probs, domain), frozenset(), inputs
+        )
 
     def queries(self, queries: Sequence[Query], context: Context) -> Floats:
         """Queries as points, whose values mean nothing."""
@@ -84,7 +109,7 @@ class Reader:
         ranges, rows = self.query_ranges(context), []
         for position, query in enumerate(queries):
             try:
-                var = self._index(query.var)
+                var = self._index(query.var, context)
                 variable = self.layout.variables[var]
                 rows.append((var, 1.0, *self._location(variable, query.x, context.inputs, ranges)[0]))
                 if query.at:
@@ -100,7 +125,7 @@ class Reader:
         taken = {var for var in context.stated if not math.isnan(context.beliefs.known[var])}
         for position, target in enumerate(targets):
             try:
-                var = self._index(target.var)
+                var = self._index(target.var, context)
                 variable = self.layout.variables[var]
                 if target.prior is not None:
                     raise InvalidInput("a target takes a value; priors belong in the context", "prior")
@@ -109,7 +134,7 @@ class Reader:
                 if variable.role != "data":
                     taken.add(var)
                 x, _ = self._location(variable, target.x, context.inputs, ranges)
-                rows.append((var, self._value(var, target.value), *x))
+                rows.append((var, self._value(var, target.value, context.beliefs.domain), *x))
             except InvalidInput as error:
                 raise _within(f"targets[{position}]", error) from None
         return self._asked(rows, context, "targets")
@@ -137,23 +162,26 @@ class Reader:
     def _points(self, rows: Sequence[Sequence[float]]) -> Floats:
         return np.array(rows, np.float64).reshape(len(rows), self.layout.point_size)
 
-    def _index(self, name: str) -> int:
+    def _index(self, name: str, context: Context) -> int:
         var = self.layout.index.get(name)
         if var is None:
             names = list(self.layout.index)
             close = difflib.get_close_matches(name[:80], names, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise InvalidInput(f"{name[:80]!r} is no variable; this model has {', '.join(names)}.{hint}", "var")
+        if context.beliefs.domain is not None and var in self.layout.x_opt[context.inputs :]:
+            last = self.layout.variables[self.layout.x_opt[context.inputs - 1]].name
+            raise InvalidInput(f"there are no bounds for {name}; with these, the last part is {last}", "var")
         return var
 
-    def _value(self, var: int, value: object) -> float:
+    def _value(self, var: int, value: object, domain: Floats | None = None) -> float:
         variable = self.layout.variables[var]
         if variable.labels:
             if value not in variable.labels:
                 labels = ", ".join(variable.labels)
                 raise InvalidInput(f"{_shown(value)} is no label of {variable.name}; use one of {labels}", "value")
             return float(variable.labels.index(value))
-        low, high = self.accepted[var]
+        low, high = self._range(var, domain)
         if not (isinstance(value, float | int) and low <= value <= high) or (variable.type == "count" and value % 1):
             kind = "a whole number" if variable.type == "count" else "a number"
             meaning = variable.description or variable.unit
@@ -186,10 +214,10 @@ class Reader:
         return (given if len(given) == len(self._no_x) else (*given, *self._no_x[len(given) :])), len(given)
 
     def _believe(self, old: Beliefs, var: int, token: Token) -> Beliefs:
-        variable, new = self.layout.variables[var], Beliefs(old.known.copy(), old.shapes.copy(), old.probs.copy())
+        variable, new = self.layout.variables[var], Beliefs(*(array.copy() for array in old.arrays))
         self._location(variable, token.x, 0, ())
         if token.prior is None:
-            new.known[var] = self._value(var, token.value) + 0.0
+            new.known[var] = self._value(var, token.value, old.domain) + 0.0
             return new
         try:
             if variable.role == "setting":
@@ -214,15 +242,39 @@ class Reader:
             return
         match prior:
             case Prior(mean=float() | int() as mean, sd=0, interval=None, probs=None):
-                beliefs.known[var] = self._value(var, mean) + 0.0
+                beliefs.known[var] = self._value(var, mean, beliefs.domain) + 0.0
             case _ if not self.limits.takes_priors:
                 raise InvalidInput(NO_PRIORS)
+            case _ if not self.layout.is_bounded[var]:
+                raise InvalidInput("this model takes a prior on where the optimum is, not on its value; give the value")
             case Prior(mean=float() | int() as mean, sd=float() | int() as sd, interval=None, probs=None):
-                beliefs.shapes[var] = match_moments(Span.of(self.codec, var), mean, sd, strength)
+                beliefs.shapes[var] = match_moments(self._span(var, beliefs.domain), mean, sd, strength)
             case Prior(mean=None, sd=None, interval=(low, high), probs=None):
-                beliefs.shapes[var] = match_interval(Span.of(self.codec, var), low, high, strength)
+                beliefs.shapes[var] = match_interval(self._span(var, beliefs.domain), low, high, strength)
             case _:
                 raise InvalidInput('give {"mean": m, "sd": s} or {"interval": [low, high]}')
+
+    def _range(self, var: int, domain: Floats | None) -> Range:
+        if domain is not None and var in self.layout.x_opt:
+            return bounds_of(domain)[self.layout.x_opt.index(var)]
+        return self.accepted[var]
+
+    def _span(self, var: int, domain: Floats | None) -> Span:
+        if domain is None:
+            return Span.of(self.codec, var)
+        low, high = self._range(var, domain)
+        return Span(low, high - low, False, 0.0)
+
+    def _check_known_optimum(self, points: Floats, beliefs: Beliefs) -> None:
+        var, values = self.layout.y_opt, points[:, col.POINT_VALUE]
+        if len(set(values.tolist())) < 2:
+            raise InvalidInput("a known y_opt has no scale until two observed values differ; leave it out", "context")
+        frame = self.codec.frame(points[None], np.array([len(points)]), Beliefs.stack([beliefs]).domain)
+        low, high = sorted(frame.centre[0, var] + frame.spread[0, var] * np.array(Y_OPT_RANGE))
+        if not low <= beliefs.known[var] <= high:
+            raise InvalidInput(
+                f"with these observations y_opt can be given from {low:.6g} to {high:.6g}; or leave it out", "context"
+            )
 
     def _check_complete(self, observations: int, stated: set[int]) -> None:
         least, most = self.limits.min_observations, self.limits.max_observations
@@ -233,6 +285,8 @@ class Reader:
             raise InvalidInput(f'the setting {name} is needed; add {{"var": "{name}", "value": ...}}', "context")
 
     def query_ranges(self, context: Context) -> list[Range]:
+        if context.beliefs.domain is not None:
+            return bounds_of(context.beliefs.domain)
         if not self.codec.scales_from_context:
             return self._x_ranges
         placed = context.points[self.layout.is_placed[context.points[:, col.POINT_VAR].astype(np.int64)]]
@@ -247,7 +301,7 @@ class Reader:
         variable, codec = self.layout.variables[var], self.codec
         if variable.bounds:
             return variable.bounds
-        if variable.any_units:
+        if variable.any_units or variable.optimum_of:
             return (sys.float_info.min if variable.scale == "log" else -HUGE, HUGE)
         low, high = codec.to_user(var, codec.centre[var] + codec.spread[var] * np.array([-FARTHEST, FARTHEST]))
         return float(low), min(float(high), HUGE)

@@ -15,7 +15,7 @@ from amortix_model.context import Context
 from amortix_model.inference.model import Model
 
 # What an entry's small objects take, beside its arrays.
-ENTRY_BYTES = 1024
+ENTRY_BYTES, PLACE_BYTES = 1024, 200
 
 _vocabularies: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
@@ -37,14 +37,15 @@ class Stored:
 
     @property
     def size(self) -> int:
-        beliefs = self.context.beliefs
-        return ENTRY_BYTES + sum(a.nbytes for a in (self.context.points, beliefs.known, beliefs.shapes, beliefs.probs))
+        context = self.context
+        arrays = context.points, *context.beliefs.arrays
+        return ENTRY_BYTES + sum(array.nbytes for array in arrays) + PLACE_BYTES * len(context.failed)
 
     @property
     def id(self) -> str:
         context = self.context
         identity = (self.model, self.owner, self.vocabulary, context.missing, context.inputs, sorted(context.stated))
-        return hashlib.sha256(repr(identity).encode() + context.key).hexdigest()[:32]
+        return hashlib.sha256(repr((*identity, *context.failed)).encode() + context.key).hexdigest()[:32]
 
 
 class ContextStore(Protocol):

@@ -16,7 +16,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from amortix.errors import InvalidInput, Unavailable
-from amortix_model.context import Beliefs, Context
+from amortix_model.context import Beliefs, Context, Places
 from amortix_service.contexts import Stored
 from amortix_service.link import Link
 
@@ -63,10 +63,11 @@ class _Record(msgspec.Struct):
     format_version: int
     model: str
     vocabulary: str
-    arrays: list[tuple[list[int], bytes]]  # points, known, shapes and probs, as little-endian float64
+    arrays: list[tuple[list[int], bytes]]  # points, known, shapes, probs and any domain, as little-endian float64
     stated: frozenset[int]
     inputs: int
     missing: int
+    failed: Places = ()
 
 
 class RedisContexts:
@@ -127,10 +128,10 @@ def _prefix(owner: str) -> str:
 
 
 def _pack(stored: Stored) -> bytes:
-    context, beliefs = stored.context, stored.context.beliefs
-    parts = (context.points, beliefs.known, beliefs.shapes, beliefs.probs)
+    context = stored.context
+    parts = (context.points, *context.beliefs.arrays)
     arrays = [(list(part.shape), part.astype("<f8").tobytes()) for part in parts]
-    counts = context.stated, context.inputs, context.missing
+    counts = context.stated, context.inputs, context.missing, context.failed
     return msgspec.msgpack.encode(_Record(FORMAT_VERSION, stored.model, stored.vocabulary, arrays, *counts))
 
 
@@ -139,7 +140,7 @@ def _unpack(content: bytes, owner: str) -> Stored | None:
     try:
         record = msgspec.msgpack.decode(content, type=_Record)
         points, *beliefs = (np.frombuffer(data, "<f8").reshape(shape) for shape, data in record.arrays)
-        context = Context.of(points, Beliefs(*beliefs), record.stated, record.inputs, record.missing)
+        context = Context.of(points, Beliefs(*beliefs), record.stated, record.inputs, record.missing, record.failed)
     except (msgspec.MsgspecError, ValueError, TypeError, IndexError):
         return None
     return Stored(record.model, owner, context, record.vocabulary) if record.format_version == FORMAT_VERSION else None

@@ -7,7 +7,6 @@ import secrets
 from asyncio import wrap_future
 from collections.abc import Sequence
 from functools import partial
-from typing import TypedDict
 
 import numpy as np
 
@@ -16,24 +15,21 @@ from amortix.errors import ContextExpired, InvalidInput
 from amortix_model.acquisition import suggest
 from amortix_model.acquisition.search import read_search
 from amortix_model.context import Context
-from amortix_model.inference import joint, notices, predict
+from amortix_model.domain import Range
+from amortix_model.inference import joint, predict
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.loading import choose_device, load_model
 from amortix_model.runners.base import Steps
 from amortix_service.catalog import Catalog, Loader, Shelf
 from amortix_service.contexts import ContextStore, MemoryContexts, Stored, vocabulary
 from amortix_service.engine import Engine
+from amortix_service.exact.desk import ExactDesk
 from amortix_service.link import Link
 from amortix_service.settings import Settings
+from amortix_service.verdicts import verdict, within
 
 # A request for more numbers than this is checked on a thread, while the event loop serves others.
 MANY_VALUES = 10_000
-
-
-class Verdict(TypedDict):
-    model: str
-    fit: wire.Fit
-    warnings: list[wire.Notice]
 
 
 class Service:
@@ -48,6 +44,7 @@ class Service:
         self.contexts, load = self._context_store(), self._loader()
         self.engine = Engine(settings.cache_bytes, settings.max_queue)
         self.catalog = Catalog(Shelf(settings.models), self.engine, load)
+        self.exact = ExactDesk(settings, self.engine, self.catalog.shelf)
 
     async def condition(self, reference: str, request: wire.ContextRequest, owner: str) -> wire.ConditionReply:
         model, context = await self.resolve(reference, request, owner)
@@ -89,6 +86,8 @@ class Service:
         joint.check_joint_size(model, points, "queries")
         # Short enough to survive a JavaScript number.
         seed = secrets.randbits(48) if request.seed is None else request.seed
+        if request.refine or request.given is not None or request.ess or request.max_evaluations or request.search:
+            return await self.exact.sample(model, context, points, request, seed)
 
         def draw(encoded: Encoded) -> Steps[list[list[int | float | str]]]:
             draws = yield from joint.sample(model, encoded, points, request.n, seed)
@@ -118,6 +117,12 @@ class Service:
         suggestions, told = suggest.as_suggestions(model, search, chosen), verdict(model, context, encoded)
         return wire.SuggestReply(suggestions=suggestions, method=chosen.method, seed=search.seed, **told)
 
+    async def evidence(self, reference: str, request: wire.EvidenceRequest, owner: str) -> wire.EvidenceReply:
+        return await self.exact.evidence(*await self.resolve(reference, request, owner), request)
+
+    async def propose(self, reference: str, request: wire.ProposeRequest, owner: str) -> wire.ProposeReply:
+        return await self.exact.propose(*await self.resolve(reference, request, owner), request)
+
     async def forget(self, context_id: str, owner: str) -> None:
         if not await self.contexts.delete(context_id, owner):
             raise ContextExpired("there is no such context; it may have expired", "context_id")
@@ -128,7 +133,7 @@ class Service:
         within(len(tokens), self.limits.tokens, "tokens", "context")
         if request.context_id is None:
             model = await self.catalog.model(reference)
-            return model, model.reader.context(tokens)
+            return model, model.reader.context(tokens, None, *_domain(model, request))
         stored = await self.contexts.get(request.context_id, owner)
         if stored is None:
             raise ContextExpired("this context has expired or never existed; send its tokens again", "context_id")
@@ -137,7 +142,9 @@ class Service:
         model = await self.catalog.model(stored.model)
         if stored.vocabulary != vocabulary(model):
             raise ContextExpired(f"{stored.model} was replaced by another model; send the tokens again", "context_id")
-        return model, model.reader.context(tokens, stored.context) if tokens else stored.context
+        if not tokens and request.bounds is None and request.goal is None:
+            return model, stored.context
+        return model, model.reader.context(tokens, stored.context, *_domain(model, request))
 
     def _context_store(self) -> ContextStore:
         settings = self.settings
@@ -161,13 +168,13 @@ class Service:
         return triton.load_model
 
 
-def verdict(model: Model, context: Context, encoded: Encoded) -> Verdict:
-    return {"model": model.reference, "fit": encoded.fit, "warnings": encoded.notices + notices.missing(context)}
-
-
-def within(count: int, limit: int, what: str, field: str) -> None:
-    if count > limit:
-        raise InvalidInput(f"{count} {what} are too many; this server takes up to {limit}", field, "over_limit")
+def _domain(model: Model, request: wire.ContextRequest) -> tuple[list[Range] | None, wire.Goal | None]:
+    """The bounds and goal that belong to the context, and not only to a request for suggestions."""
+    if not isinstance(request, wire.SuggestRequest):
+        return request.bounds, request.goal
+    if not model.layout.has_domain:
+        return None, None
+    return request.bounds, request.goal if request.goal in ("minimize", "maximize") else None
 
 
 def _only_encode(model: Model, encoded: Sequence[Encoded], items: Sequence[None]) -> Sequence[None]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import qmc
 
 from amortix import wire
 from amortix.errors import InvalidInput
 from amortix_model import layout as col
 from amortix_model.context import Context
+from amortix_model.domain import goal_of
 from amortix_model.inference.model import Model
 from amortix_model.layout import Floats
 
@@ -50,7 +50,7 @@ class Search:
         """The candidates, or else `count` places spread evenly within the bounds."""
         if self.candidates is not None:
             return self.candidates
-        return self.from_unit(qmc.Halton(len(self.bounds), seed=rng).random(count))
+        return self.from_unit(even_points(count, len(self.bounds), rng))
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,14 @@ class Chosen:
     places: Floats  # [n, inputs]
     method: str
     scores: Floats | None = None  # what the method expects of each
+
+
+def even_points(count: int, inputs: int, rng: np.random.Generator) -> Floats:
+    """Roberts's sequence in the unit cube, shifted at random. Importing SciPy's would slow every server's start."""
+    root = 2.0
+    for _ in range(32):
+        root = (1 + root) ** (1 / (inputs + 1))
+    return np.asarray((rng.random(inputs) + np.arange(count)[:, None] / root ** np.arange(1, inputs + 1)) % 1)
 
 
 def read_search(model: Model, context: Context, request: wire.SuggestRequest, seed: int) -> Search:
@@ -106,6 +114,8 @@ def _measured(model: Model, name: str | None) -> int:
 
 def _goal(model: Model, context: Context, goal: wire.Goal | None) -> str | tuple[int, ...]:
     layout = model.layout
+    if goal is None and layout.x_opt:
+        return "minimize" if context.beliefs.domain is None else goal_of(context.beliefs.domain)
     if isinstance(goal, str) and goal in wire.GOALS:
         return goal
     latents = {layout.variables[var].name: var for var in layout.latents}
@@ -149,7 +159,7 @@ def _bounds(given: Sequence[tuple[float, float]] | None, ranges: Sequence[tuple[
 
 def _trained_places(model: Model, bounds: Floats, seed: int, most: int = 2048) -> Floats:
     """For a model that knows some covariates only at certain values."""
-    unit = qmc.Halton(len(bounds), seed=np.random.default_rng(seed)).random(most)
+    unit = even_points(most, len(bounds), np.random.default_rng(seed))
     places = bounds[:, 0] + (bounds[:, 1] - bounds[:, 0]) * unit
     for d, (covariate, (low, high)) in enumerate(zip(model.layout.covariates, bounds, strict=False)):
         if covariate.values:

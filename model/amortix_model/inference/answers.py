@@ -29,6 +29,7 @@ class Answers:
     label_log_probs: Floats  # [queries, labels]
     from_prior: Bools  # where the answer is the latent's Beta, with these `shapes`
     shapes: Floats
+    doubt: Floats  # the share of that prior which is uniform
 
     @staticmethod
     def of(codec: Codec, components: int, raw: Tokens, points: Floats, real: Bools, frame: Frame) -> Answers:
@@ -41,13 +42,26 @@ class Answers:
             labels[~codec.layout.is_categorical[var]] = 0.0
             labels = labels - np.log(np.exp(labels).sum(1, keepdims=True))
         mixtures = flat[:, :size].reshape(len(flat), 3, components)
-        scaling = frame.centre[owner, var], frame.spread[owner, var]
-        return Answers(codec, owner, var, *scaling, mixtures, labels, np.zeros(len(var), bool), np.ones((len(var), 2)))
+        centre, spread = frame.centre[owner, var], frame.spread[owner, var]
+        if codec.layout.has_domain:
+            mixtures[:, 1] *= np.sign(spread)[:, None]
+        priors = np.zeros(len(var), bool), np.ones((len(var), 2)), codec.layout.doubt[var]
+        return Answers(codec, owner, var, centre, np.abs(spread), mixtures, labels, *priors)
 
     def use_priors(self, rows: Ints, shapes: Floats, probs: Floats) -> None:
         self.from_prior[rows], self.shapes[rows] = True, shapes
         with np.errstate(divide="ignore"):
             self.label_log_probs[rows, : probs.shape[1]] = np.log(probs)
+
+    def update_doubts(self, rows: Ints, values: Floats) -> None:
+        """Of priors taken in turn: each part of a vector tells whether to believe the priors on its later parts."""
+        vector = self.codec.layout.vector[self.var[rows]]
+        z = (self.codec.warp(self.var[rows], values) - self.centre[rows]) / self.spread[rows]
+        for turn in np.flatnonzero(self.doubt[rows]):
+            row, later = rows[turn : turn + 1], np.arange(len(rows)) > turn
+            density = np.exp(self._priors(row).z_log_density(z[turn, None, None]))
+            siblings = rows[later & (vector == vector[turn]) & (self.owner[rows] == self.owner[row])]
+            self.doubt[siblings] = np.minimum(self.doubt[row] / 2 / density[0], 1.0)
 
     def numeric(self, rows: Ints) -> Iterator[tuple[Ints, Distributions]]:
         """The distributions of the numbers among `rows`, each with its places in `rows`."""
@@ -55,7 +69,11 @@ class Answers:
         if len(places := np.flatnonzero(number & ~exact)):
             yield places, self.mixture(rows[places])
         if len(places := np.flatnonzero(number & exact)):
-            yield places, Betas(self.codec, self.var[rows[places]], self.shapes[rows[places]])
+            yield places, self._priors(rows[places])
+
+    def _priors(self, rows: Ints) -> Betas:
+        scaling = self.centre[rows], self.spread[rows]
+        return Betas(self.codec, self.var[rows], self.shapes[rows], self.doubt[rows], scaling)
 
     def mixture(self, rows: Ints) -> Mixtures:
         return Mixtures(self.codec, self.var[rows], self.centre[rows], self.spread[rows], self.mixtures[rows])

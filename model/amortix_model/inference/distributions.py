@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -27,7 +28,7 @@ class Distributions(ABC):
         self.codec, self.var = codec, var[:, None]
         self.centre, self.spread = centre[:, None], spread[:, None]
         self.is_count, self.is_log = codec.layout.is_count[self.var], codec.layout.is_log[self.var]
-        self.bounded = codec.layout.is_latent[self.var]
+        self.bounded = codec.layout.is_bounded[self.var]
 
     @abstractmethod
     def moments(self) -> tuple[Floats, Floats]:
@@ -52,6 +53,8 @@ class Distributions(ABC):
         with np.errstate(all="ignore"):
             warped = self.codec.warp(self.var, values)
             result = self.z_log_density(self._z(values)) - np.log(self.spread) - np.where(self.is_log, warped, 0.0)
+            if layout.has_domain:
+                possible &= ~self.bounded | (np.abs(self._z(values)) <= 1 + 1e-9)
             if self.is_count.any():
                 result = np.where(self.is_count, self.z_log_mass(*self.cell(values)), result)
                 possible &= ~self.is_count | (values % 1 == 0)
@@ -188,31 +191,57 @@ class Mixtures(Distributions):
 
 
 class Betas(Distributions):
-    """Latents' priors, which are the exact answer while there are no observations."""
+    """Latents' priors, which are the exact answer while there are no observations.
 
-    def __init__(self, codec: Codec, var: Ints, shapes: Floats) -> None:
-        super().__init__(codec, var, codec.centre[var], codec.spread[var])
+    A share `doubt` of each is uniform. That and the centre and spread are the declared ones unless given.
+    """
+
+    def __init__(
+        self,
+        codec: Codec,
+        var: Ints,
+        shapes: Floats,
+        doubt: Floats | None = None,
+        scaling: tuple[Floats, Floats] | None = None,
+    ) -> None:
+        super().__init__(codec, var, *(scaling or (codec.centre[var], codec.spread[var])))
         self.a, self.b = shapes[:, :1], shapes[:, 1:]
+        self.doubt = (codec.layout.doubt[var] if doubt is None else doubt)[:, None]
 
     def z_log_density(self, z: Floats) -> Floats:
         place = np.clip((z + 1) / 2, 0, 1)
         shape = special.xlogy(self.a - 1, place) + special.xlog1py(self.b - 1, -place)
-        return np.asarray(shape - special.betaln(self.a, self.b) - math.log(2))
+        with np.errstate(divide="ignore"):
+            believed = np.log1p(-self.doubt) + shape - special.betaln(self.a, self.b)
+            return np.asarray(np.logaddexp(believed, np.log(self.doubt)) - math.log(2))
 
     def z_log_mass(self, low: Floats, high: Floats) -> Floats:
         start, end = (np.clip((z + 1) / 2, 0, 1) for z in (low, high))
         lower = special.betainc(self.a, self.b, end) - special.betainc(self.a, self.b, start)
         upper = special.betaincc(self.a, self.b, start) - special.betaincc(self.a, self.b, end)
+        believed = np.where(start > self.a / (self.a + self.b), upper, lower)
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(np.where(start > self.a / (self.a + self.b), upper, lower)))
+            return np.asarray(np.log((1 - self.doubt) * believed + self.doubt * (end - start)))
 
     def z_quantiles(self, levels: Floats) -> Floats:
-        return np.asarray(2 * special.betaincinv(self.a, self.b, levels) - 1)
+        place = special.betaincinv(self.a, self.b, levels)
+        if self.doubt.any():
+            # A mixture's quantile lies between those of its parts.
+            low, high = np.minimum(place, levels), np.maximum(place, levels)
+            for _ in range(50):
+                place = (low + high) / 2
+                short = (1 - self.doubt) * special.betainc(self.a, self.b, place) + self.doubt * place < levels
+                low, high = np.where(short, place, low), np.where(short, high, place)
+        return np.asarray(2 * place - 1)
 
     def moments(self) -> tuple[Floats, Floats]:
-        rows = zip(self.var[:, 0], self.a[:, 0], self.b[:, 0], strict=True)
-        mean, sd = np.array([Span.of(self.codec, var).moments(a, b) for var, a, b in rows]).T
-        return self._round_moments(mean, sd)
+        found = []
+        for var, centre, spread, a, b, doubt in np.c_[self.var, self.centre, self.spread, self.a, self.b, self.doubt]:
+            span = replace(Span.of(self.codec, int(var)), start=centre - spread, width=2 * spread)
+            (mean, sd), (middle, width) = span.moments(a, b), span.moments(1.0, 1.0)
+            parts = (1 - doubt) ** 0.5 * sd, doubt**0.5 * width, (doubt * (1 - doubt)) ** 0.5 * (mean - middle)
+            found.append((mean + doubt * (middle - mean), math.hypot(*parts)))
+        return self._round_moments(*np.array(found).T)
 
     def _outside(self, first: Floats, last: Floats) -> tuple[Floats, Floats]:
         nodes, weights = np.polynomial.legendre.leggauss(64)

@@ -19,6 +19,7 @@ from amortix.cards import FitCalibration, Limits
 from amortix.wire import Fit
 from amortix_model import layout as col
 from amortix_model.codec import EXTRAPOLATION, Codec
+from amortix_model.context import Beliefs
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.rows import staged
 from amortix_model.layout import Bools, Floats, Ints, Tokens
@@ -33,9 +34,11 @@ class FitCheck:
     def __init__(self, codec: Codec, limits: Limits, runner: Runner, calibration: FitCalibration | None) -> None:
         self.codec, self.limits, self.runner, self.calibration = codec, limits, runner, calibration
         layout = codec.layout
+        # Where the observations set the scale, a few of them are needed to start from.
+        self._fewest = 3 if layout.has_domain else limits.min_observations
         self._discrete = bool((layout.is_count | layout.is_categorical)[layout.data].any())
 
-    def scores(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints) -> Floats:
+    def scores(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs) -> Floats:
         """Roughly minus the log of a p-value for each row of sorted points; `tokens` are the same points."""
         codec, place, row = self.codec, np.arange(points.shape[1]), np.arange(len(points))[:, None]
         held = self.held_out(counts)
@@ -43,7 +46,9 @@ class FitCheck:
             return np.zeros(len(points))
         anchors = counts - held
         points, jitter = self._arrange(tokens, points, counts, anchors)
-        frame = codec.frame(points, anchors)
+        frame = codec.frame(points, anchors, beliefs.domain)
+        if codec.layout.has_domain:
+            header = codec.header(beliefs, frame)
         body = codec.tokens(points, frame, col.BUFFERED)
         body[..., col.ROLE] = np.where(place < anchors[:, None], col.GIVEN, col.BUFFERED)
         body = staged(body, np.maximum(place + 1 - anchors[:, None], 0), place < counts[:, None])
@@ -64,8 +69,8 @@ class FitCheck:
         return surprise(z, held)
 
     def held_out(self, counts: Ints) -> Ints:
-        if least := self.limits.min_observations:
-            return np.minimum(np.minimum(counts // 2, counts - least), min(MOST_HELD_OUT, self.limits.max_joint))
+        if least := self._fewest:
+            return np.clip(np.minimum(counts // 2, counts - least), 0, min(MOST_HELD_OUT, self.limits.max_joint))
         return np.minimum(counts, self.limits.max_joint)
 
     def verdict(self, score: float, observations: int) -> Fit:
@@ -93,7 +98,7 @@ class FitCheck:
             digest = hashlib.sha256((np.round(tokens[row, :count], 3) + 0.0).tobytes()).digest()
             rng = np.random.default_rng(int.from_bytes(digest[:8], "little"))
             order, jitter[row, :count] = rng.permutation(count), rng.random(count)
-            if not self.limits.min_observations:
+            if not self._fewest:
                 order[start:] = order[start:][np.argsort(x[row, order[start:]], kind="stable")]
             points[row, :count] = points[row, order]
         return points, jitter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -52,8 +53,10 @@ def joint_log_density(model: Model, encoded: Sequence[Encoded], targets: Sequenc
     return np.bincount(answers.owner, each).astype(np.float64)
 
 
-def sample(model: Model, encoded: Encoded, points: Floats, n: int, seed: int) -> Steps[Floats]:
-    """Joint draws [n, points] in user units; a label is its position."""
+def sample(
+    model: Model, encoded: Encoded, points: Floats, n: int, seed: int, latents: Floats | None = None
+) -> Steps[Floats]:
+    """Joint draws [n, points] in user units; a label is its position. `latents` [n, variables] fixes each draw's."""
     layout, context = model.layout, encoded.context
     var = points[:, col.POINT_VAR].astype(np.int64)
     draws = np.tile(context.beliefs.known[var], (n, 1))
@@ -63,10 +66,17 @@ def sample(model: Model, encoded: Encoded, points: Floats, n: int, seed: int) ->
     wanted = np.sort(first[np.isnan(context.beliefs.known[var[first]])])
     if len(wanted):
         wanted = wanted[joint_order(layout, points[wanted])]
-        plan = _plan(model, encoded, points[wanted])
+        plan = draw_plan(model, encoded, points[wanted])
+        if latents is not None:
+            plan = replace(plan, given=int(layout.is_latent[var[wanted]].sum()))
         noise = np.random.default_rng(seed).uniform(1e-12, 1 - 1e-12, (n, len(wanted), 2))
         for j in range(plan.given):
-            noise[:, j, 0] = _from_prior(model, context, int(var[wanted[j]]), noise[:, j, 0])
+            own = int(var[wanted[j]])
+            # One toss for all the parts of a vector says whether their priors hold.
+            doubted = noise[:, np.argmax(layout.vector[var[wanted]] == layout.vector[own]), 1] < layout.doubt[own]
+            noise[:, j, 0] = np.where(doubted, 2 * noise[:, j, 0] - 1, _from_prior(model, context, own, noise[:, j, 0]))
+            if latents is not None:
+                noise[:, j, 0] = (model.codec.warp(own, latents[:, own]) - plan.centre[j]) / plan.spread[j]
             if plan.is_count[j]:
                 noise[:, j, 0] = snap_to_counts(plan, j, noise[:, j, 0])
             yield
@@ -88,7 +98,7 @@ def as_columns(layout: Layout, points: Floats, draws: Floats) -> Steps[list[list
     return columns
 
 
-def _plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
+def draw_plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
     layout, frame, turn = model.layout, model.frame([encoded]), np.arange(len(points))
     var = points[:, col.POINT_VAR].astype(np.int64)
     queries = model.codec.queries(points[None], frame, model.header([encoded]))[0]
@@ -97,7 +107,7 @@ def _plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
     return DrawPlan(
         queries=queries,
         buffer=buffer,
-        bounded=layout.is_latent[var],
+        bounded=layout.is_bounded[var],
         labels=layout.label_counts[var],
         first_label=layout.first_label[var],
         is_count=layout.is_count[var],
@@ -105,7 +115,7 @@ def _plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
         centre=frame.centre[0, var],
         spread=frame.spread[0, var],
         most_labels=layout.most_labels,
-        given=0 if len(encoded.context.points) else int(layout.is_latent[var].sum()),
+        given=0 if len(encoded.context.points) else int(layout.is_bounded[var].sum()),
     )
 
 
@@ -113,7 +123,8 @@ def _from_prior(model: Model, context: Context, var: int, levels: Floats) -> Flo
     if model.layout.is_categorical[var]:
         cumulative = context.beliefs.probs[var].cumsum()
         return np.asarray(np.searchsorted(cumulative, levels * cumulative[-1]), np.float64)
-    return Betas(model.codec, np.array([var]), context.beliefs.shapes[var, None]).z_quantiles(levels[None]).ravel()
+    believed = Betas(model.codec, np.array([var]), context.beliefs.shapes[var, None], doubt=np.zeros(1))
+    return believed.z_quantiles(levels[None]).ravel()
 
 
 @lru_cache(maxsize=256)

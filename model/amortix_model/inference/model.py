@@ -73,11 +73,12 @@ class Model:
         codec = self.codec
         points, counts, real = stack_points(self.layout, [context.points for context in contexts])
         beliefs = Beliefs.stack([context.beliefs for context in contexts])
-        frame, header = codec.frame(points, counts), codec.header(beliefs)
+        frame = codec.frame(points, counts, beliefs.domain)
+        header = codec.header(beliefs, frame)
         tokens = staged(codec.tokens(points, frame, col.GIVEN), 0, real)
         probes = self._probes.repeat(len(contexts), 0)
         raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), codec.queries(probes, frame, header))
-        scores = self.fit_check.scores(header, tokens, points, counts).tolist()
+        scores = self.fit_check.scores(header, tokens, points, counts, beliefs).tolist()
 
         encoded = []
         for context, memory, scaling, score in zip(contexts, memories, frame.pack(), scores, strict=True):
@@ -85,7 +86,7 @@ class Model:
             told = notices.general(self.card, self.layout, context, fit)
             encoded.append(Encoded(context, memory, scaling.copy(), score, fit, told))
         latents = Answers.of(codec, self.runner.components, raw, probes, np.ones(probes.shape[:2], bool), frame)
-        inferred = self.layout.is_latent & np.isnan(beliefs.known) & (counts > 0)[:, None]
+        inferred = self.layout.is_bounded & np.isnan(beliefs.known) & (counts > 0)[:, None]
         for row, notice in notices.piled_up(latents, beliefs.shapes, inferred):
             encoded[row].notices.append(notice)
         return encoded
@@ -104,9 +105,11 @@ class Model:
         # Until something is observed, latents are independent and have exactly their priors.
         unobserved = [not len(e.context.points) for e in encoded]
         if any(unobserved):
-            latent = self.layout.is_latent[points[..., col.POINT_VAR].astype(np.int64)]
+            latent = self.layout.is_bounded[points[..., col.POINT_VAR].astype(np.int64)]
             exact = np.array(unobserved)[:, None] & (np.logical_and.accumulate(latent, 1) if in_turn else latent)
             rows, beliefs = np.flatnonzero(exact[real]), Beliefs.stack([e.context.beliefs for e in encoded])
             where = answers.owner[rows], answers.var[rows]
             answers.use_priors(rows, beliefs.shapes[where], beliefs.probs[where])
+            if in_turn:
+                answers.update_doubts(rows, points[real][rows, col.POINT_VALUE])
         return answers

@@ -30,6 +30,8 @@ def piled_up(latents: Answers, shapes: Floats, inferred: Bools) -> list[tuple[in
             a, b = shapes[owner, var, side], shapes[owner, var, 1 - side]
             if mass[place] > TIMES_PRIOR * special.betainc(a, b, EDGE):
                 bound = (layout.lowest, layout.highest)[side][var]
+                if layout.has_domain:
+                    bound = latents.centre[rows[place]] + (2 * side - 1) * latents.spread[rows[place]]
                 message = (
                     f"the posterior of {layout.variables[var].name} piles up against its {('lower', 'upper')[side]} "
                     f"bound, {bound:.4g}; the truth may lie beyond it, where this model cannot look"

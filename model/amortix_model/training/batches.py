@@ -92,7 +92,10 @@ class Batches:
         series = least + ((most - least + 1) * rng.random(rows) ** rng.choice([1, 1, 1, 2], rows)).astype(np.int64)
         if self.config.whole_share and most == self.limits.max_observations:
             series = np.where(rng.random(rows) < self.config.whole_share, most, series)
-        if least:
+        if self.codec.layout.has_domain and length > self.lengths[0]:
+            # Shorter rows teach the small contexts, at less cost.
+            series = rng.integers(int(0.4 * most), most + 1, rows)
+        if least or self.codec.layout.has_domain:
             return series, series
         replayed = rng.random(rows) < SHARE_REPLAYED
         series = np.where(replayed, np.maximum(series, rng.integers(1, most + 1, rows)), series)
@@ -104,8 +107,8 @@ class Batches:
         points, length, latents = simulations.points, split.length, layout.latents
         row, observed = np.arange(len(points))[:, None], split.observed[:, None]
         beliefs = attach_beliefs(codec, simulations.parameters, self.limits.max_prior_strength, rng)
-        header = codec.header(beliefs)
         frame = codec.frame(points, split.observed)
+        header = codec.header(beliefs, frame)
         truths = np.zeros((len(points), len(latents), layout.point_size))
         truths[..., col.POINT_VAR], truths[..., col.POINT_VALUE] = latents, simulations.parameters[:, latents]
         unknown = np.isnan(beliefs.known[:, latents])
@@ -155,7 +158,7 @@ class Batches:
         usable: Bools = (np.abs(high) < col.LARGEST_VALUE) | layout.is_categorical[var]
         label = np.where(layout.is_categorical[var], values, -1.0)
         numeric = usable & ~layout.is_categorical[var]
-        columns = [low * numeric, (high - low) * numeric, layout.is_latent[var], label, weights * usable]
+        columns = [low * numeric, (high - low) * numeric, layout.is_bounded[var], label, weights * usable]
         return np.stack(columns, -1, dtype=np.float32)
 
 

@@ -46,7 +46,7 @@ class Simulator:
         for attempt in range(ATTEMPTS):
             # Rows that are hard to fill get several tries at once.
             rows = missing.repeat(min(2**attempt, max(1, len(series) // len(missing)), 8))
-            drawn, simulated = self._simulate(series[rows], points, rng)
+            drawn, simulated = self._simulate(series[rows], observed[rows], points, rng)
             values = simulated[..., col.POINT_VALUE]
             keep = np.isfinite(self.codec.warp(simulated[..., col.POINT_VAR].astype(np.int64), values)).all(1)
             dropped += int((~keep).sum())
@@ -62,12 +62,17 @@ class Simulator:
         example = {layout.variables[i].name: float(drawn[0, i]) for i in layout.parameters}
         raise TrainingFailed(f"the simulator gives no finite values, for example with {example}")
 
-    def _simulate(self, series: Ints, points: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def _simulate(self, series: Ints, observed: Ints, points: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         layout, rows = self.codec.layout, len(series)
         parameters = draw_parameters(self.codec, rows, rng)
-        x = self.task.design(series, points, rng) if self.task.design else self._design(series, points, rng)
         named = {layout.variables[i].name: parameters[:, i] for i in layout.parameters}
-        outputs = self.task.simulate(named, x, rng)
+        if self.task.campaign:
+            x, outputs = self.task.campaign(named, observed, points, rng)
+            for name in outputs.keys() & named.keys():
+                parameters[:, layout.index[name]] = outputs[name]
+        else:
+            x = self.task.design(series, points, rng) if self.task.design else self._design(series, points, rng)
+            outputs = self.task.simulate(named, x, rng)
         values = np.stack([outputs[layout.variables[i].name] for i in layout.data], -1)
 
         # With several outputs, half of the rows measure them together and the rest one at a time.
