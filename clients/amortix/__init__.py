@@ -12,17 +12,21 @@ from amortix.errors import (
     Forbidden,
     InvalidInput,
     MissingExtra,
+    NoLikelihood,
     NotFound,
     Overloaded,
     PoorFitWarning,
+    RefinementFailed,
     TooLarge,
     TrainingFailed,
     Unauthorized,
     Unavailable,
 )
 from amortix.job_wire import DatasetInfo, JobInfo
+from amortix.likelihoods import Likelihood
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
-from amortix.results import Draws, LogProb, Prediction, Summary
+from amortix.refining import Refine
+from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
 from amortix.simulators import Simulator, simulator
 from amortix.suggestions import Suggestions
 from amortix.variables import Covariate, Variable, data, latent, setting, vector
@@ -43,20 +47,25 @@ __all__ = [
     "Dataset",
     "DatasetInfo",
     "Draws",
+    "Evidence",
     "Fit",
     "Forbidden",
     "InvalidInput",
     "JobInfo",
+    "Likelihood",
     "Limits",
     "LogProb",
     "MissingExtra",
     "Model",
+    "NoLikelihood",
     "NotFound",
     "Overloaded",
     "PoorFitWarning",
     "Posterior",
     "Prediction",
     "Prior",
+    "Refine",
+    "RefinementFailed",
     "Simulator",
     "Suggestions",
     "Summary",

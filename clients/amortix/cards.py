@@ -135,6 +135,7 @@ class Card(Struct, frozen=True, kw_only=True):
     training: Training | None = None
     fit_calibration: FitCalibration | None = None
     quality: Quality | None = None
+    refinable: bool = False  # Set by a server: whether it has this model's likelihood, for refine and evidence.
     policy: PolicyCard | None = None
 
     @property

@@ -99,7 +99,7 @@ class Conditioned:
         request = suggest_request(self.card, goal, whole(n, "n"), seed, options)
         return Suggestions(self.card, (yield from self.ask("suggest", request, wire.SuggestReply)))
 
-    def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply]) -> Exchange[Reply]:
+    def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply], quiet: bool = False) -> Exchange[Reply]:
         path = f"{model_path(self.card.reference)}/{route}"
         try:
             reply = yield from ask(
@@ -109,7 +109,8 @@ class Conditioned:
             # Stored again for next time. This answer goes inline, which works on whichever replica gets it.
             self.reply = yield from _store(self.card, self.tokens)
             reply = yield from ask("POST", path, kind, msgspec.structs.replace(request, context=self.tokens))
-        warn([notice for notice in reply.warnings if notice.code in _WARNINGS or notice not in self.reply.warnings])
+        if not quiet:
+            warn([each for each in reply.warnings if each.code in _WARNINGS or each not in self.reply.warnings])
         return reply
 
 

@@ -28,6 +28,19 @@ class InvalidInput(AmortixError, ValueError):
     default_code = "invalid_input"
 
 
+class NoLikelihood(InvalidInput):
+    """An exact answer was asked of a model whose likelihood the server does not have."""
+
+    default_code = "no_likelihood"
+
+
+class RefinementFailed(AmortixError):
+    """No exact answer that can be trusted was reached within the budget, or the likelihood itself failed."""
+
+    status = 422
+    default_code = "refinement_failed"
+
+
 class Unauthorized(AmortixError):
     """The API key is missing or unknown."""
 

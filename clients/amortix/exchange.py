@@ -20,6 +20,7 @@ T = TypeVar("T")
 LONGEST_WAIT = 10.0
 _KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.AmortixError)]
 _BY_CODE = {kind.default_code: kind for kind in _KINDS}
+_BY_CODE |= dict.fromkeys(("refinement_timeout", "likelihood_failed"), errors.RefinementFailed)
 _BY_STATUS = {kind.status: kind for kind in reversed(_KINDS)} | dict.fromkeys((502, 504), errors.Unavailable)
 # Failures that may pass: the server is restarting, or closed an idle connection.
 _PASSING = (httpx.ConnectError, httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)

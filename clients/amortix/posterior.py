@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from amortix.cards import Card
 from amortix.conditioned import Conditioned, condition, get_card
-from amortix.results import Draws, LogProb, Prediction, Summary
+from amortix.refining import LocalLikelihood, Refine, Refining, off_the_loop
+from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
 from amortix.suggestions import Suggestions, SuggestOptions
 from amortix.tokens import Given, to_tokens
 from amortix.wire import Fit, Notice, Token
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from amortix.client import AsyncClient, Client
 
 Name = str | Mapping[str, Any]
+How = Refine | LocalLikelihood
 
 
 class Model:
@@ -101,9 +103,20 @@ class Posterior(_Posterior):
         """Marginals of variables by name, and of data at covariates: `predict("beta", infected=[14, 15])`."""
         return self._client.run(self._state.predict(names, located, quantiles, self._client.run))
 
-    def sample(self, /, n: int = 1000, *names: Name, seed: int | None = None, **located: Any) -> Draws:
-        """Joint draws of the named variables (all latents by default), and of data at covariates."""
+    def sample(
+        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+    ) -> Draws:
+        """Joint draws of the named variables (all latents by default), and of data at covariates.
+
+        `refine` makes them exact: True uses the server's likelihood, a function runs here, and `Refine` has options.
+        """
+        if refine:
+            return Refining(self._state, Refine.of(refine), self._client.run).sample(n, names, located, seed)
         return self._client.run(self._state.sample(n, names, located, seed))
+
+    def evidence(self, how: How | None = None, /, *, seed: int | None = None) -> Evidence:
+        """The log marginal likelihood. `how` is a likelihood function that runs here, or a `Refine`."""
+        return Refining(self._state, Refine.of(how), self._client.run).evidence(seed)
 
     def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
         """The log density of values, given as for `condition`."""
@@ -134,8 +147,16 @@ class AsyncPosterior(_Posterior):
     async def predict(self, /, *names: Name, quantiles: Sequence[float] = (), **located: Any) -> Prediction:
         return await self._client.run(self._state.predict(names, located, quantiles))
 
-    async def sample(self, /, n: int = 1000, *names: Name, seed: int | None = None, **located: Any) -> Draws:
+    async def sample(
+        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+    ) -> Draws:
+        if refine:
+            how, run = Refine.of(refine), self._client.run
+            return await off_the_loop(self._state, how, run, lambda it: it.sample(n, names, located, seed))
         return await self._client.run(self._state.sample(n, names, located, seed))
+
+    async def evidence(self, how: How | None = None, /, *, seed: int | None = None) -> Evidence:
+        return await off_the_loop(self._state, Refine.of(how), self._client.run, lambda it: it.evidence(seed))
 
     async def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
         return await self._client.run(self._state.log_prob(given, named))

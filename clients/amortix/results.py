@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from amortix.cards import Card
 from amortix.errors import InvalidInput
 from amortix.tables import format_table
-from amortix.wire import Answer, LogProbReply, Marginal, Query, SampleReply
+from amortix.wire import Answer, EvidenceReply, LogProbReply, Marginal, Query, SampleReply
 
 Floats = NDArray[np.float64]
 
@@ -142,11 +142,16 @@ class Summary(Result, Mapping[str, Estimate]):
 
 
 class Draws(Result, Mapping[str, NDArray[Any]]):
-    """Joint draws by name: [n] for a latent, [n, points] for data at covariates, [n, parts] for a vector."""
+    """Joint draws by name: [n] for a latent, [n, points] for data at covariates, [n, parts] for a vector.
+
+    Refined draws have `ess`, `pareto_k`, `evaluations` and `method`, which are otherwise None.
+    """
 
     def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply) -> None:
         super().__init__(reply)
         self.seed, self.n = reply.seed, len(reply.draws[0])
+        self.ess, self.evaluations, self.method = reply.ess or None, reply.evaluations or None, reply.method or None
+        self.pareto_k = reply.pareto_k if isinstance(reply.pareto_k, float) else None
         self.x: dict[str, Floats] = {}
         self._arrays: dict[str, NDArray[Any]] = {}
         for variable in card.variables:
@@ -171,7 +176,28 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.items())
-        return self._with_warnings(f"{self.n} joint draws from {self.model} (seed {self.seed}): {shapes}")
+        proof = f"\nrefined: {_proof(self)}" if self.method else ""
+        return self._with_warnings(f"{self.n} joint draws from {self.model} (seed {self.seed}): {shapes}{proof}")
+
+
+class Evidence(Result):
+    """The log marginal likelihood of the observations, in user units, with its Monte Carlo standard error."""
+
+    def __init__(self, reply: EvidenceReply) -> None:
+        super().__init__(reply)
+        self.log_evidence, self.standard_error, self.seed = reply.log_evidence, reply.standard_error, reply.seed
+        self.ess, self.pareto_k = reply.ess, reply.pareto_k
+        self.evaluations, self.method = reply.evaluations, reply.method
+
+    def __repr__(self) -> str:
+        return self._with_warnings(f"log evidence {self.log_evidence:.3f} +- {self.standard_error:.3f}: {_proof(self)}")
+
+
+def _proof(result: Draws | Evidence) -> str:
+    if result.method == "direct":
+        return "every latent is known"
+    cost = f"{result.evaluations} evaluations, method {result.method}"
+    return f"effective sample size {result.ess:.0f}, Pareto k {result.pareto_k:.2f} ({cost})"
 
 
 class LogProb(Result):

@@ -17,6 +17,7 @@ from amortix.dataset import Dataset
 from amortix.dataset_checks import as_numbers
 from amortix.designs import draw_design, is_grid
 from amortix.errors import InvalidInput, TrainingFailed
+from amortix.likelihoods import Likelihood
 from amortix.progress import progress_bar
 from amortix.schema import (
     MOST_JOINT,
@@ -24,6 +25,7 @@ from amortix.schema import (
     Declared,
     Floats,
     Schema,
+    as_arguments,
     by_name,
     covariates_of,
     flatten,
@@ -65,6 +67,7 @@ class Simulator:
     ) -> None:
         declared = flatten(variables)
         self.function, self.vectorized = function, vectorized
+        self.log_likelihood: Likelihood | None = None
         self.name: str = getattr(function, "__name__", "simulator")
         self._wanted, covariates = _arguments(function, declared), covariates_of(declared)
         self._replicated = not covariates and "size" in inspect.signature(function).parameters.keys() - by_name(
@@ -99,6 +102,16 @@ class Simulator:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         return self.function(*arguments, **named)
 
+    def likelihood(self, function: Callable[..., Any]) -> Likelihood:
+        """Declare a function, as `amortix.Likelihood` describes it, to be this simulator's log likelihood.
+
+        It is vectorized if the simulator is, unless it comes as a `Likelihood` that says otherwise.
+        """
+        stated = function if isinstance(function, Likelihood) else Likelihood(function, self.vectorized)
+        stated.wanted(self.schema.variables)
+        self.log_likelihood = stated
+        return stated
+
     def simulate(self, n: int, *, seed: int = 0, workers: int | None = None, progress: bool = True) -> Dataset:
         """`n` simulations from the default prior, the same for any number of `workers`.
 
@@ -119,7 +132,7 @@ class Simulator:
         for column, variable in enumerate(schema.parameters):
             rows[:, column] = from_unit(variable, rng.random(count))
         x = draw_design(schema.covariates, count, points, rng)
-        named = self._named(rows)
+        named = as_arguments(schema.parameters, {v.name: rows[:, i] for i, v in enumerate(schema.parameters)})
         series = list(schema.series(rows))
         with _seeded_globals(rng), np.errstate(all="ignore"):
             if self.vectorized:
@@ -141,17 +154,6 @@ class Simulator:
 
     def _is_series(self, variable: Variable) -> bool:
         return self._replicated or bool(variable.covariates)
-
-    def _named(self, rows: Floats) -> dict[str, Any]:
-        """Each latent and setting as the function takes it: floats, whole numbers or labels."""
-        parts = {}
-        for variable, column in zip(self.schema.parameters, rows.T, strict=False):
-            numbers = column.astype(np.float64 if variable.type == "continuous" else np.int64)
-            parts[variable.name] = np.array(variable.labels)[numbers] if variable.labels else numbers
-        return {
-            name: parts[name] if name in parts else np.stack([parts[v.name] for v in group])
-            for name, group in by_name(self.schema.parameters).items()
-        }
 
     def _call(self, arguments: Mapping[str, Any], targets: Mapping[Variable, Floats], row: Floats) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -11,6 +11,11 @@ from amortix.cards import Card
 Location = float | list[float] | None
 Value = float | str
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# Where an exact answer's draws came from. With every latent known, none are needed.
+Method = Literal["network", "adaptive_volume", "direct"]
+# With fewer effective draws than this, Pareto k itself cannot be relied on.
+FEWEST_EFFECTIVE = 100
+MOST_PROPOSED = 8192
 Place = float | list[float]
 # One of GOALS, or the names of the latents to learn about.
 Goal = str | list[str]
@@ -63,10 +68,39 @@ class PredictRequest(ContextRequest, kw_only=True):
     quantiles: list[float] | None = None
 
 
-class SampleRequest(ContextRequest, kw_only=True):
-    """`n` draws, each joint across the queries. The same seed repeats them."""
+class ExactRequest(ContextRequest, kw_only=True):
+    ess: Annotated[int, Meta(ge=FEWEST_EFFECTIVE)] | None = None
+    max_evaluations: Annotated[int, Meta(ge=FEWEST_EFFECTIVE)] | None = None
+    search: bool = False
+
+
+class SampleRequest(ExactRequest, kw_only=True):
+    """`n` draws, each joint across the queries. The same seed repeats them.
+
+    `refine` corrects them with the model's likelihood, and takes `ess`, `max_evaluations` and `search` as evidence
+    does. `given` instead fixes each draw's latents: `n` values for every unknown one.
+    """
 
     queries: list[Query]
+    n: Annotated[int, Meta(ge=1)] = 1000
+    seed: Seed | None = None
+    refine: bool = False
+    given: dict[str, list[Value]] | None = None
+
+
+class EvidenceRequest(ExactRequest, kw_only=True):
+    """The log marginal likelihood of the observations, under the context's priors.
+
+    The run ends at `ess` effective draws, or at `max_evaluations` of the likelihood. `search` looks for the mass
+    whether or not the network seems right.
+    """
+
+    seed: Seed | None = None
+
+
+class ProposeRequest(ContextRequest, kw_only=True):
+    """Draws of the unknown latents with their density, for importance sampling with a likelihood of your own."""
+
     n: Annotated[int, Meta(ge=1)] = 1000
     seed: Seed | None = None
 
@@ -142,7 +176,56 @@ class PredictReply(Answer, kw_only=True):
 
 
 class SampleReply(Answer, kw_only=True):
+    """Refined draws come with their effective sample size, Pareto k, evaluations of the likelihood, and method."""
+
     draws: list[list[int | float | str]]
+    seed: int
+    ess: float | UnsetType = UNSET
+    pareto_k: float | UnsetType = UNSET
+    evaluations: int | UnsetType = UNSET
+    method: Method | UnsetType = UNSET
+
+
+class EvidenceReply(Answer, kw_only=True):
+    log_evidence: float
+    standard_error: float
+    ess: float
+    pareto_k: float
+    evaluations: int
+    method: Method
+    seed: int
+
+
+class Belief(Struct, frozen=True, omit_defaults=True):
+    """A known `value`, or the prior of a latent's place: a Beta's `shapes` or its labels' `probs`.
+
+    The prior holds with its variable's `trust`, and is otherwise uniform. A label is its position.
+    """
+
+    var: str
+    value: float | None = None
+    shapes: tuple[float, float] = (1.0, 1.0)
+    probs: list[float] | None = None
+
+
+class Series(Struct, frozen=True):
+    """One variable's observations, in order of their covariates. A label is its position."""
+
+    var: str
+    x: list[list[float]]
+    values: list[float]
+
+
+class ProposeReply(Answer, kw_only=True):
+    """A row of `places` has, for each unknown latent, how far along its range it lies on its scale, from 0 to 1.
+
+    `log_density` is with respect to that unit cube. `beliefs` and `observations` are the context as it was read.
+    """
+
+    places: list[list[float]]
+    log_density: list[float]
+    beliefs: list[Belief]
+    observations: list[Series]
     seed: int
 
 

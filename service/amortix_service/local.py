@@ -57,5 +57,6 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
 def _serve(loop: asyncio.AbstractEventLoop, service: Service) -> None:
     loop.run_forever()
+    service.exact.lanes.close()
     service.engine.close()
     loop.close()

@@ -22,6 +22,9 @@ class RequestLimits:
     draws: int = 100_000
     # The most numbers in one reply: draws times queries, or quantiles and densities over all queries.
     values: int = 1_300_000
+    # For one exact answer: evaluations of the likelihood, and time.
+    evaluations: int = 2_000_000
+    exact_seconds: float = 60.0
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,5 @@ class Settings:
     max_connections: int = 2048
     # Room for all the large bodies and replies that are on their way in or out.
     transfer_bytes: int = 256 * MIB
+    # The operator's own, each as [model@version=]file.py:simulator.
+    likelihoods: tuple[str, ...] = ()

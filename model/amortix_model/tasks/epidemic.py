@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from amortix.cards import Limits
 from amortix.variables import Covariate, data, latent, setting
 from amortix_model.layout import Bools, Floats, Ints
 from amortix_model.tasks.sir_equations import infected_fraction
-from amortix_model.tasks.task import Parameters, Task
+from amortix_model.tasks.task import Parameters, Task, afresh
 
 LAST_DAY = 120
 
@@ -24,8 +26,10 @@ def simulate(p: Parameters, x: Floats, rng: np.random.Generator) -> dict[str, Fl
 
 
 def log_likelihood(p: Parameters, x: Floats, counts: Floats) -> Floats:
-    k, mean = p["dispersion"][:, None], np.maximum(expected(p, x), 1e-10)
-    return np.asarray(stats.nbinom.logpmf(counts, k, k / (k + mean)).sum(1))
+    # Written with the mean, since the usual probability k / (k + mean) rounds to 1 once an outbreak has died out.
+    k, mean = p["dispersion"][:, None], expected(p, x)
+    ways = special.gammaln(counts + k) - special.gammaln(k) - special.gammaln(counts + 1)
+    return np.asarray((ways + counts * np.log(mean / k) - (counts + k) * np.log1p(mean / k)).sum(1))
 
 
 def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
@@ -74,6 +78,7 @@ TASK = Task(
     design=design,
     interest=interest,
     log_likelihood=log_likelihood,
+    forecast=partial(afresh, simulate),
     # Influenza in a boarding school, BMJ 1:578 (1978).
     example=[{"var": "population", "value": 763}]
     + [

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from amortix.cards import Limits
 from amortix.variables import data, latent
 from amortix_model.layout import Floats
-from amortix_model.tasks.task import Parameters, Task
+from amortix_model.tasks.task import Parameters, Task, afresh
 
 
 def simulate(p: Parameters, x: Floats, rng: np.random.Generator) -> dict[str, Floats]:
@@ -30,5 +32,6 @@ TASK = Task(
     limits=Limits(max_observations=64, max_joint=64),
     simulate=simulate,
     log_likelihood=log_likelihood,
+    forecast=partial(afresh, simulate),
     example=[{"var": "y", "value": value} for value in (0.9, 0.2, 0.6, 1.1, 0.4)],
 )

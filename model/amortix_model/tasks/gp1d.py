@@ -47,6 +47,13 @@ def log_likelihood(p: Parameters, x: Floats, y: Floats) -> Floats:
     return np.asarray(-(0.5 * white**2 + log_scale + 0.5 * np.log(2 * np.pi)).sum(1))
 
 
+def forecast(p: Parameters, x: Floats, y: Floats, at: Floats, rng: np.random.Generator) -> Floats:
+    factor, seen = cholesky(p, np.concatenate([x, at])), len(y)
+    white = rng.normal(size=(*factor.shape[:2], 1))
+    white[:, :seen] = np.linalg.solve(factor[:, :seen, :seen], y[:, None])
+    return np.asarray(factor[:, seen:] @ white)[..., 0]
+
+
 TASK = Task(
     name="gp1d",
     description="The kernel, lengthscale and amplitude of a noise-free Gaussian process, and its curve.",
@@ -59,6 +66,7 @@ TASK = Task(
     limits=Limits(max_observations=32, max_joint=128),
     simulate=simulate,
     log_likelihood=log_likelihood,
+    forecast=forecast,
     example=[
         {"var": "y", "x": x, "value": value}
         for x, value in ((-0.8, -0.3), (-0.5, 0.2), (-0.35, 0.45), (0.1, 0.3), (0.3, -0.1), (0.7, -0.5))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
-from scipy import stats
 
 from amortix.cards import Limits
 from amortix.variables import Covariate, data, latent
 from amortix_model.layout import Floats
 from amortix_model.tasks.sir_equations import infected_fraction
-from amortix_model.tasks.task import Parameters, Task
+from amortix_model.tasks.task import Parameters, Task, afresh
 
 NOISE, INITIAL = 0.02, 0.01
 
@@ -23,7 +24,7 @@ def simulate(p: Parameters, x: Floats, rng: np.random.Generator) -> dict[str, Fl
 
 
 def log_likelihood(p: Parameters, x: Floats, y: Floats) -> Floats:
-    return np.asarray(stats.norm.logpdf(y, curve(p, x), NOISE).sum(1))
+    return np.asarray(-0.5 * (((y - curve(p, x)) / NOISE) ** 2 + np.log(2 * np.pi * NOISE**2)).sum(1))
 
 
 TASK = Task(
@@ -37,6 +38,7 @@ TASK = Task(
     limits=Limits(max_observations=25, max_joint=64),
     simulate=simulate,
     log_likelihood=log_likelihood,
+    forecast=partial(afresh, simulate),
     example=[
         {"var": "y", "x": day, "value": value}
         for day, value in ((3, 0.02), (7, 0.11), (11, 0.24), (16, 0.35), (24, 0.16))

@@ -45,7 +45,9 @@ class Task:
     forecast: Callable[[Parameters, Floats, Floats, Floats, np.random.Generator], Floats] | None = None
 
 
-def afresh(simulate: Simulate, p: Parameters, x: Floats, values: Floats, at: Floats, rng: np.random.Generator) -> Floats:
+def afresh(
+    simulate: Simulate, p: Parameters, x: Floats, values: Floats, at: Floats, rng: np.random.Generator
+) -> Floats:
     """The forecast of a process whose observations are independent given its parameters."""
     [drawn] = simulate(p, np.broadcast_to(at, (len(next(iter(p.values()))), *at.shape)), rng).values()
     return drawn

@@ -21,8 +21,9 @@ from amortix_model.tasks import Subject, Task
 from amortix_model.training.checkpoint import load_checkpoint
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig, to_config
 from amortix_model.training.defaults import suited_settings
+from amortix_model.training.manifest import Manifest
 from amortix_model.training.material import Material, of_rows, of_simulator, of_task, origin_of
-from amortix_model.training.pool import Manifest, fill_pool
+from amortix_model.training.pool import fill_pool
 from amortix_model.training.team import ALONE, Team
 
 # Learning from a row takes about a millisecond. A simulator that is much slower gets a pool.

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import ast
-import hashlib
-import inspect
-import textwrap
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 
 from amortix.dataset import Dataset
 from amortix.dataset_file import DatasetFile, encode
@@ -23,34 +18,12 @@ from amortix.simulating import block_size, simulate_blocks
 from amortix.simulators import Simulator
 from amortix_model.files import write_atomically
 from amortix_model.layout import Floats, Ints
+from amortix_model.training.manifest import Manifest
 from amortix_model.training.team import ALONE, Team
 
-FORMAT_VERSION = 1
 MANIFEST = "pool.json"
 # An interruption loses a shard at most, so slow simulators, whose blocks are small, get small shards.
 SHARD_BLOCKS, SHARD_BYTES = 20, 2**24
-PROBE_ROWS = 4
-
-
-class Manifest(Struct, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    variables: str
-    process: str
-    seed: int
-
-    @staticmethod
-    def of(simulator: Simulator, seed: int) -> Manifest:
-        # Field by field, so that neither a reworded description nor a later release's new field is a change.
-        schema = simulator.schema
-        variables = [(v.name, v.role, v.type, v.bounds, v.scale, v.labels, len(v.covariates)) for v in schema.variables]
-        declared = msgspec.json.encode(
-            [variables, [(c.name, c.bounds, c.values) for c in schema.covariates], schema.points]
-        )
-        return Manifest(variables=digest(declared), process=_process(simulator), seed=seed)
-
-    @property
-    def origin(self) -> str:
-        return digest(msgspec.json.encode(self))
 
 
 class Pool:
@@ -105,10 +78,6 @@ def fill_pool(
     return Pool(simulator.schema, shards)
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 def _claim(folder: Path, manifest: Manifest) -> None:
     path = folder / MANIFEST
     if not path.exists():
@@ -124,20 +93,3 @@ def _claim(folder: Path, manifest: Manifest) -> None:
             f"the {' and '.join(changed)} changed since {folder} was simulated; use another folder, or delete it",
             "pool",
         )
-
-
-def _process(simulator: Simulator) -> str:
-    """The function's code, without comments and layout, and what it gives for a fixed seed.
-
-    The second notices changes in whatever the function calls, unless that has randomness of its own.
-    """
-    code = ""
-    with suppress(OSError, TypeError, SyntaxError):
-        function = ast.parse(textwrap.dedent(inspect.getsource(simulator.function))).body[0]
-        if isinstance(function, ast.FunctionDef):
-            code = "\n".join(map(ast.unparse, function.body[ast.get_docstring(function) is not None :]))
-    count = PROBE_ROWS * (16 if simulator.vectorized else 1)
-    first, second = (simulator.draw(count, np.random.default_rng(0)).rows for _ in range(2))
-    # Six digits, so that another machine's rounding is no change.
-    given = " ".join(f"{n:.5e}" for n in first.ravel().tolist()) if np.array_equal(first, second, True) else ""
-    return digest(f"{code}\n{given}".encode())

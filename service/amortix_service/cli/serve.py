@@ -40,6 +40,11 @@ def serve(
     max_body_mb: Annotated[int, _option("max_body_mb", "The longest JSON body.", min=1)] = 8,
     max_draws: Annotated[int, _option("max_draws", "The most draws in one request.", min=1)] = 100_000,
     max_values: Annotated[int, _option("max_values", "The most numbers in one reply.", min=1)] = 1_300_000,
+    likelihood: Annotated[
+        list[str] | None, _option("likelihood", "file.py:name, a simulator that states its likelihood. Repeatable.")
+    ] = None,
+    max_evaluations: Annotated[int, _option("max_evaluations", "Of a likelihood, per request.", min=1000)] = 2_000_000,
+    exact_seconds: Annotated[float, _option("exact_seconds", "The longest an exact answer may take.", min=0.1)] = 60.0,
     transfer_mb: Annotated[int, _option("transfer_mb", "Room for large bodies and replies under way.", min=1)] = 256,
     client_seconds: Annotated[float, _option("client_seconds", "Patience with a stalled client.", min=0.1)] = 30.0,
     drain_seconds: Annotated[int, _option("drain_seconds", "Time to finish requests on SIGTERM.", min=1)] = 60,
@@ -74,7 +79,14 @@ def serve(
         context_bytes=context_mb * MIB,
         max_queue=max_queue,
         redis=redis or None,
-        limits=RequestLimits(body_bytes=max_body_mb * MIB, draws=max_draws, values=max_values),
+        limits=RequestLimits(
+            body_bytes=max_body_mb * MIB,
+            draws=max_draws,
+            values=max_values,
+            evaluations=max_evaluations,
+            exact_seconds=exact_seconds,
+        ),
+        likelihoods=tuple(likelihood or ()),
         triton=triton or None,
         access=access,
         max_connections=max_connections,

@@ -46,6 +46,7 @@ def create_app(service: Service, log: Callable[[RequestLine], None] | None = Non
         for watcher in watchers:
             watcher.cancel()
         await asyncio.gather(*watchers, *(link.close() for link in service.links if link.close), return_exceptions=True)
+        await asyncio.to_thread(service.exact.lanes.close)
         await asyncio.to_thread(service.engine.close)
 
     routes = [Route(o.path, Endpoint(o, service), methods=[o.method], name=o.name) for o in OPERATIONS]

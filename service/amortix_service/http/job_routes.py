@@ -83,7 +83,8 @@ async def cancel_job(call: Call) -> JobInfo:
 
 
 async def restore_model(call: Call) -> Card:
-    return await on_disk(partial(restore, Store(call.service.settings.models), call.path["model"]))
+    card = await on_disk(partial(restore, Store(call.service.settings.models), call.path["model"]))
+    return call.service.exact.marked(card)
 
 
 async def _check(call: Call) -> None:

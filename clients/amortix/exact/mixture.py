@@ -1,0 +1,67 @@
+"""The defensive mixture: shaped by pilot draws, frozen before any draw that counts, and nowhere zero."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from amortix.exact.cells import Cells
+from amortix.exact.clusters import Clusters
+from amortix.exact.space import Cube, Space
+from amortix.exact.volume import Volume
+from amortix.exact.weights import log_sum_rows, shares_of
+from amortix.schema import Floats
+
+# Spread evenly over the parts, however little the pilot thinks of them.
+DEFENSIVE_SHARE = 0.25
+COARSENESS = 2.0
+
+
+class Part(Protocol):
+    def draw(self, count: int, rng: np.random.Generator) -> Floats: ...
+
+    def log_density(self, places: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Mixture:
+    parts: Sequence[Part]
+    shares: Floats
+
+    @staticmethod
+    def around(volume: Volume, space: Space, rng: np.random.Generator) -> Mixture:
+        """A fine histogram, its dilated cover, a coarse histogram, clusters, the prior and the whole cube."""
+        parts: list[Part] = [Cube(space.size), space]
+        if len(volume.logs) > space.size:
+            fine, coarse = (
+                Cells(grid, grid.corners(volume.places), shares_of(volume.logs))
+                for grid in (volume.grid(rng), volume.grid(rng, COARSENESS))
+            )
+            parts += [fine, fine.dilated(), coarse, Clusters(volume.places, volume.logs, rng)]
+        return Mixture(parts, np.full(len(parts), 1 / len(parts)))
+
+    def joined(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> Mixture:
+        """With clusters around these weighted draws, and equal shares."""
+        parts = [*self.parts, *([Clusters(places, log_weights, rng)] if len(places) > places.shape[1] else [])]
+        return Mixture(parts, np.full(len(parts), 1 / len(parts)))
+
+    def balanced(self, places: Floats, log_weights: Floats) -> Mixture:
+        """With the shares that best explain these weighted draws."""
+        if not len(places):
+            return self
+        logs = np.array([part.log_density(places) for part in self.parts])
+        densities, weights, shares = np.exp(logs - logs.max(0)), shares_of(log_weights), self.shares
+        for _ in range(20):
+            best = shares * (densities @ (weights / (shares @ densities)))
+            shares = best + 1e-6
+        shares = (1 - DEFENSIVE_SHARE) * shares / shares.sum() + DEFENSIVE_SHARE / len(shares)
+        return Mixture(self.parts, shares)
+
+    def propose(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        counts = rng.multinomial(count, self.shares)
+        places = np.concatenate([part.draw(n, rng) for part, n in zip(self.parts, counts, strict=True)])
+        logs = np.array([part.log_density(places) for part in self.parts])
+        return places, log_sum_rows(logs + np.log(self.shares)[:, None])

@@ -1,0 +1,89 @@
+"""The unknown latents as a unit cube, on which the default prior is uniform and a stated one is a density."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from amortix.schema import Floats, by_name, from_unit
+from amortix.variables import Variable
+from amortix.wire import Belief
+
+# Keeps places off the cube's faces, where a Beta has no logarithm and a category no label.
+MARGIN = 1e-15
+
+
+class Space:
+    """A place is a row of numbers in (0, 1), one for each unknown latent. Labels and counts each own a stretch."""
+
+    def __init__(self, variables: Sequence[Variable], beliefs: Sequence[Belief]) -> None:
+        declared = {variable.name: variable for variable in variables}
+        self.known = {belief.var: belief.value for belief in beliefs if belief.value is not None}
+        self.beliefs = [belief for belief in beliefs if belief.value is None]
+        self.latents = [declared[belief.var] for belief in self.beliefs]
+        self.size = len(self.latents)
+        # One toss says whether the priors of all a vector's parts hold.
+        self._vectors = [[self.latents.index(part) for part in parts] for parts in by_name(self.latents).values()]
+
+    def parameters(self, places: Floats) -> dict[str, Floats]:
+        """Every latent and setting in user units; a label is its position."""
+        known = {name: np.full(len(places), value) for name, value in self.known.items()}
+        return known | {v.name: from_unit(v, column) for v, column in zip(self.latents, places.T, strict=True)}
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        places = rng.random((count, self.size))
+        for parts in self._vectors:
+            toss = rng.random(count)
+            for j in parts:
+                if probs := self.beliefs[j].probs:
+                    stated = (rng.choice(len(probs), count, p=probs) + places[:, j]) / len(probs)
+                else:
+                    stated = rng.beta(*self.beliefs[j].shapes, count)
+                places[:, j] = np.where(toss < self.latents[j].trust, stated, places[:, j])
+        return places.clip(MARGIN, 1 - MARGIN)
+
+    def log_density(self, places: Floats) -> Floats:
+        """Of the prior."""
+        total = np.where(inside(places), 0.0, -np.inf)
+        for parts in self._vectors:
+            stated = {j: _log_stated(self.beliefs[j], places[:, j].clip(MARGIN, 1 - MARGIN)) for j in parts}
+            # Between two levels of trust, the toss leaves the same parts believed.
+            levels = sorted({0.0, 1.0, *(self.latents[j].trust for j in parts)})
+            cases = (
+                math.log(high - low) + sum(stated[j] for j in parts if self.latents[j].trust >= high)
+                for low, high in itertools.pairwise(levels)
+            )
+            total += functools.reduce(np.logaddexp, cases)
+        return total
+
+
+def _log_stated(belief: Belief, places: Floats) -> Floats | float:
+    if probs := belief.probs:
+        with np.errstate(divide="ignore"):
+            return np.log(len(probs) * np.array(probs))[(places * len(probs)).astype(np.int64)]
+    a, b = belief.shapes
+    if a == b == 1:
+        return 0.0
+    constant = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+    return constant + (a - 1) * np.log(places) + (b - 1) * np.log1p(-places)
+
+
+class Cube:
+    """The uniform distribution on the whole space."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.random((count, self.size))
+
+    def log_density(self, places: Floats) -> Floats:
+        return np.where(inside(places), 0.0, -np.inf)
+
+
+def inside(places: Floats) -> np.ndarray:
+    return np.asarray(((places > 0) & (places < 1)).all(1))

@@ -1,0 +1,99 @@
+"""What importance weights add up to, in memory that does not grow with their number."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from amortix.extras import require
+from amortix.schema import Floats
+
+# ArviZ fits the largest 3 sqrt(N) of N weights, and takes that size from its arguments if given over 15 sqrt(N).
+KEPT_ROOTS = 16
+# A largest weight that turns up this often is a ceiling, as with categories, and there is no tail to fit.
+CEILING_HITS = 5
+
+
+class Tally:
+    """Sums over every draw, the largest weights, and a pool of `room` draws that stands for them all."""
+
+    def __init__(self, size: int, room: int, most: int) -> None:
+        self.count, self._room, self._kept = 0, room, KEPT_ROOTS * math.isqrt(most + 1) + KEPT_ROOTS
+        self._log_sum = self._log_squares = self._log_cut = -math.inf
+        self._largest = np.empty(0)
+        self._places, self._logs, self._priorities = np.empty((0, size)), np.empty(0), np.empty(0)
+
+    def add(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> None:
+        self.count += len(places)
+        self._log_sum = log_sum(np.append(log_weights, self._log_sum))
+        self._log_squares = log_sum(np.append(2 * log_weights, self._log_squares))
+        largest = np.append(self._largest, log_weights)
+        self._largest = np.partition(largest, -self._kept)[-self._kept :] if len(largest) > self._kept else largest
+
+        # Priority sampling (Duffield, Lund and Thorup 2007): keep the largest ratios of weight to a uniform number.
+        priorities = log_weights + rng.standard_exponential(len(places))
+        new = priorities > self._log_cut
+        self._places = np.concatenate([self._places, places[new]])
+        self._logs, self._priorities = np.append(self._logs, log_weights[new]), np.r_[self._priorities, priorities[new]]
+        if len(self._logs) > self._room:
+            order = np.argpartition(-self._priorities, self._room)
+            self._log_cut, kept = self._priorities[order[self._room]], np.sort(order[: self._room])
+            self._places, self._logs, self._priorities = self._places[kept], self._logs[kept], self._priorities[kept]
+
+    @property
+    def ess(self) -> float:
+        return min(math.exp(2 * self._log_sum - self._log_squares), self.count) if len(self._logs) else 0.0
+
+    @property
+    def log_mean(self) -> float:
+        return self._log_sum - math.log(self.count)
+
+    @property
+    def standard_error(self) -> float:
+        """Of `log_mean`."""
+        return math.sqrt(1 / self.ess - 1 / self.count)
+
+    def pareto_k(self) -> float:
+        """The shape of the weights' tail (Vehtari et al. 2024): 0 where they have none, infinite if few are above 0."""
+        if len(self._logs) < CEILING_HITS:
+            return math.inf
+        # Not as log weights, which this function of ArviZ would fit without taking their exponentials.
+        weights = np.exp(self._largest - self._largest.max())
+        if (weights > 1 - 1e-9).sum() >= CEILING_HITS:
+            return 0.0
+        fit = require("arviz_stats.base", "exact").array_stats.pareto_khat
+        with np.errstate(all="ignore"):
+            k = float(fit(weights[None], r_eff=len(weights) / self.count, tail="right"))
+        return k if math.isfinite(k) else math.inf
+
+    def pool(self) -> tuple[Floats, Floats]:
+        """Places and their log weights."""
+        return self._places, np.maximum(self._logs, self._log_cut)
+
+
+def resample(places: Floats, log_weights: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Systematically, which adds the least noise, and then shuffled."""
+    cumulative = shares_of(log_weights).cumsum()
+    levels = (rng.random() + np.arange(count)) / count
+    return places[rng.permutation(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right"))]
+
+
+def shares_of(log_weights: Floats) -> Floats:
+    return np.exp(log_weights - log_sum(log_weights))
+
+
+def effective_size(log_weights: Floats) -> float:
+    return float(1 / (shares_of(log_weights) ** 2).sum())
+
+
+def log_sum(logs: Floats) -> float:
+    top = float(logs.max(initial=-np.inf))
+    return top + math.log(np.exp(logs - top).sum()) if top > -math.inf else top
+
+
+def log_sum_rows(logs: Floats) -> Floats:
+    """Over the first axis."""
+    top = np.maximum(logs.max(0), -1e300)
+    with np.errstate(divide="ignore"):
+        return np.asarray(top + np.log(np.exp(logs - top).sum(0)))

@@ -1,0 +1,108 @@
+"""Which likelihood belongs to which model. A name alone never decides: anyone who may train can choose one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from amortix.cards import Card
+from amortix.errors import InvalidInput, NoLikelihood
+from amortix.exact.target import Score
+from amortix.simulators import Simulator
+from amortix.variables import Variable
+from amortix.wire import Series
+from amortix_model.layout import Floats
+from amortix_model.tasks import SHIPPED, Task
+from amortix_model.tasks.loading import load_declared
+from amortix_model.training.manifest import Manifest
+
+# Either states a likelihood.
+Process = Task | Simulator
+
+
+@dataclass(frozen=True)
+class Installed:
+    """`pinned` is the `name@version` that its operator says was trained on it; else cards say so themselves."""
+
+    simulator: Simulator
+    manifest: Manifest
+    pinned: str = ""
+
+    def made(self, card: Card) -> bool:
+        if essence(card.variables) != essence(self.simulator.schema.variables):
+            return False
+        if self.pinned or not card.training:
+            return self.pinned == card.reference
+        return (
+            card.training.origin
+            == msgspec.structs.replace(self.manifest, seed=card.training.config.get("seed", 0)).origin
+        )
+
+
+class Likelihoods:
+    def __init__(self) -> None:
+        self.installed: list[Installed] = []
+
+    def install(self, simulator: Simulator, pinned: str = "") -> None:
+        self.installed.insert(0, Installed(simulator, Manifest.of(simulator, 0), pinned))
+
+    def find(self, card: Card) -> Process | None:
+        for installed in self.installed:
+            if installed.made(card):
+                return installed.simulator
+        # Only a shipped task leaves the origin empty, whether it was trained here or by nanoACE.
+        task = SHIPPED.get(card.training.task) if card.training and not card.training.origin else None
+        return task if task and task.log_likelihood and essence(task.variables) == essence(card.variables) else None
+
+    def require(self, card: Card, field: str) -> Process:
+        if process := self.find(card):
+            return process
+        raise NoLikelihood(
+            f"{card.reference} has no likelihood on this server, so it has no exact answers. Its operator can install "
+            "one with --likelihood, or you can give the SDK a function: sample(refine=function), evidence(function)",
+            field,
+        )
+
+    def marked(self, card: Card) -> Card:
+        return msgspec.structs.replace(card, refinable=self.find(card) is not None)
+
+
+def read_option(option: str) -> tuple[Simulator, str]:
+    """An operator's `[name@version=]file.py[:simulator]`: the simulator, and the model that it is pinned to."""
+    pinned, _, reference = option.partition("=") if "=" in option.partition(".py")[0] else ("", "", option)
+    path, found, name = f"{reference}:".rpartition(".py:")
+    if not found or (pinned and "@" not in pinned):
+        raise InvalidInput(f"{option!r} does not work; use file.py:name, or model@version=file.py:name", "likelihood")
+    simulator = load_declared(Path(f"{path}.py"), name.removesuffix(":"))
+    if not isinstance(simulator, Simulator) or simulator.log_likelihood is None:
+        raise InvalidInput(
+            f"{reference} is no simulator with a likelihood; mark a function with @SIMULATOR.likelihood", "likelihood"
+        )
+    return simulator, pinned
+
+
+def task_score(task: Task, series: Series) -> Score:
+    """A shipped task has one data variable."""
+    x, values = as_arrays(series)
+
+    def score(parameters: Mapping[str, Floats]) -> Floats:
+        assert task.log_likelihood is not None
+        return task.log_likelihood(parameters, x, values)
+
+    return score
+
+
+def as_arrays(series: Series) -> tuple[Floats, Floats]:
+    return np.array([x or [0.0] for x in series.x] or np.empty((0, 1))), np.array(series.values)
+
+
+def essence(variables: Sequence[Variable]) -> list[object]:
+    """Field by field, so that a reworded description or a later release's new field is no difference."""
+    return [
+        (v.name, v.role, v.type, v.bounds, v.scale, v.labels, [(c.name, c.bounds) for c in v.covariates])
+        for v in variables
+    ]

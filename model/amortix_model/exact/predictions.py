@@ -1,0 +1,79 @@
+"""Draws of whatever was asked for, given each draw's latents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from amortix.errors import InvalidInput
+from amortix.wire import Notice, Series, Value
+from amortix_model import layout as col
+from amortix_model.context import Context
+from amortix_model.exact.likelihoods import as_arrays
+from amortix_model.inference import joint
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.layout import Bools, Floats, Layout
+from amortix_model.runners.base import Steps
+from amortix_model.tasks import Task
+
+# A forecast may hold a matrix over all of a row's points, so a chunk has about this many pairs of points.
+CHUNK_PAIRS = 2**21
+APPROXIMATE = Notice(
+    "approximate_predictions", "the data are drawn by the network, given each draw's latents, so they are approximate"
+)
+
+
+def table_of(layout: Layout, parameters: Mapping[str, Floats], count: int) -> Floats:
+    """[draws, variables], with NaN for data."""
+    table = np.full((count, len(layout.variables)), np.nan)
+    for name, values in parameters.items():
+        table[:, layout.index[name]] = values
+    return table
+
+
+def read_given(model: Model, context: Context, given: Mapping[str, Sequence[Value]], count: int) -> Floats:
+    """A request's `given`, as such a table."""
+    layout, table = model.layout, np.tile(context.beliefs.known, (count, 1))
+    unknown = {layout.variables[var].name: var for var in layout.latents if np.isnan(table[0, var])}
+    if given.keys() != unknown.keys() or any(len(values) != count for values in given.values()):
+        raise InvalidInput(f"give n = {count} values for each unknown latent: {', '.join(unknown) or 'none'}", "given")
+    for name, var in unknown.items():
+        labels, (low, high) = layout.variables[var].labels, layout.variables[var].bounds or (0.0, np.inf)
+        positions: dict[Value, int] = {label: position for position, label in enumerate(labels)}
+        table[:, var] = [positions.get(v, np.nan) if labels or isinstance(v, str) else v for v in given[name]]
+        legal = (low <= table[:, var]) & (table[:, var] <= high)
+        if not legal.all() or (layout.is_count[var] and (table[:, var] % 1).any()):
+            wanted = ", ".join(labels) or f"{'whole ' * int(layout.is_count[var])}numbers from {low:.6g} to {high:.6g}"
+            raise InvalidInput(f"some of these do not work for {name}; use {wanted}", f"given.{name}")
+    return table
+
+
+def is_data(layout: Layout, points: Floats) -> Bools:
+    return np.isin(points[:, col.POINT_VAR], layout.data)
+
+
+def by_network(model: Model, encoded: Encoded, points: Floats, table: Floats, seed: int) -> Steps[Floats]:
+    """Draws [rows of the table, points]. The latents enter the buffer, and the data are drawn after them."""
+    draws, data = table[:, points[:, col.POINT_VAR].astype(np.int64)], is_data(model.layout, points)
+    if data.any():
+        latents = np.ones((len(model.layout.latents), model.layout.point_size))
+        latents[:, col.POINT_VAR] = model.layout.latents
+        both = yield from joint.sample(model, encoded, np.concatenate([latents, points[data]]), len(table), seed, table)
+        draws[:, data] = both[:, len(latents) :]
+    return draws
+
+
+def by_task(
+    task: Task, layout: Layout, series: Series, points: Floats, table: Floats, seed: int, check: Callable[[], None]
+) -> Floats:
+    """As `by_network`, from the task's own process. `check` is called between chunks."""
+    assert task.forecast is not None
+    draws, data = table[:, points[:, col.POINT_VAR].astype(np.int64)], is_data(layout, points)
+    (x, values), rng = as_arrays(series), np.random.default_rng(seed)
+    step = min(CHUNK_PAIRS // (len(values) + len(points)) ** 2 + 64, 2048)
+    for start in range(0, len(table) if data.any() else 0, step):
+        check()
+        parameters = {layout.variables[var].name: table[start : start + step, var] for var in layout.parameters}
+        draws[start : start + step, data] = task.forecast(parameters, x, values, points[data, col.POINT_X :], rng)
+    return draws

@@ -1,0 +1,43 @@
+"""Each draw's distribution for its next latent, on any runner."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from amortix_model.inference.model import Model
+from amortix_model.layout import Ints, Tokens
+from amortix_model.runners.base import DrawPlan, Memory, Runner
+from amortix_model.runners.cpu import LARGEST_GROUP, CpuRunner, _Draws
+from amortix_model.runners.sampling import Stepper
+
+
+def group_size(model: Model, memory: Memory, plan: DrawPlan) -> int:
+    """So many draws take a step together, while other requests wait."""
+    if isinstance(model.runner, CpuRunner):
+        return LARGEST_GROUP
+    return int(np.clip(model.pass_tokens // (len(memory.tokens) + len(plan.queries)), 4, LARGEST_GROUP))
+
+
+def open_stepper(runner: Runner, memory: Memory, plan: DrawPlan, rows: int) -> Stepper:
+    stepper: Stepper
+    if isinstance(runner, CpuRunner):
+        # Its draws share one copy of the context, which `decode` would copy for each.
+        stepper = _Draws(runner.graphs, memory, np.concatenate([memory.tokens, plan.buffer])[None])
+    else:
+        stepper = _Decoded(runner, memory, plan.buffer[None, :0])
+    stepper.branch(np.zeros(rows, np.int64))
+    return stepper
+
+
+class _Decoded:
+    """Reads the whole buffer again at each step."""
+
+    def __init__(self, runner: Runner, memory: Memory, buffers: Tokens) -> None:
+        self._runner, self._memory, self._buffers = runner, memory, buffers
+
+    def branch(self, parents: Ints) -> None:
+        self._buffers = self._buffers[parents]
+
+    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
+        rows, self._buffers = len(buffered), np.concatenate([self._buffers, buffered[:, None]], 1)
+        return self._runner.decode([self._memory] * rows, self._buffers, np.tile(query, (rows, 1, 1)))[:, 0]

@@ -1,0 +1,131 @@
+"""What the exact routes do, without HTTP."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+from asyncio import wrap_future
+from functools import partial
+
+from amortix import wire
+from amortix.cards import Card
+from amortix.errors import InvalidInput
+from amortix.exact.integrate import EVIDENCE_ESS, ess_for_draws
+from amortix_model.context import Context
+from amortix_model.exact import predictions
+from amortix_model.exact.likelihoods import Likelihoods, essence, read_option
+from amortix_model.exact.proposal import propose
+from amortix_model.exact.setup import beliefs_of, observations_of
+from amortix_model.inference import joint
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.layout import Floats
+from amortix_model.runners.base import Steps
+from amortix_service.catalog import Shelf
+from amortix_service.engine import Engine
+from amortix_service.exact.lanes import Lanes
+from amortix_service.exact.refiner import Refiner
+from amortix_service.settings import Settings
+from amortix_service.verdicts import verdict, within
+
+log = logging.getLogger(__name__)
+
+
+class ExactDesk:
+    def __init__(self, settings: Settings, engine: Engine, shelf: Shelf) -> None:
+        self.limits, self.engine, self.likelihoods = settings.limits, engine, Likelihoods()
+        self.lanes = Lanes(settings.limits.exact_seconds)
+        for option in settings.likelihoods:
+            self._install(option, shelf)
+
+    def marked(self, card: Card) -> Card:
+        return self.likelihoods.marked(card)
+
+    async def sample(
+        self, model: Model, context: Context, points: Floats, request: wire.SampleRequest, seed: int
+    ) -> wire.SampleReply:
+        if not request.refine:
+            return await self._sample_given(model, context, points, request, seed)
+        if request.given is not None:
+            raise InvalidInput("given latents leave nothing to refine; leave one of the two out", "given")
+        refiner = self._refiner(model, context, request, ess_for_draws(request.n), seed, "refine")
+        posterior, draws, told = await self.lanes.run(partial(refiner.sample, points, request.n))
+        work = self.engine.stepped(model, context, lambda _: joint.as_columns(model.layout, points, draws), draws.size)
+        encoded, columns = await wrap_future(work)
+        about = verdict(model, context, encoded)
+        about["warnings"] += posterior.notices(refiner.ess) + told
+        return wire.SampleReply(draws=columns, seed=seed, **posterior.proof(), **about)
+
+    async def evidence(self, model: Model, context: Context, request: wire.EvidenceRequest) -> wire.EvidenceReply:
+        refiner = self._refiner(model, context, request, EVIDENCE_ESS, _seed(request.seed), "model")
+        posterior = await self.lanes.run(refiner.evidence)
+        encoded, _ = await wrap_future(self.engine.batched(model, context, lambda _, __, items: items, None, 1))
+        about = verdict(model, context, encoded)
+        about["warnings"] += posterior.notices(refiner.ess)
+        return posterior.evidence(refiner.seed, **about)
+
+    async def propose(self, model: Model, context: Context, request: wire.ProposeRequest) -> wire.ProposeReply:
+        values, seed = request.n * (len(model.layout.latents) + 1), _seed(request.seed)
+        _check_bounded(model, "model")
+        within(request.n, wire.MOST_PROPOSED, "draws", "n")
+        within(values, self.limits.values, "values (draws times latents)", "n")
+        work = partial(propose, model, count=request.n, seed=seed)
+        encoded, (places, log_density) = await wrap_future(self.engine.stepped(model, context, work, values))
+        return wire.ProposeReply(
+            places=places.tolist(),
+            log_density=log_density.tolist(),
+            beliefs=beliefs_of(model.layout, context),
+            observations=observations_of(model.layout, context),
+            seed=seed,
+            **verdict(model, context, encoded),
+        )
+
+    async def _sample_given(
+        self, model: Model, context: Context, points: Floats, request: wire.SampleRequest, seed: int
+    ) -> wire.SampleReply:
+        if request.given is None or request.ess or request.max_evaluations or request.search:
+            raise InvalidInput('ess, max_evaluations and search are for refined draws; add "refine": true', "refine")
+        _check_bounded(model, "given")
+        within(request.n * len(model.layout.variables), 2 * self.limits.values, "values (draws times variables)", "n")
+        table = await asyncio.to_thread(predictions.read_given, model, context, request.given, request.n)
+
+        def draw(encoded: Encoded) -> Steps[list[list[int | float | str]]]:
+            draws = yield from predictions.by_network(model, encoded, points, table, seed)
+            return (yield from joint.as_columns(model.layout, points, draws))
+
+        size = table.size + request.n * len(points)
+        encoded, columns = await wrap_future(self.engine.stepped(model, context, draw, size))
+        about = verdict(model, context, encoded)
+        about["warnings"] += [predictions.APPROXIMATE] * bool(predictions.is_data(model.layout, points).any())
+        return wire.SampleReply(draws=columns, seed=seed, **about)
+
+    def _refiner(
+        self, model: Model, context: Context, request: wire.ExactRequest, usual_ess: int, seed: int, field: str
+    ) -> Refiner:
+        process, most = self.likelihoods.require(model.card, field), self.limits.evaluations
+        within(request.max_evaluations or 0, most, "evaluations", "max_evaluations")
+        within(request.ess or 0, most, "effective draws", "ess")
+        ess, evaluations = request.ess or usual_ess, request.max_evaluations or most
+        return Refiner(self.engine, model, context, process, ess, evaluations, request.search, seed)
+
+    def _install(self, option: str, shelf: Shelf) -> None:
+        simulator, pinned = read_option(option)
+        if pinned and essence(shelf.card(pinned).variables) != essence(simulator.schema.variables):
+            raise InvalidInput(f"{simulator.name} has other variables than {pinned}", "likelihood")
+        self.likelihoods.install(simulator, pinned)
+        if not pinned and not any(map(self.likelihoods.installed[0].made, shelf.cards())):
+            log.warning(
+                "no current model was trained on %s as it is now; for one trained on its uploaded simulations, "
+                "give --likelihood MODEL@VERSION=%s",
+                simulator.name,
+                option,
+            )
+
+
+def _check_bounded(model: Model, field: str) -> None:
+    if any(v.role == "latent" and not (v.bounds or v.labels) for v in model.card.variables):
+        raise InvalidInput(f"the latents of {model.reference} have no fixed bounds, so it has no exact answers", field)
+
+
+def _seed(seed: int | None) -> int:
+    return secrets.randbits(48) if seed is None else seed

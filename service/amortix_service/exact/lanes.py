@@ -1,0 +1,107 @@
+"""A few threads for long arithmetic, with a short queue, a time limit, and a stop when the caller leaves."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from amortix.errors import Overloaded, RefinementFailed
+from amortix.simulating import ONE_THREAD
+
+if TYPE_CHECKING:
+    import loky
+
+T = TypeVar("T")
+
+LANES, MOST_WAITING = 2, 8
+POLL_SECONDS = 0.05
+
+
+class Lane:
+    """One thread's view of the run that it is doing."""
+
+    def __init__(self) -> None:
+        self._process: loky.ProcessPoolExecutor | None = None
+        self.begin(threading.Event(), 0.0)
+
+    def begin(self, cancelled: threading.Event, seconds: float) -> None:
+        self._cancelled, self._seconds, self._deadline = cancelled, seconds, time.monotonic() + seconds
+
+    def check(self) -> None:
+        if self._cancelled.is_set():
+            raise CancelledError
+        if time.monotonic() > self._deadline:
+            raise RefinementFailed(
+                f"no exact answer within this server's limit of {self._seconds:g} s; ask for a smaller ess, "
+                "or refine with a local likelihood, which has no such limit",
+                code="refinement_timeout",
+            )
+
+    def result(self, future: Future[T]) -> T:
+        try:
+            while not wait([future], POLL_SECONDS).done:
+                self.check()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def apart(self, function: Callable[..., T], *arguments: Any) -> T:
+        """In a process, since an operator's code may hold the interpreter's lock, hang or crash."""
+        import loky
+
+        self._process = self._process or loky.ProcessPoolExecutor(1, env=ONE_THREAD)
+        future: Future[T] = self._process.submit(function, *arguments)
+        try:
+            return self.result(future)
+        except loky.BrokenProcessPool as error:
+            self.close()
+            raise RefinementFailed("the likelihood's process ended abruptly", code="likelihood_failed") from error
+        finally:
+            if future.cancelled() or not future.done():
+                self.close()
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.shutdown(kill_workers=True)
+
+
+class Lanes:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._threads = seconds, ThreadPoolExecutor(LANES, "amortix-exact")
+        # The lane that was used last goes first, so that a lone caller starts one process only.
+        self._lanes = [Lane() for _ in range(LANES)]
+        self._idle, self._accepted = list(self._lanes), set[threading.Event]()
+
+    @property
+    def busy(self) -> int:
+        return LANES - len(self._idle)
+
+    async def run(self, work: Callable[[Lane], T]) -> T:
+        if len(self._accepted) >= LANES + MOST_WAITING:
+            raise Overloaded("the server has too many exact answers to work out; try again shortly")
+        self._accepted.add(cancelled := threading.Event())
+        try:
+            return await asyncio.wrap_future(self._threads.submit(self._work, work, cancelled))
+        finally:
+            cancelled.set()
+            self._accepted.remove(cancelled)
+
+    def close(self) -> None:
+        for cancelled in list(self._accepted):
+            cancelled.set()
+        self._threads.shutdown(cancel_futures=True)
+        for lane in self._lanes:
+            lane.close()
+
+    def _work(self, work: Callable[[Lane], T], cancelled: threading.Event) -> T:
+        lane = self._idle.pop()
+        try:
+            lane.begin(cancelled, self._seconds)
+            return work(lane)
+        finally:
+            self._idle.append(lane)

@@ -1,0 +1,75 @@
+"""Refined draws and evidence: the engine proposes, and a lane weighs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from amortix import wire
+from amortix.exact.integrate import Posterior, integrate
+from amortix.exact.space import Space
+from amortix.exact.target import Score, Target
+from amortix.likelihoods import score_rows
+from amortix_model.context import Context
+from amortix_model.exact import predictions
+from amortix_model.exact.likelihoods import Process, task_score
+from amortix_model.exact.proposal import propose
+from amortix_model.exact.setup import observations_of, space_of
+from amortix_model.inference.model import Model
+from amortix_model.layout import Floats
+from amortix_model.tasks import Task
+from amortix_service.engine import Engine
+from amortix_service.exact.lanes import Lane
+
+
+@dataclass(frozen=True)
+class Refiner:
+    """One request's work. Its methods run on the lane's thread."""
+
+    engine: Engine
+    model: Model
+    context: Context
+    process: Process
+    ess: int
+    evaluations: int
+    search: bool
+    seed: int
+
+    def evidence(self, lane: Lane) -> Posterior:
+        return self._integrate(lane, np.random.default_rng(self.seed))[1]
+
+    def sample(self, points: Floats, count: int, lane: Lane) -> tuple[Posterior, Floats, list[wire.Notice]]:
+        layout, rng = self.model.layout, np.random.default_rng(self.seed)
+        space, posterior = self._integrate(lane, rng)
+        table = predictions.table_of(layout, space.parameters(posterior.draw(count, rng)), count)
+        seed = int(rng.integers(2**48))
+        if isinstance(self.process, Task) and self.process.forecast:
+            series = observations_of(layout, self.context)[0]
+            return posterior, predictions.by_task(self.process, layout, series, points, table, seed, lane.check), []
+        work = partial(predictions.by_network, self.model, points=points, table=table, seed=seed)
+        _, draws = lane.result(self.engine.stepped(self.model, self.context, work, count * len(points)))
+        return posterior, draws, [predictions.APPROXIMATE] * bool(predictions.is_data(layout, points).any())
+
+    def _integrate(self, lane: Lane, rng: np.random.Generator) -> tuple[Space, Posterior]:
+        space = space_of(self.model.layout, self.context)
+
+        def from_network(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+            work = partial(propose, self.model, count=count, seed=int(rng.integers(2**48)))
+            return lane.result(self.engine.stepped(self.model, self.context, work, count * (space.size + 1)))[1]
+
+        score = self._score(lane, observations_of(self.model.layout, self.context))
+        target = Target(space, score if len(self.context.points) else None, self.evaluations, lane.check)
+        return space, integrate(target, from_network, self.ess, rng, self.search)
+
+    def _score(self, lane: Lane, observations: Sequence[wire.Series]) -> Score:
+        if isinstance(self.process, Task):
+            return task_score(self.process, observations[0])
+        likelihood, variables = self.process.log_likelihood, self.model.card.variables
+
+        def score(parameters: Mapping[str, Floats]) -> Floats:
+            return lane.apart(score_rows, likelihood, variables, observations, parameters)
+
+        return score
