@@ -78,6 +78,7 @@ def policy_shapes(states: int, width: int) -> dict[str, tuple[int, ...]]:
         "hidden": (width, width),
         "hidden_bias": (width,),
         "out": (width,),
+        "goal_out": (asked, width),
     }
 
 
@@ -101,7 +102,9 @@ def logits(xp: ModuleType, w: Mapping[str, Array], view: View) -> Array:
     read = xp.concatenate([part.reshape(rows, count, -1) for part in (values, attention @ view.to_context)], axis=-1)
     own = silu(view.candidates @ w["candidate"] + w["candidate_bias"] + read @ w["read"]) @ w["mix"]
     both = silu(own[:, :, None] + (view.goal @ w["goal"])[:, None] + view.to_goal @ w["goal_pair"])
-    return silu(both @ w["hidden"] + w["hidden_bias"]) @ w["out"]
+    # What helps one latent often hinders another, so each of the goal's tokens weighs the features its own way.
+    weighed = silu(both @ w["hidden"] + w["hidden_bias"]) * (w["out"] + view.goal @ w["goal_out"] / 4)[:, None]
+    return weighed.sum(axis=-1)
 
 
 def _spreads(distributions: Tokens, components: int) -> Tokens:

@@ -89,7 +89,7 @@ def _learn(
     rng = np.random.default_rng([config.seed, 0, 3])
     shapes = policy_shapes(card.network["width"], config.width)
     weights = {
-        name: (rng.normal(size=shape) * (0 if name == "out" else shape[0] ** -0.5)).astype(np.float32)
+        name: (rng.normal(size=shape) * (0 if name.endswith("out") else shape[0] ** -0.5)).astype(np.float32)
         for name, shape in shapes.items()
     }
     # These share their memory with `weights`, so the episodes always follow the latest policy.
