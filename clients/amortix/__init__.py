@@ -24,6 +24,7 @@ from amortix.errors import (
 )
 from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.likelihoods import Likelihood
+from amortix.many import Posteriors
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
 from amortix.refining import Refine
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
@@ -62,6 +63,7 @@ __all__ = [
     "Overloaded",
     "PoorFitWarning",
     "Posterior",
+    "Posteriors",
     "Prediction",
     "Prior",
     "Refine",

@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -15,16 +17,14 @@ from amortix import wire
 from amortix.cards import Card
 from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
 from amortix.exchange import Exchange, ask
-from amortix.results import Draws, LogProb, Prediction, Summary, interval_levels
+from amortix.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, interval_levels
 from amortix.suggestions import Suggestions, SuggestOptions, suggest_request
 from amortix.tokens import Given, to_queries, to_tokens
 
 Reply = TypeVar("Reply", bound=wire.Answer)
 Names = Sequence[str | Mapping[str, Any]]
 
-# Every prediction comes with its median and these central intervals.
-USUAL_INTERVALS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
-USUAL_LEVELS = [0.5, *(end for level in USUAL_INTERVALS for end in interval_levels(level))]
+_MUTED = ContextVar("muted", default=False)
 _WARNINGS = {"poor_fit": PoorFitWarning, "at_bound": AtBoundWarning}
 
 
@@ -57,7 +57,7 @@ class Conditioned:
     def summary(self, level: float) -> Exchange[Summary]:
         levels = [0.5, *interval_levels(level)]
         if not self._latents:
-            return Summary(Prediction(self.reply, [], levels), level)
+            return Summary(Prediction(self.reply, [], levels, Origin(self.card)), level)
         return Summary((yield from self.marginals(to_queries(self.card, self._latents, {}), levels)), level)
 
     def predict(
@@ -65,26 +65,31 @@ class Conditioned:
         names: Names,
         located: Mapping[str, Any],
         quantiles: Sequence[float],
-        run: Callable[[Exchange[Prediction]], Prediction] | None = None,
+        run: Callable[[Exchange[Any]], Any] | None = None,
     ) -> Exchange[Prediction]:
-        """With `run`, the prediction can fetch other quantiles later."""
+        """With `run`, the prediction can fetch other quantiles, and draws, later."""
         queries = to_queries(self.card, names if names or located else self._latents, located)
         levels = list(dict.fromkeys([*USUAL_LEVELS, *(round(float(level), 12) for level in quantiles)]))
-        return self.marginals(queries, levels, (lambda *again: run(self.marginals(*again))) if run else None)
+        return self.marginals(queries, levels, run)
 
     def marginals(
         self,
         queries: list[wire.Query],
         levels: list[float],
-        fetch: Callable[[list[wire.Query], list[float]], Prediction] | None = None,
+        run: Callable[[Exchange[Any]], Any] | None = None,
     ) -> Exchange[Prediction]:
         reply = yield from self.ask(
             "predict", wire.PredictRequest(queries=queries, quantiles=levels), wire.PredictReply
         )
-        return Prediction(reply, reply.predictions, levels, fetch)
+        if run is None:
+            return Prediction(reply, reply.predictions, levels, Origin(self.card, self.tokens))
+        origin = Origin(self.card, self.tokens, lambda *asked: run(self.draws(*asked)))
+        return Prediction(reply, reply.predictions, levels, origin, lambda *again: run(self.marginals(*again)))
 
     def sample(self, n: int, names: Names, located: Mapping[str, Any], seed: int | None) -> Exchange[Draws]:
-        queries = to_queries(self.card, names or self._latents, located)
+        return self.draws(to_queries(self.card, names or self._latents, located), n, seed)
+
+    def draws(self, queries: list[wire.Query], n: int, seed: int | None) -> Exchange[Draws]:
         request = wire.SampleRequest(
             queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed")
         )
@@ -121,8 +126,20 @@ def whole(number: Any, field: str) -> int:
         raise InvalidInput(f"{number!r:.80} is not a whole number", field) from None
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a caller that tells the warnings itself. It holds for this thread or task alone."""
+    before = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(before)
+
+
 def warn(notices: Sequence[wire.Notice]) -> None:
     """Blamed on the user's own line, wherever that is."""
+    if _MUTED.get():
+        return
     frame, level = inspect.currentframe(), 1
     while notices and frame and frame.f_globals.get("__package__") == "amortix":
         frame, level = frame.f_back, level + 1

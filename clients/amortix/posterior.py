@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
+from amortix import conversions, display, many
 from amortix.cards import Card
-from amortix.conditioned import Conditioned, condition, get_card
+from amortix.conditioned import Conditioned, condition, get_card, muted
+from amortix.overview import plot_posterior
 from amortix.refining import LocalLikelihood, Refine, Refining, off_the_loop
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
 from amortix.suggestions import Suggestions, SuggestOptions
@@ -34,8 +36,25 @@ class Model:
         """
         return Posterior(self._client, self._client.run(condition(self.card, to_tokens(self.card, given, named))))
 
+    def condition_many(
+        self,
+        data_sets: many.DataSets,
+        shared: Mapping[str, Any] | None = None,
+        /,
+        *,
+        level: float = 0.9,
+        errors: many.Errors = "raise",
+        progress: bool = True,
+        **named: Any,
+    ) -> many.Posteriors[Posterior]:
+        """A posterior and its summary for each dictionary in a list, or by name. What is named here holds for all."""
+        return many.condition_many(self.condition, data_sets, {**(shared or {}), **named}, level, errors, progress)
+
     def __repr__(self) -> str:
         return f"<Model {self.card.reference}: {self.card.description}>"
+
+    def _repr_html_(self) -> str:
+        return display.card_html(self.card)
 
 
 class AsyncModel:
@@ -51,6 +70,21 @@ class AsyncModel:
         return AsyncPosterior(
             self._client, await self._client.run(condition(self.card, to_tokens(self.card, given, named)))
         )
+
+    async def condition_many(
+        self,
+        data_sets: many.DataSets,
+        shared: Mapping[str, Any] | None = None,
+        /,
+        *,
+        level: float = 0.9,
+        errors: many.Errors = "raise",
+        progress: bool = True,
+        **named: Any,
+    ) -> many.Posteriors[AsyncPosterior]:
+        await self
+        common = {**(shared or {}), **named}
+        return await many.condition_many_async(self.condition, data_sets, common, level, errors, progress)
 
     def __await__(self) -> Generator[Any, None, AsyncModel]:
         if not hasattr(self, "card"):
@@ -130,6 +164,24 @@ class Posterior(_Posterior):
         Places lie within `bounds` or among `candidates`, and differ from each other and from the `pending` ones.
         """
         return self._client.run(self._state.suggest(goal, n, options))
+
+    def plot(self, *, seed: int = 0, refine: How | bool = False, figure: Any = None, **reach: Any) -> Any:
+        """The data within the model's bands, and each latent. `plot(infected=21)` draws the bands as far as 21."""
+        return plot_posterior(self, reach, seed, refine, figure)
+
+    def to_pandas(self, level: float = 0.9) -> Any:
+        """The summary as a data frame."""
+        return self.summary(level).to_pandas()
+
+    def to_arviz(
+        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+    ) -> Any:
+        """Joint draws, asked for as with `sample`, and the observations."""
+        return conversions.inference_data(self.sample(n, *names, seed=seed, refine=refine, **located), self.tokens)
+
+    def _repr_html_(self) -> str:
+        with muted():
+            return self.summary()._repr_html_()
 
 
 class AsyncPosterior(_Posterior):

@@ -27,6 +27,15 @@ def ignore(progress: Progress) -> None:
 
 
 @contextmanager
+def counting_bar(total: int, shown: bool = True) -> Iterator[Callable[[], object]]:
+    """A bar of data sets, and the call that counts one."""
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, desc="Conditioning", unit=" data sets", disable=not shown) as bar:
+        yield bar.update
+
+
+@contextmanager
 def progress_bar(shown: bool = True) -> Iterator[Report]:
     """One bar for each stage, on standard error."""
     from tqdm.auto import tqdm

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix import conversions, display, plots
 from amortix.cards import Card
 from amortix.errors import InvalidInput
+from amortix.schema import covariates_of
 from amortix.tables import format_table
-from amortix.wire import Answer, EvidenceReply, LogProbReply, Marginal, Query, SampleReply
+from amortix.wire import Answer, EvidenceReply, LogProbReply, Marginal, Query, SampleReply, Token
 
 Floats = NDArray[np.float64]
 
@@ -23,6 +26,21 @@ def interval_levels(level: float) -> list[float]:
     if not 0 < level < 1:
         raise InvalidInput(f"{level} is no level; use a share between 0 and 1, such as 0.9", "level")
     return [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
+
+
+# Every prediction comes with its median and these central intervals.
+USUAL_INTERVALS = (0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
+USUAL_LEVELS = (0.5, *(end for level in USUAL_INTERVALS for end in interval_levels(level)))
+_COLUMNS = ("variable", "mean", "sd", "low", "median", "high", "label", "probability")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a prediction was made from. Only the sync client can `draw` later."""
+
+    card: Card
+    tokens: Sequence[Token] = ()
+    draw: Callable[[list[Query], int, int | None], Draws] | None = None
 
 
 class Result:
@@ -41,9 +59,11 @@ class Prediction(Result):
         answer: Answer,
         marginals: Sequence[Marginal],
         levels: Sequence[float],
+        origin: Origin,
         fetch: Callable[[list[Query], list[float]], Prediction] | None = None,
     ) -> None:
         super().__init__(answer)
+        self._origin, self.card, self.tokens = origin, origin.card, origin.tokens
         self._answer, self.marginals, self._levels, self._fetch = answer, list(marginals), list(levels), fetch
 
     @property
@@ -74,16 +94,42 @@ class Prediction(Result):
         low, high = self._quantiles(interval_levels(level))
         return low, high
 
+    def plot(self, ax: Any = None) -> Any:
+        """The median, the 50 and 90% intervals and the observations. Returns the matplotlib figure."""
+        return plots.plot_prediction(self, ax)
+
+    def records(self, level: float = 0.9) -> list[dict[str, Any]]:
+        """One for each query, or for each label of a category, under the column names of `to_pandas`."""
+        names, records = [c.name for c in covariates_of(self.card.variables)], []
+        for m, (_, estimate) in zip(self.marginals, self._estimates(level), strict=True):
+            x = zip(names, [] if m.x is None else np.ravel(m.x).tolist(), strict=False)
+            place = {f"{name}_" if name in _COLUMNS else name: number for name, number in x}
+            records += [{"variable": m.var, **place, **record} for record in estimate.records()]
+        return records
+
+    def to_pandas(self, level: float = 0.9) -> Any:
+        return conversions.data_frame(self.records(level), result=self)
+
+    def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
+        """`n` joint draws of these queries, with the observations."""
+        if self._origin.draw is None:
+            raise InvalidInput("an async prediction cannot draw; use (await post.sample(...)).to_arviz()")
+        draws = self._origin.draw([Query(m.var, m.x) for m in self.marginals], n, seed)
+        return conversions.inference_data(draws, self.tokens)
+
     def __len__(self) -> int:
         return len(self.marginals)
 
     def __getitem__(self, name: str) -> Prediction:
         if not (chosen := [m for m in self.marginals if name in (m.var, m.var.partition("[")[0])]):
             raise KeyError(name)
-        return Prediction(self._answer, chosen, self._levels, self._fetch)
+        return Prediction(self._answer, chosen, self._levels, self._origin, self._fetch)
 
     def __repr__(self) -> str:
         return self._with_warnings(_table(self._estimates(0.9), 0.9))
+
+    def _repr_html_(self) -> str:
+        return display.html(_grids(self._estimates(0.9), 0.9), display.verdict(self.model, self.fit), self.warnings)
 
     def _numbers(self, field: str) -> Floats:
         if category := next((m.var for m in self.marginals if m.probs), None):
@@ -93,15 +139,21 @@ class Prediction(Result):
     def _quantiles(self, levels: list[float]) -> Floats:
         if set(levels) <= set(self._levels):
             return self._numbers("quantiles").T[[self._levels.index(level) for level in levels]]
+        return self._again(levels)._quantiles(levels)
+
+    def _again(self, levels: list[float]) -> Prediction:
         if self._fetch is None:
             raise InvalidInput(f"these were not fetched; call predict with quantiles={levels}", "level")
-        return self._fetch([Query(m.var, m.x) for m in self.marginals], levels)._quantiles(levels)
+        return self._fetch([Query(m.var, m.x) for m in self.marginals], levels)
 
     def _estimates(self, level: float) -> list[tuple[str, Estimate]]:
-        places = [self._levels.index(each) for each in (0.5, *interval_levels(level))]
+        levels = [0.5, *interval_levels(level)]
+        if not set(levels) <= set(self._levels):
+            return self._again(levels)._estimates(level)
+        places = [self._levels.index(each) for each in levels]
         estimates = []
         for m in self.marginals:
-            name = m.var if m.x is None else f"{m.var}({', '.join(f'{x:.6g}' for x in np.atleast_1d(m.x))})"
+            name = query_name(m.var, m.x)
             numbers: list[Any] = [m.mean, m.sd, *(m.quantiles[place] for place in places)] if m.quantiles else []
             estimates.append((name, Estimate(*numbers[:5], probs=m.probs or None)))  # type: ignore[misc]
         return estimates
@@ -118,6 +170,11 @@ class Estimate:
     high: float = math.nan
     probs: dict[str, float] | None = None
 
+    def records(self) -> list[dict[str, Any]]:
+        if self.probs:
+            return [{"label": label, "probability": p} for label, p in self.probs.items()]
+        return [{"mean": self.mean, "sd": self.sd, "low": self.low, "median": self.median, "high": self.high}]
+
 
 class Summary(Result, Mapping[str, Estimate]):
     """Each latent's mean, sd, median and central interval. It prints as a table."""
@@ -125,6 +182,13 @@ class Summary(Result, Mapping[str, Estimate]):
     def __init__(self, prediction: Prediction, level: float) -> None:
         super().__init__(prediction._answer)
         self.level, self._estimates = level, dict(prediction._estimates(level))
+
+    def records(self) -> list[dict[str, Any]]:
+        """One for each latent, or for each label of a category, under the column names of `to_pandas`."""
+        return [{"variable": name, **record} for name, estimate in self.items() for record in estimate.records()]
+
+    def to_pandas(self) -> Any:
+        return conversions.data_frame(self.records(), ["variable"], self)
 
     def __getitem__(self, name: str) -> Estimate:
         return self._estimates[name]
@@ -137,8 +201,11 @@ class Summary(Result, Mapping[str, Estimate]):
 
     def __repr__(self) -> str:
         body = _table(list(self.items()), self.level) if self else "This model has no latents; use predict."
-        verdict = "passed" if self.fit.ok else "FAILED"
-        return self._with_warnings(f"{body}\n{self.model}: fit check {verdict} (p = {self.fit.p_value:.2g})")
+        return self._with_warnings(f"{body}\n{display.verdict(self.model, self.fit)}")
+
+    def _repr_html_(self) -> str:
+        footer = display.verdict(self.model, self.fit) + ". It has no latents; use predict." * (not self)
+        return display.html(_grids(list(self.items()), self.level), footer, self.warnings)
 
 
 class Draws(Result, Mapping[str, NDArray[Any]]):
@@ -149,6 +216,7 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
 
     def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply) -> None:
         super().__init__(reply)
+        self.card, self._queries, self._reply = card, list(queries), reply
         self.seed, self.n = reply.seed, len(reply.draws[0])
         self.ess, self.evaluations, self.method = reply.ess or None, reply.evaluations or None, reply.method or None
         self.pareto_k = reply.pareto_k if isinstance(reply.pareto_k, float) else None
@@ -162,6 +230,48 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
                 self._arrays[variable.name] = columns[:, 0] if single else columns
                 if variable.covariates:
                     self.x[variable.name] = np.array([queries[i].x for i in places])
+
+    def marginals(self, *names: str) -> Prediction:
+        """Each query's distribution as these draws show it, or those of the named variables."""
+        chosen = [q for q in self._queries if not names or {q.var, q.var.partition("[")[0]} & set(names)]
+        return self._marginals(chosen, list(USUAL_LEVELS))
+
+    def summary(self, level: float = 0.9) -> Summary:
+        """Of the latents, as these draws show them. That is how to summarize refined draws."""
+        latents = [Query(v.name) for v in self.card.variables if v.role == "latent" and v.name in self._arrays]
+        return Summary(self._marginals(latents, [0.5, *interval_levels(level)]), level)
+
+    def columns(self) -> dict[str, list[Any]]:
+        """One for each query, named as `beta` or `infected(14)`. A place asked for again gets `#2`."""
+        columns, counts = {}, Counter[str]()
+        for query, values in zip(self._queries, self._reply.draws, strict=True):
+            counts[name := query_name(query.var, query.x)] += 1
+            columns[name if counts[name] == 1 else f"{name}#{counts[name]}"] = values
+        return columns
+
+    def plot(self, *names: str) -> Any:
+        """A pair plot of the latents, and curves of data. Returns the matplotlib figure."""
+        return plots.plot_draws(self, names)
+
+    def to_pandas(self) -> Any:
+        return conversions.data_frame(self.columns(), result=self)
+
+    def to_arviz(self) -> Any:
+        return conversions.inference_data(self)
+
+    def _marginals(self, queries: list[Query], levels: list[float]) -> Prediction:
+        variables, marginals = {v.name: v for v in self.card.variables}, []
+        for query in queries:
+            variable, values = variables[query.var], np.array(self._reply.draws[self._queries.index(query)])
+            if variable.labels:
+                probs = {label: float((values == label).mean()) for label in variable.labels}
+                marginals.append(Marginal(query.var, query.x, probs=probs))
+            else:
+                quantiles = np.quantile(values, levels, method="inverted_cdf").astype(np.float64).tolist()
+                # About the first draw, so that a known latent comes out exactly.
+                mean, sd = values[0] + (values - values[0]).mean(), (values - values[0]).std()
+                marginals.append(Marginal(query.var, query.x, float(mean), float(sd), quantiles))
+        return Prediction(self._reply, marginals, levels, Origin(self.card), self._marginals)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
@@ -178,6 +288,11 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.items())
         proof = f"\nrefined: {_proof(self)}" if self.method else ""
         return self._with_warnings(f"{self.n} joint draws from {self.model} (seed {self.seed}): {shapes}{proof}")
+
+    def _repr_html_(self) -> str:
+        footer = f"{self.n} joint draws (seed {self.seed}). {display.verdict(self.model, self.fit)}"
+        proof = f". Refined: {_proof(self)}" if self.method else ""
+        return display.html(_grids(self.marginals()._estimates(0.9), 0.9), footer + proof, self.warnings)
 
 
 class Evidence(Result):
@@ -212,21 +327,32 @@ class LogProb(Result):
         return self._with_warnings(f"LogProb(joint={self.joint:.6g}, marginals={self.marginals})")
 
 
-def _table(estimates: Sequence[tuple[str, Estimate]], level: float) -> str:
+def query_name(var: str, x: float | list[float] | None) -> str:
+    return var if x is None else f"{var}({', '.join(f'{number:.10g}' for number in np.atleast_1d(x))})"
+
+
+def _grids(estimates: Sequence[tuple[str, Estimate]], level: float) -> list[display.Grid]:
+    """The numbers, and the categories."""
     low, high = (f"{100 * end:g}%" for end in interval_levels(level))
     numbers = [
-        [name, *(_rounded(number, e.sd) for number in (e.mean, e.sd, e.low, e.median, e.high))]
+        [name, *(rounded(number, e.sd) for number in (e.mean, e.sd, e.low, e.median, e.high))]
         for name, e in estimates
         if e.probs is None
     ]
-    lines = [format_table(["", "mean", "sd", low, "median", high], numbers)] if numbers else []
+    labels = [[name, label, f"{p:.1%}"] for name, e in estimates for label, p in (e.probs or {}).items()]
+    return [(["", "mean", "sd", low, "median", high], numbers, 1), (["", "label", "probability"], labels, 2)]
+
+
+def _table(estimates: Sequence[tuple[str, Estimate]], level: float) -> str:
+    numbers = _grids(estimates, level)[0]
+    lines = [format_table(*numbers)] if numbers[1] else []
     for name, estimate in estimates:
         if estimate.probs:
             lines.append(f"{name}: " + ", ".join(f"{label} {p:.1%}" for label, p in estimate.probs.items()))
     return "\n".join(lines)
 
 
-def _rounded(number: float, sd: float) -> str:
+def rounded(number: float, sd: float) -> str:
     """Four digits, or as many more as it takes to see differences of a tenth of the sd."""
     digits = math.ceil(math.log10(abs(number) / sd)) + 2 if number and sd else 6
     whole = len(str(int(abs(number)))) if abs(number) < 1e9 else 0
