@@ -54,7 +54,10 @@ class Outcome(Struct, frozen=True):
 
 
 class JobInfo(Struct, kw_only=True):
-    """`created` is in seconds since 1970, and `attempts` counts the workers that have taken the job up."""
+    """`created` is in seconds since 1970, and `attempts` counts the workers that have taken the job up.
+
+    `losses` is the loss curve so far: pairs of a step and the loss there, about a hundred at most.
+    """
 
     id: str
     request: JobRequest
@@ -64,6 +67,7 @@ class JobInfo(Struct, kw_only=True):
     progress: Progress | None = None
     result: Outcome | None = None
     error: Problem | None = None
+    losses: list[tuple[int, float]] = []
 
     @property
     def done(self) -> bool:

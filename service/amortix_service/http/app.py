@@ -24,11 +24,13 @@ from amortix_service.http.replies import error_reply, reply
 from amortix_service.http.visit import VISIT
 from amortix_service.logs import RequestLine
 from amortix_service.metrics import Metrics
+from amortix_service.playground import page, tables
 from amortix_service.service import Service
 
 CHECK_SECONDS = 1.0
 
 OPERATIONS = [*inference_routes.OPERATIONS, *job_routes.OPERATIONS, *health_routes.OPERATIONS]
+OPERATIONS += [*page.OPERATIONS, tables.OPERATION]
 
 
 def create_app(service: Service, log: Callable[[RequestLine], None] | None = None) -> FastAPI:

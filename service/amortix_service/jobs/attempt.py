@@ -32,6 +32,7 @@ from amortix_service.jobs.gauges import Gauges
 Verdict = Literal["succeeded", "failed", "cancelled", "crashed", "superseded", "interrupted"]
 
 BEAT_SECONDS = 0.5
+LOSS_POINTS = 100
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ class Attempt:
 
         def change(entry: Entry) -> None:
             entry.info.state, entry.info.result, entry.info.error = verdict, result, error
-            entry.info.progress = self.info.progress
+            _set_progress(entry, self.info.progress)
 
         self._insist(change)
         log.info("job %s: %s", self.info.id, f"published {result.model}" if result else error and error.code)
@@ -163,3 +164,9 @@ class Attempt:
 
 def _set_progress(entry: Entry, progress: Progress | None) -> None:
     entry.info.progress = progress
+    if progress and progress.loss is not None:
+        # A job that resumes goes back to its checkpoint.
+        losses = [pair for pair in entry.info.losses if pair[0] <= progress.step]
+        if not losses or progress.step - losses[-1][0] >= progress.total_steps / LOSS_POINTS:
+            losses.append((progress.step, progress.loss))
+        entry.info.losses = losses

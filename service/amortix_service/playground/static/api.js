@@ -1,0 +1,53 @@
+// Requests to the server that served this page. The API key lives in this tab's session storage alone.
+
+const KEY = "amortix.key";
+let key = stored(() => sessionStorage.getItem(KEY)) ?? "";
+
+export class Refusal extends Error {
+  constructor(status, { code, message, field }) {
+    super(message);
+    Object.assign(this, { status, code, field });
+  }
+
+  /** Whether the same request may work later. */
+  get passing() {
+    return [0, 429, 502, 503, 504].includes(this.status);
+  }
+}
+
+export const hasKey = () => key !== "";
+
+export function setKey(given) {
+  key = given;
+  stored(() => (given ? sessionStorage.setItem(KEY, given) : sessionStorage.removeItem(KEY)));
+}
+
+/** Where the server is, with any prefix that a proxy put before it. */
+export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
+export const modelPath = (card) => `v1/models/${encodeURIComponent(card.name)}@${encodeURIComponent(card.version)}`;
+export const ask = (card, route, body, signal) => request(`${modelPath(card)}/${route}`, body, signal);
+
+/** A GET, or with a body a POST. */
+export async function request(path, body, signal) {
+  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
+  let response, reply;
+  try {
+    response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
+    reply = await response.json();
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    const message = response ? `the server's reply (${response.status}) cannot be read` : "the server cannot be reached";
+    throw new Refusal(response?.ok === false ? response.status : 0, { code: "unreachable", message });
+  }
+  if (response.ok) return reply;
+  throw new Refusal(response.status, reply.error ?? { message: `the server answered ${response.status}` });
+}
+
+// A browser may forbid storage; the key then lasts until the page is reloaded.
+function stored(use) {
+  try {
+    return use();
+  } catch {
+    return null;
+  }
+}

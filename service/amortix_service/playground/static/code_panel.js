@@ -1,0 +1,41 @@
+// The current request, to copy.
+import { button, segments } from "./controls.js";
+import { fill, h, whenChanged } from "./dom.js";
+import { asCurl, asPython } from "./snippets.js";
+
+// Only for colour: strings in double quotes, numbers and comments.
+const PIECES = /("(?:[^"\\\n]|\\.)*"|(?<![\w.:@/-])-?\d[\d.]*(?:e[+-]?\d+)?|# .*)/;
+let write = asPython;
+
+export function codePanel(session) {
+  const code = h("code");
+  const choose = (chosen) => {
+    write = chosen;
+    update();
+  };
+  const languages = segments("Language", [[asPython, "Python"], [asCurl, "curl"]], choose);
+  const copier = button("Copy", async () => {
+    // The clipboard is closed to pages that are served without TLS from another machine.
+    getSelection().selectAllChildren(code);
+    const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+    copier.textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
+    setTimeout(() => (copier.textContent = "Copy"), 1500);
+  });
+  const kind = (piece) => ({ '"': "string", "#": "comment" })[piece[0]] ?? "numeral";
+  const show = whenChanged(() => {
+    languages.show(write);
+    fill(code, write(session).split(PIECES).map((piece, i) => (i % 2 ? h("span", { class: kind(piece) }, piece) : piece)));
+  });
+
+  function update() {
+    if (!session.dragging) show(session.facts, session.view, write);
+  }
+
+  const element = h(
+    "section",
+    { class: "card code-panel", "aria-label": "This request" },
+    h("header", {}, h("h2", {}, "This request"), h("div", { class: "toolbar" }, languages, copier)),
+    h("pre", { tabindex: 0 }, code),
+  );
+  return { element, update };
+}

@@ -1,0 +1,73 @@
+// The bar under the data: the next point for a goal, and a hidden function to try it on.
+import { Refusal } from "./api.js";
+import { button, field, menu } from "./controls.js";
+import { h } from "./dom.js";
+import { observationsOf } from "./facts.js";
+import { counted, placeText, sentence, valueText } from "./format.js";
+import { goalsOf } from "./goals.js";
+import { hiddenOptimum, hide, measure } from "./hidden.js";
+import { likelyValue } from "./likely.js";
+import { isCategory } from "./variables.js";
+
+export function experiment(session) {
+  let failure = "";
+  const goal = menu("Goal", goalsOf(session.card), (chosen) => session.edit({ goal: chosen }));
+  const goalField = field("To", goal);
+  const [advice, status] = [h("p", { class: "advice" }), h("p", { class: "note progress", role: "status" })];
+  const taker = button("", take, { class: "accent" });
+  const hider = button("", start);
+  const revealer = button("", () => session.look({ revealed: !session.view.revealed }));
+  const stopper = button("Stop", () => {
+    hider.focus();
+    session.edit({ hidden: null });
+  });
+
+  function take() {
+    const { suggestion } = session.answers;
+    if (!session.view.variable.covariates.length) measure(session, []);
+    else if (suggestion && session.facts.hidden) measure(session, suggestion.x);
+    else if (suggestion) session.add({ ...suggestion, value: likelyValue(session, suggestion.x) });
+  }
+
+  async function start() {
+    try {
+      failure = "";
+      await hide(session);
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      failure = `Nothing could be hidden: ${sentence(error.message)}`;
+      update();
+    }
+  }
+
+  function update() {
+    const { facts, view, answers } = session;
+    const [{ suggestion, suggestionNote, refusal }, isPlaced] = [answers, view.variable.covariates.length > 0];
+    goal.show(facts.goal);
+    goalField.hidden = advice.hidden = !isPlaced;
+    advice.textContent = refusal ? "" : suggestion ? `measure at ${placeText(view.variable, suggestion.x)}` : (suggestionNote ?? "measure at …");
+    advice.title = suggestion ? `Chosen by ${suggestion.method.replaceAll("_", " ")}` : "";
+    taker.textContent = !isPlaced ? "Measure once more" : facts.hidden ? "Measure there" : "Add a point there";
+    taker.hidden = !isPlaced && !facts.hidden;
+    taker.setAttribute("aria-disabled", isPlaced && (!suggestion || Boolean(refusal)));
+    hider.textContent = facts.hidden ? "Hide another" : isPlaced ? "Hide a function" : "Hide a truth";
+    revealer.textContent = view.revealed ? "Cover" : "Reveal";
+    revealer.hidden = stopper.hidden = !facts.hidden;
+    status.textContent = failure || (facts.hidden ? progress(session) : "");
+  }
+
+  const [next, game] = [h("div", { class: "toolbar" }, goalField, advice, taker), h("div", { class: "toolbar" }, revealer, stopper, hider)];
+  return { element: h("div", { class: "experiment", role: "group", "aria-label": "Next measurement" }, next, game, status), update };
+}
+
+function progress(session) {
+  const { facts, view } = session;
+  const { variable, latents } = facts.hidden;
+  const values = observationsOf(facts, variable).map(({ value }) => value);
+  const origin = latents ? "The truth is one draw from the model itself." : "The truth is a random smooth function.";
+  const optimum = !isCategory(variable) && hiddenOptimum(session);
+  const [pick, word] = facts.goal === "minimize" ? [d3.min, "lowest"] : [d3.max, "highest"];
+  const best = optimum && values.length ? `, the ${word} ${valueText(pick(values))}` : "";
+  const truth = view.revealed ? (optimum ? ` Its ${word} value is ${valueText(optimum.value)}.` : " It is shown dashed.") : "";
+  return `${counted(values.length, "measurement")} so far${best}. ${origin}${truth}`;
+}

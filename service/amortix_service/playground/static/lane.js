@@ -1,0 +1,48 @@
+// One kind of request, with at most one under way. A lane is a function that asks again, with a `busy` flag.
+
+/** For quick work, whose every answer is worth showing while a drag goes on. Changes made meanwhile go together. */
+export function lane(work, settled) {
+  let again = false;
+  async function run() {
+    again = true;
+    if (run.busy) return;
+    run.busy = true;
+    try {
+      while (again) {
+        again = false;
+        await work();
+      }
+    } finally {
+      run.busy = false;
+      settled();
+    }
+  }
+  return run;
+}
+
+/** For slow work: it waits for a pause in the changes, and the next change stops it, on the server too. */
+export function patientLane(work, settled, pause = 250) {
+  let timer, controller;
+  function run() {
+    run.stop();
+    const { signal } = (controller = new AbortController());
+    run.busy = true;
+    timer = setTimeout(async () => {
+      try {
+        await work(signal);
+      } catch (error) {
+        if (!signal.aborted) throw error;
+      } finally {
+        if (!signal.aborted) {
+          run.busy = false;
+          settled();
+        }
+      }
+    }, pause);
+  }
+  run.stop = () => {
+    clearTimeout(timer);
+    controller?.abort();
+  };
+  return run;
+}

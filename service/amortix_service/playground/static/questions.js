@@ -1,0 +1,90 @@
+// The requests behind the plots. Each function reads the session before it first waits, and gives its answers.
+import { ask } from "./api.js";
+import { contextOf, isFree, query } from "./facts.js";
+import { evenly, padded, thinned } from "./ranges.js";
+import { isCategory, legal, onOwnScale, placeOf, unwarp, valueAt, warp, withRole } from "./variables.js";
+import { placesAcross, placesAlong, plotKind } from "./view.js";
+
+const LEVELS = [0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999];
+const BAND_POINTS = 97;
+const CURVES = 5;
+const CURVE_POINTS = 49;
+const DRAWS = 400;
+// One seed throughout, so that draws glide as the data move.
+const SEED = 0;
+
+/** Bands and marginals, with the fit check. */
+export async function askMarginals(session) {
+  const { card, facts, view } = session;
+  const [kind, body, latents] = [plotKind(session), contextOf(facts), withRole(card, "latent")];
+  const places = kind === "map" ? placesAcross(session) : placesAlong(session, BAND_POINTS);
+  const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(view.variable.name, x))];
+  const started = performance.now();
+  const reply = await (queries.length ? ask(card, "predict", { ...body, queries, quantiles: LEVELS }) : ask(card, "condition", body));
+  const milliseconds = performance.now() - started;
+  const rows = (reply.predictions ?? []).map(summary);
+  const marginals = new Map(latents.map((latent, i) => [latent, rows[i]]));
+  const band = rows.slice(latents.length).map((row, i) => ({ ...row, x: places[i] }));
+
+  // Densities come second, so that their points can crowd where the mass turned out to be.
+  const wanted = [...marginals].filter(([latent]) => isFree(facts, latent));
+  if (kind === "values" && band.length) wanted.push([view.variable, band[0]]);
+  await addDensities(card, body, wanted);
+  const { fit, warnings } = reply;
+  return { verdict: { fit, warnings, milliseconds, facts }, marginals, band: { ...view, kind, rows: band } };
+}
+
+/** The priors as the server reads them: its answer before any observation. */
+export async function askPriors({ card, facts }) {
+  const stated = withRole(card, "latent").filter(({ name }) => facts.beliefs.get(name)?.prior);
+  if (!stated.length || card.limits.min_observations) return { priors: new Map() };
+  const body = contextOf({ ...facts, observations: [] });
+  const { predictions } = await ask(card, "predict", { ...body, queries: stated.map(({ name }) => query(name)), quantiles: LEVELS });
+  const priors = new Map(stated.map((latent, i) => [latent, summary(predictions[i])]));
+  await addDensities(card, body, [...priors]);
+  return { priors };
+}
+
+export async function askDraws({ card, facts, view }) {
+  const latents = view.paired.filter((latent) => isFree(facts, latent));
+  if (!latents.length) return { draws: new Map() };
+  const queries = latents.map(({ name }) => query(name));
+  const { draws } = await ask(card, "sample", { ...contextOf(facts), queries, n: DRAWS, seed: SEED });
+  return { draws: new Map(d3.zip(latents, draws)) };
+}
+
+export async function askCurves(session) {
+  const { card, facts, view } = session;
+  if (!view.curves || plotKind(session) !== "series" || isCategory(view.variable)) return { curves: null };
+  const places = thinned(placesAlong(session, CURVE_POINTS), card.limits.max_joint);
+  if (places.length < 2) return { curves: null };
+  const queries = places.map((x) => query(view.variable.name, x));
+  const { draws } = await ask(card, "sample", { ...contextOf(facts), queries, n: CURVES, seed: SEED });
+  return { curves: { ...view, places, rows: d3.transpose(draws) } };
+}
+
+function summary({ mean, sd, quantiles = [], probs }) {
+  const [least, low, lower, median, upper, high, most] = quantiles;
+  return { mean, sd, least, low, lower, median, upper, high, most, probs: probs && new Map(Object.entries(probs)) };
+}
+
+/** Gives each [variable, summary] that is numeric a `density`: pairs of a value and its height. */
+async function addDensities(card, body, wanted) {
+  const numeric = wanted.filter(([variable]) => !isCategory(variable));
+  if (!numeric.length) return;
+  const queries = numeric.map(([variable, row]) => ({ var: variable.name, at: densityPoints(variable, row) }));
+  const { predictions } = await ask(card, "predict", { ...body, queries });
+  numeric.forEach(([variable, row], i) => {
+    row.density = queries[i].at.map((value, j) => [value, onOwnScale(variable, value, predictions[i].log_density[j])]);
+  });
+}
+
+function densityPoints(variable, { least, low, high, most }) {
+  const between = (ends, share) => evenly(padded(ends.map((end) => warp(variable, end)), share), 45).map((at) => unwarp(variable, at));
+  // Just inside the bounds, where a Beta's density is still what its neighbours suggest.
+  const isBounded = variable.role === "latent" && variable.bounds;
+  const everywhere = isBounded ? evenly([1e-4, 1 - 1e-4], 41).map((place) => valueAt(variable, place)) : [];
+  const points = [...between([least, most], 0.1), ...between([low, high], 0.2), ...everywhere];
+  const inside = (value) => !isBounded || Math.abs(placeOf(variable, value) - 0.5) < 0.5;
+  return d3.sort(new Set(points.filter((value) => Number.isFinite(value) && inside(value)).map((value) => legal(variable, value, 0))));
+}

@@ -1,0 +1,53 @@
+// What a card says about its variables. A "place" is where a value lies in its range, from 0 to 1, on its own scale.
+import { rounded } from "./format.js";
+import { clamp } from "./ranges.js";
+
+export const withRole = (card, role) => card.variables.filter((variable) => variable.role === role);
+export const named = (card, name) => card.variables.find((variable) => variable.name === name);
+export const isCategory = (variable) => variable.labels.length > 0;
+export const isCount = (variable) => variable.type === "count";
+export const takesPrior = (card, latent) => card.limits.takes_priors && Boolean(latent.bounds || isCategory(latent));
+
+/** A count's log scale is log(1 + n), as on the server. */
+export const warp = (variable, value) => (variable.scale === "log" ? Math.log(value + isCount(variable)) : value);
+export const unwarp = (variable, warped) => (variable.scale === "log" ? Math.exp(warped) - isCount(variable) : warped);
+
+/** The bounds, with half a step more at each end for a count. */
+export const span = (variable) => (variable.bounds ?? [-Infinity, Infinity]).map((end, side) => end + (side - 0.5) * isCount(variable));
+
+export function placeOf(variable, value) {
+  const [low, high] = span(variable).map((end) => warp(variable, end));
+  return (warp(variable, value) - low) / (high - low);
+}
+
+export function valueAt(variable, place) {
+  const [low, high] = span(variable).map((end) => warp(variable, end));
+  return unwarp(variable, low + (high - low) * place);
+}
+
+/** The nearest value that the model takes, with no more digits than `resolution` calls for. */
+export function legal(variable, value, resolution) {
+  const near = isCount(variable) ? Math.max(Math.round(value), 0) : rounded(value, resolution);
+  return variable.bounds ? clamp(near, variable.bounds) : near;
+}
+
+export function legalX(covariate, x, resolution) {
+  if (covariate.values.length) return d3.least(covariate.values, (value) => Math.abs(value - x));
+  const near = rounded(x, resolution);
+  return covariate.bounds ? clamp(near, covariate.bounds) : near;
+}
+
+/** A density in the user's units, or a count's probability, as a density on the variable's own scale. */
+export function onOwnScale(variable, value, logDensity) {
+  const density = logDensity === null ? 0 : Math.exp(logDensity);
+  if (isCount(variable)) return density / (warp(variable, value + 0.5) - warp(variable, value - 0.5));
+  return variable.scale === "log" ? density * value : density;
+}
+
+/** A scale for the variable's numbers, yet without its domain and range. */
+export function scaleFor(variable, log = variable.scale === "log") {
+  if (!log) return d3.scaleLinear();
+  return isCount(variable) ? d3.scaleSymlog() : d3.scaleLog();
+}
+
+export const middleOf = (variable) => (isCategory(variable) ? variable.labels[0] : legal(variable, valueAt(variable, 0.5), (valueAt(variable, 0.51) - valueAt(variable, 0.5))));
