@@ -25,6 +25,7 @@ from amortix.errors import (
 from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.likelihoods import Likelihood
 from amortix.many import Posteriors
+from amortix.optimizer import AsyncOptimizer, Optimizer, Optimum, maximize, minimize
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
 from amortix.refining import Refine
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
@@ -38,6 +39,7 @@ __all__ = [
     "AmortixWarning",
     "AsyncClient",
     "AsyncModel",
+    "AsyncOptimizer",
     "AsyncPosterior",
     "AtBoundWarning",
     "BadModel",
@@ -60,6 +62,8 @@ __all__ = [
     "Model",
     "NoLikelihood",
     "NotFound",
+    "Optimizer",
+    "Optimum",
     "Overloaded",
     "PoorFitWarning",
     "Posterior",
@@ -82,6 +86,8 @@ __all__ = [
     "latent",
     "local",
     "local_async",
+    "maximize",
+    "minimize",
     "setting",
     "simulator",
     "vector",

@@ -15,6 +15,7 @@ import msgspec
 
 from amortix import wire
 from amortix.cards import Card
+from amortix.domains import Domain, take_domain
 from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
 from amortix.exchange import Exchange, ask
 from amortix.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, interval_levels
@@ -36,23 +37,29 @@ def get_card(reference: str) -> Exchange[Card]:
     return ask("GET", model_path(reference), Card)
 
 
-def condition(card: Card, tokens: list[wire.Token]) -> Exchange[Conditioned]:
-    reply = yield from _store(card, tokens)
+def begin(card: Card, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
+    card, domain, given, named = take_domain(card, given, named, {})
+    return condition(card, to_tokens(card, given, named), domain)
+
+
+def condition(card: Card, tokens: list[wire.Token], domain: Domain) -> Exchange[Conditioned]:
+    reply = yield from _store(card, tokens, domain)
     warn(reply.warnings)
-    return Conditioned(card, tokens, reply)
+    return Conditioned(card, tokens, domain, reply)
 
 
 class Conditioned:
     """It keeps its tokens, so that it can send them again, and its model's version, so that answers agree."""
 
-    def __init__(self, card: Card, tokens: list[wire.Token], reply: wire.ConditionReply) -> None:
-        self.card, self.tokens, self.reply = card, tokens, reply
+    def __init__(self, card: Card, tokens: list[wire.Token], domain: Domain, reply: wire.ConditionReply) -> None:
+        self.card, self.tokens, self.domain, self.reply = card, tokens, domain, reply
         self._latents = [variable.name for variable in card.variables if variable.role == "latent"]
 
     def extend(self, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
-        added = to_tokens(self.card, given, named)
+        card, domain, given, named = take_domain(self.card, given, named, self.domain)
+        added = to_tokens(card, given, named)
         replaced = {token.var for token in added} - {v.name for v in self.card.variables if v.role == "data"}
-        return condition(self.card, [token for token in self.tokens if token.var not in replaced] + added)
+        return condition(card, [token for token in self.tokens if token.var not in replaced] + added, domain)
 
     def summary(self, level: float) -> Exchange[Summary]:
         levels = [0.5, *interval_levels(level)]
@@ -102,6 +109,12 @@ class Conditioned:
     def suggest(self, goal: str | Sequence[str] | None, n: int, options: SuggestOptions) -> Exchange[Suggestions]:
         seed = None if options.get("seed") is None else whole(options["seed"], "seed")
         request = suggest_request(self.card, goal, whole(n, "n"), seed, options)
+        if self.domain and request.goal in ("minimize", "maximize") and request.goal != self.domain["goal"]:
+            raise InvalidInput(f"this posterior is to {self.domain['goal']}; call condition(goal={goal!r})", "goal")
+        if self.domain and request.bounds not in (None, self.domain["bounds"]):
+            raise InvalidInput(
+                "this posterior has other bounds; call condition(bounds=...), or give candidates", "bounds"
+            )
         return Suggestions(self.card, (yield from self.ask("suggest", request, wire.SuggestReply)))
 
     def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply], quiet: bool = False) -> Exchange[Reply]:
@@ -112,11 +125,15 @@ class Conditioned:
             )
         except ContextExpired:
             # Stored again for next time. This answer goes inline, which works on whichever replica gets it.
-            self.reply = yield from _store(self.card, self.tokens)
-            reply = yield from ask("POST", path, kind, msgspec.structs.replace(request, context=self.tokens))
+            self.reply = yield from _store(self.card, self.tokens, self.domain)
+            domain = {field: value for field, value in self.domain.items() if getattr(request, field) is None}
+            reply = yield from ask("POST", path, kind, msgspec.structs.replace(request, context=self.tokens, **domain))
         if not quiet:
-            warn([each for each in reply.warnings if each.code in _WARNINGS or each not in self.reply.warnings])
+            self.warn_of(reply.warnings)
         return reply
+
+    def warn_of(self, notices: Sequence[wire.Notice]) -> None:
+        warn([notice for notice in notices if notice.code in _WARNINGS or notice not in self.reply.warnings])
 
 
 def whole(number: Any, field: str) -> int:
@@ -147,7 +164,6 @@ def warn(notices: Sequence[wire.Notice]) -> None:
         warnings.warn(_WARNINGS.get(notice.code, AmortixWarning)(notice.message, notice.code), stacklevel=level)
 
 
-def _store(card: Card, tokens: list[wire.Token]) -> Exchange[wire.ConditionReply]:
-    return ask(
-        "POST", f"{model_path(card.reference)}/condition", wire.ConditionReply, wire.ContextRequest(context=tokens)
-    )
+def _store(card: Card, tokens: list[wire.Token], domain: Domain) -> Exchange[wire.ConditionReply]:
+    request = wire.ContextRequest(context=tokens, **domain)
+    return ask("POST", f"{model_path(card.reference)}/condition", wire.ConditionReply, request)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from amortix import conversions, display, many
 from amortix.cards import Card
-from amortix.conditioned import Conditioned, condition, get_card, muted
+from amortix.conditioned import Conditioned, begin, get_card, muted
 from amortix.overview import plot_posterior
 from amortix.refining import LocalLikelihood, Refine, Refining, off_the_loop
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
 from amortix.suggestions import Suggestions, SuggestOptions
-from amortix.tokens import Given, to_tokens
+from amortix.tokens import Given
 from amortix.wire import Fit, Notice, Token
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ class Model:
         """Tell the model what you know, by variable name.
 
         Data are `(x, values)`, or `values` where there are no covariates; NaN and None are missing values.
-        A setting takes its value, and a latent its value or a `Prior`.
+        A setting takes its value, and a latent its value or a `Prior`. `optimize` also takes `bounds` and a `goal`.
         """
-        return Posterior(self._client, self._client.run(condition(self.card, to_tokens(self.card, given, named))))
+        return Posterior(self._client, self._client.run(begin(self.card, given, named)))
 
     def condition_many(
         self,
@@ -67,9 +67,7 @@ class AsyncModel:
 
     async def condition(self, given: Given = None, /, **named: Any) -> AsyncPosterior:
         await self
-        return AsyncPosterior(
-            self._client, await self._client.run(condition(self.card, to_tokens(self.card, given, named)))
-        )
+        return AsyncPosterior(self._client, await self._client.run(begin(self.card, given, named)))
 
     async def condition_many(
         self,

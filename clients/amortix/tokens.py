@@ -30,7 +30,7 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
         raise InvalidInput(f"give values by name, or a list of tokens: {error}", "context") from None
     for name, value in named.items():
         variables = find_variables(card, name)
-        if variables[0].name == name:
+        if variables[0].name == name or (len(variables) == 1 and isinstance(value, Prior | Mapping | float | int)):
             tokens += _tokens_of(variables[0], value)
         elif isinstance(value, str) or not isinstance(value, Iterable) or len(parts := list(value)) != len(variables):
             raise InvalidInput(f"give {len(variables)} values, one for each part", name)
@@ -55,11 +55,16 @@ def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Ma
     return queries
 
 
+def to_numbers(given: Any, field: str) -> NDArray[np.float64]:
+    """What is missing becomes NaN."""
+    return _numbers(_array(given, field), field)
+
+
 def to_bounds(given: Any) -> list[tuple[float, float]] | None:
     """One pair for each covariate; a lone pair stands for itself."""
     if given is None:
         return None
-    pairs = np.atleast_2d(_numbers(_array(given, "bounds"), "bounds"))
+    pairs = np.atleast_2d(to_numbers(given, "bounds"))
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise InvalidInput("give one (low, high) for each input, such as [(0, 1), (-5, 5)]", "bounds")
     return [(low, high) for low, high in pairs.tolist()]
@@ -67,7 +72,7 @@ def to_bounds(given: Any) -> list[tuple[float, float]] | None:
 
 def to_places(given: Any, field: str) -> list[Place]:
     """One number, or one row of numbers, for each place."""
-    x = np.atleast_1d(_numbers(_array(given, field), field))
+    x = np.atleast_1d(to_numbers(given, field))
     if x.ndim > 2:
         raise InvalidInput(f"this has the shape {x.shape}; give one row for each point", field)
     places: list[Place] = x.tolist()
