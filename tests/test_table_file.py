@@ -56,6 +56,7 @@ SAME = {
     "dots": dated("30.01.24", "31.01.24", "13.02.24"),
     "month names": dated("30-Jan-24", "January 31st, 2024", "Tue, 13 Feb 2024"),
     "packed": dated("20240130", "20240131", "20240213"),
+    "serial numbers": dated("45321", "45322", "45335"),
     "midnight": dated("2024-01-30T00:00:00", "2024/01/31 0:00", "2024-02-13 12:00 AM"),
 }
 
@@ -252,6 +253,10 @@ def test_dates_count_from_the_earliest_in_the_covariates_unit():
     assert [token.x for token in read(text, hourly).tokens] == [60, 24]
     with pytest.raises(amortix.InvalidInput, match="holds dates, but depth is in m"):
         read(text, card_of(data("level", at=Covariate("depth", (0, 99), unit="m"))))
+
+
+def test_a_remark_is_no_total():
+    assert len(read("t,level,remark\n1,2,mean\n2,3,fine\n3,4,total recovery").tokens) == 3
 
 
 def test_columns_are_matched_by_name_and_never_by_a_guess():

@@ -41,7 +41,11 @@ class Observed:
             return self.open(np.array(covariate.values)[:, None])[:, 0]
         if len(set(ends)) < 2 and covariate.bounds:
             ends = list(covariate.bounds)
-        return self.open(np.unique(np.linspace(min(ends), max(ends), size))[:, None])[:, 0] if ends else np.zeros(0)
+        if not ends:
+            return np.zeros(0)
+        grid = np.linspace(min(ends), max(ends), size)
+        is_daily = self.variable.type == "count" and not (np.array(ends) % 1).any() and max(ends) - min(ends) >= 5
+        return self.open(np.unique(grid.round() if is_daily else grid)[:, None])[:, 0]
 
     def following(self, count: int) -> Floats:
         """The next places along the one input, at the usual spacing. There are fewer if the model has no more."""

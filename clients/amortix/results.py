@@ -241,6 +241,11 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
         latents = [Query(v.name) for v in self.card.variables if v.role == "latent" and v.name in self._arrays]
         return Summary(self._marginals(latents, [0.5, *interval_levels(level)]), level)
 
+    @property
+    def proof(self) -> str:
+        """Of refined draws, the diagnostics in words."""
+        return _proof(self) if self.method else ""
+
     def columns(self) -> dict[str, list[Any]]:
         """One for each query, named as `beta` or `infected(14)`. A place asked for again gets `#2`."""
         columns, counts = {}, Counter[str]()

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from amortix.errors import InvalidInput
@@ -16,6 +16,8 @@ from amortix.table_cells import Cell, Decimal, Order, as_text, date_readings, is
 Style = TypeVar("Style", Decimal, Order)
 T = TypeVar("T")
 
+_DATE_HEADER = re.compile(r"(?<![a-z])(dates?|datetime|datum|fecha)(?![a-z])", re.IGNORECASE)
+_SERIAL_ZERO = datetime(1899, 12, 30)
 _PACKED_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
 
 
@@ -78,6 +80,9 @@ class Column:
                 cause = f"could be {options}; write dates as 2024-01-31, or say which order they have"
                 raise self.refusal(doubt, cause, "ambiguous_dates")
             self.source.note(f"dates such as {shown(cells[doubt])} were read with the day first")
+        if cells != self._present():
+            i = next(iter(cells))
+            self.source.note(f"numbers such as {shown(self.cells[i])} were read as dates: {as_text(cells[i])}")
         dates = {i: each[orders[0]] for i, each in readings.items()}
         self._check_alike(dates)
         return [dates.get(i) for i in range(len(self.cells))]
@@ -94,8 +99,13 @@ class Column:
         return {i: cell for i, cell in enumerate(self.cells) if not is_missing(cell)}
 
     def _dated(self) -> dict[int, Cell]:
-        """With 20240131 spelled out, if the whole column is like that."""
+        """With 20240131 or a spreadsheet's serial 45322 spelled out, if the whole column is like that."""
         cells = self._present()
+        if _DATE_HEADER.search(self.header):
+            serials = {i: number_readings(cell) for i, cell in cells.items()}
+            days = {i: max(each.values(), default=0) for i, each in serials.items() if len(set(each.values())) == 1}
+            if len(days) == len(cells) and all(10_000 <= day < 80_000 for day in days.values()):
+                return {i: _SERIAL_ZERO + timedelta(seconds=round(day * 86_400)) for i, day in days.items()}
         spelled: dict[int, Cell] = {}
         for i, cell in cells.items():
             if not (match := _PACKED_DATE.fullmatch(as_text(cell))) or not date_readings("-".join(match.groups())):

@@ -40,6 +40,8 @@ def find_table(grid: Grid, expect: Collection[str]) -> tuple[Row | None, list[Ro
             notes.append(f"the header is row {header.number}; what is above it was skipped")
         if body and _is_units(body[0]):
             notes.append(f"row {body.pop(0).number} was skipped as a row of units")
+        elif body and len(numeric) > 1 and not any(is_value(cell) or is_missing(cell) for cell in body[0].filled):
+            notes.append(f"row {body[0].number} has no numbers; if it holds units or more names, delete it")
     end = _end_of_data(body, len(header.filled) if header else len(numeric)) if numeric else len(body)
     if end < len(body):
         notes.append(f"the text from row {body[end].number} on, {shown(body[end].filled[0])}, was skipped")

@@ -90,6 +90,8 @@ def _guess(free: list[Column], open_x: list[str], open_y: list[str], has_labels:
     others = [column for column, kind in kinds if kind == "number" or (kind == "text" and has_labels)]
     if not others and len(kinds) == len(dates) + 1:
         others = [column for column, kind in kinds if kind != "date"]  # Its cells then get their own message.
+    if names == open_x and len(names) == len(dates) == 1:
+        return {names[0]: dates[0]}
     usable = dates + others
     one_way = len(names) == 1 or (len(open_x) == len(open_y) == len(dates) == 1)
     if len(usable) == len(names) and (one_way or headless):

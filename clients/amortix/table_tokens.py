@@ -14,7 +14,6 @@ from amortix.schema import covariates_of
 from amortix.table_cells import as_text, is_missing, shown
 from amortix.table_columns import Column
 from amortix.table_file import Table
-from amortix.table_layout import name_key
 from amortix.table_matching import match_columns
 from amortix.variables import Covariate, Variable
 from amortix.wire import Token, Value
@@ -103,13 +102,20 @@ def observations(
     return found
 
 
+def label_of(variable: Variable, text: str) -> str | None:
+    """Whatever its case, unless that is all that tells two labels apart."""
+    if text in variable.labels:
+        return text
+    alike = [label for label in variable.labels if label.casefold() == text.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
     if not variable.labels:
         return column.numbers()
-    labels = {name_key(label): label for label in variable.labels}
     values: list[Value | None] = []
     for index, text in enumerate(column.texts()):
-        label = text if text in variable.labels else labels.get(name_key(text or ""))
+        label = label_of(variable, text or "")
         if label is None and not is_missing(text or ""):
             raise column.refusal(index, f"is no label of {variable.name}; use one of {', '.join(variable.labels)}")
         values.append(label)
@@ -178,8 +184,10 @@ def _without_summaries(card: Card, table: Table) -> Table:
     for column in table.columns:
         words = {i: cell.rstrip(":") for i, cell in enumerate(column.cells) if isinstance(cell, str)}
         marked = [i for i, word in words.items() if _TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word)]
-        # Such a word marks a row where it comes first in it, and is not simply what the whole table holds.
-        marked = [i for i in marked if words[i].casefold() not in labels and _opens_row(table, column, i)]
+        # Such a word marks a row unless it is a label, stands among remarks, or is what the whole table holds.
+        marked = [i for i in marked if words[i].casefold() not in labels]
+        if marked and column.kind == "text":
+            marked = [i for i in marked if _opens_row(table, column, i)]
         if marked == [last] and last and _TOTAL.fullmatch(words[last]):
             table.source.note(f"row {table.rows[last]} was skipped as a total")
             return _without_summaries(card, table.select(range(last)))

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from amortix.errors import AmortixError
-from amortix_service.cli import evaluate, export, import_model, models, policy, serve, train, worker
+from amortix_service.cli import evaluate, export, fit, import_model, models, policy, serve, train, worker
 
 app = typer.Typer(
     help="Amortized Bayesian inference: train a model once, then ask it anything.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(serve.serve)
+app.command()(fit.fit)
 app.command()(train.train)
 app.command()(policy.policy)
 app.command()(worker.worker)

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from amortix_service.cli.options import AsJson, ModelsFolder
+
+Many = list[str] | None
+# The option that settles each kind of doubt.
+_CURES = {
+    "unclear_columns": "--x COLUMN --y COLUMN",
+    "ambiguous_dates": "--dates dmy, mdy or ymd",
+    "ambiguous_numbers": "--decimal point or comma",
+    "wrong_encoding": "--encoding cp1252 for Windows, utf-16 for Excel's Unicode text",
+    "several_data_sets": "--where COLUMN=VALUE picks one",
+}
+
+
+def fit(
+    model: Annotated[str, Argument(help="name, or name@version.")],
+    file: Annotated[Path, Argument(help="A CSV file or an .xlsx workbook; - is standard input.")],
+    x: Annotated[Many, Option("--x", metavar="COLUMN", help="Times, dates or an input. Repeat it for more.")] = None,
+    y: Annotated[Many, Option("--y", metavar="[NAME=]COLUMN", help="The observations. Repeat it for more.")] = None,
+    known: Annotated[Many, Option("--set", metavar="NAME=VALUE", help="A setting, or a latent you know.")] = None,
+    prior: Annotated[
+        Many, Option(metavar="NAME=PRIOR", help="MEAN+-SD, a 95% interval LOW..HIGH, or LABEL:WEIGHT,LABEL:WEIGHT.")
+    ] = None,
+    forecast: Annotated[int, Option(min=0, max=1000, metavar="N", help="Predict N steps past the last row.")] = 0,
+    at: Annotated[
+        Many, Option(metavar="PLACES", help="Predict at 14, a date, FIRST..LAST[:STEP], or X1,X2 for two inputs.")
+    ] = None,
+    level: Annotated[float, Option(help="The intervals' probability.")] = 0.9,
+    refine: Annotated[bool, Option("--refine", help="Correct the answer with the model's likelihood.")] = False,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a figure as PNG, SVG or PDF.")] = None,
+    draws: Annotated[Path | None, Option(metavar="FILE", help="Save joint draws as CSV.")] = None,
+    n: Annotated[int, Option("--n", "-n", min=2, help="How many draws, for --draws and --refine.")] = 2000,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, metavar="N")] = 0,
+    as_json: AsJson = False,
+    bounds: Annotated[Many, Option(metavar="LOW..HIGH", help="For optimize: each input's range, in order.")] = None,
+    goal: Annotated[Literal["minimize", "maximize"] | None, Option(help="For optimize. Default: minimize.")] = None,
+    where: Annotated[Many, Option(metavar="COLUMN=VALUE", help="Use only these rows.")] = None,
+    sheet: Annotated[str | None, Option(help="Default: the first that is not empty.")] = None,
+    dates: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order in dates like 01/02/2024.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
+    encoding: Annotated[str, Option(help="Of a text file.")] = "utf-8",
+    url: Annotated[str | None, Option(help="A server to ask, with the key in AMORTIX_API_KEY.")] = None,
+    models: ModelsFolder = None,
+) -> None:
+    """Fit a model to a CSV file or a spreadsheet. It needs no server."""
+    import amortix
+    from amortix.conditioned import muted
+    from amortix.table_file import read_table
+    from amortix.table_rows import MOST_BYTES
+    from amortix.table_tokens import expected_names, observations
+    from amortix_service.cli import fit_answer, fit_input, fit_output
+
+    fit_output.check_targets(file, plot, draws)
+    from_pipe = str(file) == "-"
+    with sys.stdin.buffer if from_pipe else file.open("rb") as stream:
+        content = stream.read(MOST_BYTES + 1)
+    with amortix.connect(url) if url else amortix.local(models) as client, muted():
+        subject, table = client.model(model), None
+        card, x, y, where = subject.card, x or [], y or [], where or []
+        stated = fit_input.stated(card, known or [], prior or [])
+        try:
+            name, expect = "standard input" if from_pipe else str(file), expected_names(card, *x, *y)
+            table = read_table(
+                content, name, expect=expect, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates
+            )
+            chosen = fit_input.rows_where(table, where)
+            found = observations(card, chosen, x, y, given=[token.var for token in stated])
+        except amortix.InvalidInput as error:
+            cure = f" ({_CURES[error.code]})" if error.code in _CURES else ""
+            raise amortix.InvalidInput(error.message + cure, error.field, error.code) from None
+        finally:
+            for note in table.notes if table else ():
+                print(f"Note: {note}.", file=sys.stderr)
+        posterior = fit_answer.condition(subject, found, stated, fit_input.domain(card, found, bounds or [], goal))
+        wanted = fit_input.places(posterior, found, forecast, at or [])
+        answer = fit_answer.ask(posterior, wanted, level, n if draws or refine else 0, seed, refine)
+        print(fit_output.as_json(answer, found) if as_json else fit_output.as_text(answer, found, x + y))
+        if draws and answer.draws:
+            fit_output.save_draws(answer.draws, draws)
+        if plot:
+            fit_output.save_figure(answer, found, plot)

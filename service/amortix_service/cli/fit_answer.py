@@ -1,0 +1,91 @@
+"""The questions that `amortix fit` puts to a model. Refusals are restated in terms of rows and options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, Summary
+from amortix.observed import Floats, Observed
+from amortix.table_tokens import Observations
+from amortix.wire import Notice, Token
+
+FITTED_PLACES = 11
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model without latents is summarized by its curve, which is the `prediction` where no place is `wanted`."""
+
+    posterior: Posterior
+    summary: Summary
+    wanted: Mapping[str, Floats | None]
+    prediction: Prediction | None
+    draws: Draws | None
+    seed: int
+    refine: bool
+
+    @property
+    def warnings(self) -> list[Notice]:
+        results = [each for each in (self.summary, self.prediction, self.draws) if each is not None]
+        return list(dict.fromkeys(notice for result in results for notice in result.warnings))
+
+
+def condition(model: Model, found: Observations, stated: Sequence[Token], domain: Mapping[str, Any]) -> Posterior:
+    tokens = [*found.tokens, *stated]
+    given = {token.var for token in tokens}
+    if lacking := [v.name for v in model.card.variables if v.role == "setting" and v.name not in given]:
+        flags = " ".join(f"--set {name}=VALUE" for name in lacking)
+        raise InvalidInput(f"add {flags}, or a column of that name", model.card.name)
+    try:
+        return model.condition(tokens, **domain)
+    except InvalidInput as error:
+        place = re.match(r"context\[(\d+)\]", error.field or "")
+        if place and int(place[1]) >= len(found.tokens):
+            token = tokens[int(place[1])]
+            raise InvalidInput(error.message, f"{'--prior' if token.prior else '--set'} {token.var}") from None
+        if error.field == "context":
+            raise found.table.refusal(error.message) from None
+        raise found.locate(error) from None
+
+
+def ask(
+    posterior: Posterior, wanted: Mapping[str, Floats | None], level: float, n: int, seed: int, refine: bool
+) -> Answer:
+    """`n` is 0 where no draws are needed."""
+    summary = posterior.summary(level)
+    places = wanted if wanted or summary else _fitted_places(posterior)
+    try:
+        draws = posterior.sample(n, *summary, places, seed=seed, refine=refine) if n else None
+        if refine and draws is not None:
+            summary, prediction = draws.summary(level), draws.marginals(*places) if places else None
+        else:
+            prediction = posterior.predict(places) if places else None
+    except NoLikelihood:
+        raise InvalidInput(
+            f"the likelihood of {posterior.card.name} is not installed; leave it out", "--refine"
+        ) from None
+    except InvalidInput as error:
+        if (error.field or "").startswith("queries"):
+            raise InvalidInput(error.message, "the forecast") from None
+        raise
+    return Answer(posterior, summary, wanted, prediction, draws, seed, refine)
+
+
+def _fitted_places(posterior: Posterior) -> dict[str, Floats | None]:
+    """Evenly along one input; with several, at observations evenly spread in order of value."""
+    places: dict[str, Floats | None] = {}
+    for variable in posterior.card.variables:
+        seen = Observed.of(variable, posterior.tokens)
+        if variable.role == "data" and not variable.covariates:
+            places |= {variable.name: None} if len(seen.open(np.zeros((1, 0)))) else {}
+        elif variable.covariates:
+            ranked = seen.x[np.lexsort((*seen.x.T, seen.values))]
+            x = seen.grid(FITTED_PLACES)[:, None] if seen.inputs == 1 else seen.open(ranked)
+            chosen = np.linspace(0, len(x) - 1, min(len(x), FITTED_PLACES)).round().astype(np.int64)
+            places |= {variable.name: x[chosen]} if len(x) else {}
+    return places

@@ -1,0 +1,159 @@
+"""What `amortix fit` is told on its command line: values, priors, rows, bounds and places to predict."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from amortix import Card, InvalidInput, Posterior, Prior, Variable
+from amortix.observed import Floats, Observed
+from amortix.table_cells import as_text, date_readings, number_readings, shown
+from amortix.table_file import Table
+from amortix.table_layout import name_key
+from amortix.table_tokens import Clock, Observations, label_of
+from amortix.wire import Token
+
+MOST_PLACES = 1000
+
+
+def stated(card: Card, values: Sequence[str], priors: Sequence[str]) -> list[Token]:
+    tokens = []
+    for text in values:
+        variable, value = _assignment(card, text, "--set")
+        known = (label_of(variable, value) or value) if variable.labels else _number(value, f"--set {variable.name}")
+        tokens.append(Token(variable.name, value=known))
+    for text in priors:
+        variable, value = _assignment(card, text, "--prior")
+        tokens.append(Token(variable.name, prior=_prior(variable, value)))
+    names = [token.var for token in tokens]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidInput("this is given twice; use one --set or one --prior", twice)
+    return tokens
+
+
+def rows_where(table: Table, conditions: Sequence[str]) -> Table:
+    for condition in conditions:
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise InvalidInput(f"{shown(condition)} does not work; write COLUMN=VALUE", "--where")
+        column, number = table.column(name), number_readings(value.strip()).get("point")
+        texts = column.texts()
+        if None in texts:
+            # A group is often named on its first row alone, and the other rows would be lost.
+            raise column.refusal(texts.index(None), "does not say whether --where takes its row; fill it")
+        chosen = [
+            i
+            for i, text in enumerate(texts)
+            if str(text).casefold() == value.strip().casefold()
+            or (number is not None and set(number_readings(column.cells[i]).values()) == {number})
+        ]
+        if not chosen:
+            present = ", ".join(shown(str(text)) for text in list(dict.fromkeys(texts))[:12])
+            raise table.refusal(f"no row has {shown(value)} in {shown(column.name)}, which holds {present}")
+        table = table.select(chosen)
+    return table
+
+
+def domain(card: Card, found: Observations, bounds: Sequence[str], goal: str | None) -> dict[str, Any]:
+    """For a model that searches the user's own bounds."""
+    if not any(v.optimum_of and v.bounds is None for v in card.variables):
+        if bounds or goal:
+            raise InvalidInput(f"{card.name} takes neither; they are for optimize", "--bounds and --goal")
+        return {}
+    if len(bounds) != len(found.x):
+        columns = ", ".join(shown(column.name) for column in found.x.values())
+        raise InvalidInput(f"give --bounds LOW..HIGH once for each input, in this order: {columns}", card.name)
+    clocks = [found.clocks.get(name) for name in found.x]
+    return {
+        "bounds": [_span(text, "--bounds", clock) for text, clock in zip(bounds, clocks, strict=True)],
+        "goal": goal,
+    }
+
+
+def places(posterior: Posterior, found: Observations, steps: int, at: Sequence[str]) -> dict[str, Floats | None]:
+    """By data variable, the places [points, inputs] to predict, or None for one that has no covariates."""
+    data = [Observed.of(v, posterior.tokens) for v in posterior.card.variables if v.name in found.y]
+    if at and not found.x:
+        raise InvalidInput("these observations have no places; --forecast 1 predicts the next one", "--at")
+    if steps and len(found.x) > 1:
+        raise InvalidInput("several inputs have no next step; say where, as in --at 1.5,20", "--forecast")
+    clocks = [found.clocks.get(name) for name in found.x]
+    chosen = [place for text in at for place in _places(text, clocks)]
+    if len(chosen) > MOST_PLACES:
+        raise InvalidInput(f"ask for at most {MOST_PLACES} places", "--at")
+    wanted: dict[str, Floats | None] = {}
+    for seen in data:
+        following = seen.following(steps).tolist() if steps and seen.inputs == 1 else []
+        if not seen.variable.covariates:
+            wanted |= {seen.variable.name: None} if steps else {}
+        elif len(following) < steps:
+            cause = "is the spacing unknown" if not seen.variable.covariates[0].values else "has the model too few"
+            raise InvalidInput(f"past the last {seen.variable.name} {cause}; say where with --at", "--forecast")
+        elif following or chosen:
+            wanted[seen.variable.name] = np.array(list(dict.fromkeys([*((x,) for x in following), *chosen])))
+    return wanted
+
+
+def _assignment(card: Card, text: str, option: str) -> tuple[Variable, str]:
+    name, equals, value = text.partition("=")
+    options = [v for v in card.variables if v.role == "latent" or (v.role == "setting" and option == "--set")]
+    exact = [v for v in options if v.name == name.strip()]
+    matches = exact or [v for v in options if name_key(v.name) == name_key(name)]
+    if not equals or len(matches) != 1:
+        advice = f"write NAME=... with one of {', '.join(v.name for v in options)}" if options else "leave it out"
+        raise InvalidInput(f"{shown(text)} does not work for {card.name}; {advice}", option)
+    return matches[0], value.strip()
+
+
+def _prior(variable: Variable, text: str) -> Prior:
+    field = f"--prior {variable.name}"
+    if variable.labels:
+        pairs = [part.rpartition(":") for part in text.split(",")]
+        probs = {
+            label_of(variable, label.strip()) or label: _number(weight, field) for label, _, weight in pairs if label
+        }
+        if len(probs) < len(pairs):
+            example = ",".join(f"{label}:1" for label in variable.labels[:2])
+            raise InvalidInput(f"{shown(text)} does not work; give each label one weight, as in {example}", field)
+        return Prior(probs=probs)
+    if len(parts := re.split(r"\+/?-|±", text)) == 2:
+        return Prior(mean=_number(parts[0], field), sd=_number(parts[1], field))
+    if ".." in text:
+        return Prior(interval=_span(text, field))
+    raise InvalidInput(f"{shown(text)} does not work; write MEAN+-SD, or a 95% interval as LOW..HIGH", field)
+
+
+def _places(text: str, clocks: Sequence[Clock | None]) -> list[tuple[float, ...]]:
+    if len(clocks) == 1 and ".." in text:
+        ends, colon, size = text.partition(":")
+        (first, last), step = _span(ends, "--at", clocks[0]), _number(size, "--at") if colon else 1.0
+        if step <= 0 or not 0 <= (last - first) / step < MOST_PLACES:
+            raise InvalidInput(f"{shown(text)} must go upwards, in fewer than {MOST_PLACES} steps", "--at")
+        return [(float(f"{first + step * i:.14g}"),) for i in range(math.floor((last - first) / step + 1e-9) + 1)]
+    if len(parts := text.split(",")) != len(clocks):
+        advice = (
+            f"give {len(clocks)} numbers with commas between" if len(clocks) > 1 else "use --at once for each place"
+        )
+        raise InvalidInput(f"{shown(text)} does not work; {advice}", "--at")
+    return [tuple(_number(part, "--at", clock) for part, clock in zip(parts, clocks, strict=True))]
+
+
+def _span(text: str, field: str, clock: Clock | None = None) -> tuple[float, float]:
+    low, dots, high = text.partition("..")
+    if not dots or high.startswith("."):
+        raise InvalidInput(f"{shown(text)} does not work; write LOW..HIGH, as in 0.5..2", field)
+    return _number(low, field, clock), _number(high, field, clock)
+
+
+def _number(text: str, field: str, clock: Clock | None = None) -> float:
+    text = text.strip()
+    if "," not in text and "point" in (readings := number_readings(text)):
+        return readings["point"]
+    if clock and len(dates := set(date_readings(text).values())) == 1:
+        return clock.number(dates.pop())
+    date = f", or a date such as {as_text(clock.origin)}" if clock else ""
+    raise InvalidInput(f"{shown(text)} does not work; write a number such as 1200.5{date}", field)

@@ -1,0 +1,137 @@
+"""What `amortix fit` prints and saves. Nothing of how the file was written shows in the results."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from amortix import Draws, InvalidInput
+from amortix.conditioned import muted
+from amortix.extras import require
+from amortix.results import interval_levels, rounded
+from amortix.table_cells import as_text as cell_text
+from amortix.table_tokens import Observations
+from amortix.tables import format_table
+from amortix_service.cli.fit_answer import Answer
+
+_FIGURES = (".png", ".svg", ".pdf")
+_NUMBERS = ("mean", "sd", "low", "median", "high")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def check_targets(source: Path, figure: Path | None, draws: Path | None) -> None:
+    """Before any work."""
+    for option, path, suffixes in (("--plot", figure, _FIGURES), ("--draws", draws, (".csv",))):
+        if path is None:
+            continue
+        if path.suffix.lower() not in suffixes:
+            raise InvalidInput(f"name a file that ends in {' or '.join(suffixes)}", option)
+        if not path.parent.is_dir():
+            raise InvalidInput(f"there is no folder {path.parent}", option)
+        if path.exists() and source.exists() and path.samefile(source):
+            raise InvalidInput("this would overwrite your data; name another file", option)
+    if figure:
+        require("matplotlib", "plot")
+
+
+def as_text(answer: Answer, found: Observations, chosen: Sequence[str]) -> str:
+    """`chosen` are the columns as the user typed them, which say more than names such as x1 and y."""
+    parts = [f"WARNING: {notice.message}" for notice in answer.warnings if notice not in answer.summary.warnings]
+    parts.append(repr(answer.summary).replace("This model has no latents; use predict.\n", ""))
+    count = _count(answer)
+    parts.append(f"{count} observation{'s' * (count != 1)}.")
+    if answer.refine and answer.draws is not None:
+        parts.append(f"Refined: {answer.draws.proof}.")
+    if records := _predictions(answer, found):
+        own_units = [v for v in answer.posterior.card.variables if v.any_units]
+        vague = {each.name for v in own_units for each in (v, *v.covariates)} - found.clocks.keys()
+        columns = [(name, column) for name, column in (found.x | found.y).items() if name in vague]
+        titles = {name: text for name, column in columns for text in chosen if found.table.find(text) is column}
+        parts += ["", "Forecast" if answer.wanted else "Fitted values"]
+        for kind in ("mean", "probability"):
+            if alike := [record for record in records if kind in record]:
+                parts.append(_table(alike, answer.summary.level, titles))
+    return "\n".join(parts)
+
+
+def as_json(answer: Answer, found: Observations) -> str:
+    summary, draws = answer.summary, answer.draws
+    body = {
+        "model": summary.model,
+        "observations": _count(answer),
+        "fit": summary.fit,
+        "warnings": answer.warnings,
+        "level": summary.level,
+        "summary": {name: {"probs": e.probs} if e.probs else e.records()[0] for name, e in summary.items()},
+        "predictions": _predictions(answer, found),
+        "seed": answer.seed,
+    }
+    if answer.refine and draws is not None:
+        body["refined"] = {name: getattr(draws, name) for name in ("ess", "pareto_k", "evaluations", "method")}
+    return msgspec.json.format(msgspec.json.encode(body)).decode()
+
+
+def save_draws(draws: Draws, path: Path) -> None:
+    columns = draws.columns()
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = [list(columns), *zip(*columns.values(), strict=True)]
+        csv.writer(file).writerows(map(_as_data, row) for row in rows)
+
+
+def save_figure(answer: Answer, found: Observations, path: Path) -> None:
+    reach = {name: x[:, 0] for name, x in answer.wanted.items() if x is not None and x.shape[1] == 1}
+    with muted():
+        blank = require("matplotlib.figure", "plot").Figure()
+        figure = answer.posterior.plot(seed=answer.seed, refine=answer.refine, figure=blank, **reach)
+    labels = {name: column.name for name, column in (found.x | found.y).items() if column.header}
+    labels |= {name: f"{clock.unit} since {cell_text(clock.origin)}" for name, clock in found.clocks.items()}
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if label := labels.get(axis.get_label_text().partition(" (")[0]):
+                axis.set_label_text(label, parse_math=False)
+    figure.savefig(path, dpi=150)
+
+
+def _as_data(cell: object) -> object:
+    """A spreadsheet would run a label that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _count(answer: Answer) -> int:
+    data = {v.name for v in answer.posterior.card.variables if v.role == "data"}
+    return sum(token.var in data for token in answer.posterior.tokens)
+
+
+def _predictions(answer: Answer, found: Observations) -> list[dict[str, Any]]:
+    """Each record with the date of a covariate that was given as dates, beside its number."""
+    records = [] if answer.prediction is None else answer.prediction.records(answer.summary.level)
+    for record in records:
+        for name, clock in found.clocks.items():
+            if name in record:
+                key = "date" if len(found.clocks) == 1 and "date" not in found.x else f"{name}_date"
+                record[key] = cell_text(clock.date(record[name]))
+    return records
+
+
+def _table(records: list[dict[str, Any]], level: float, titles: Mapping[str, str]) -> str:
+    low, high = (f"{100 * end:g}%" for end in interval_levels(level))
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    texts = [key for key in keys if any(isinstance(record.get(key), str) for record in records)]
+    numbers = [key for key in keys if key not in texts]
+    numbers.sort(key=lambda key: key in (*_NUMBERS, "probability"))
+
+    def cell(record: dict[str, Any], key: str) -> str:
+        value = record.get(key, "")
+        if isinstance(value, str):
+            return titles.get(value, value) if key == "variable" else value
+        if key in _NUMBERS:
+            return rounded(value, record["sd"])
+        return f"{value:.1%}" if key == "probability" else f"{value:.10g}"
+
+    header = [{"variable": "", "low": low, "high": high, **titles}.get(key, key) for key in texts + numbers]
+    return format_table(header, [[cell(record, key) for key in texts + numbers] for record in records], len(texts))
