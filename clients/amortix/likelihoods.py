@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ class Likelihood:
         return self.function(*arguments, **named)
 
     def wanted(self, variables: Sequence[Variable]) -> list[str]:
-        """The names that it takes. Data that it left out would be ignored unnoticed, so they are refused."""
+        """The names that it takes. A variable that it left out would be ignored unnoticed, so that is refused."""
         data = by_name([v for v in variables if v.role == "data"])
         covariates = [c.name for c in covariates_of(variables)]
         own = [f"{name}_{c.name}" for name, parts in data.items() for c in parts[0].covariates]
@@ -43,8 +44,8 @@ class Likelihood:
                 return [name for name in offered if name in parameters or name not in covariates or len(data) == 1]
             if name not in offered and parameter.default is parameter.empty:
                 raise InvalidInput(f"it takes {name}, which this model lacks; use {', '.join(offered)}", "likelihood")
-        if left_out := [name for name in data if name not in parameters]:
-            raise InvalidInput(f"it must take the observed values, as an argument named {left_out[0]}", "likelihood")
+        if left_out := [name for name in by_name(variables) if name not in parameters]:
+            raise InvalidInput(f"it must take every variable, and has no argument named {left_out[0]}", "likelihood")
         return [name for name in offered if name in parameters]
 
     def bind(
@@ -73,7 +74,7 @@ class Likelihood:
         try:
             with np.errstate(all="ignore"):
                 logs = np.asarray(self.function(**arguments), np.float64)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             message = f"the likelihood raised {error!r:.300}; return -inf for latents that are impossible"
             raise RefinementFailed(message, code="likelihood_failed") from error
         if logs.shape[: len(shape)] != shape or logs.ndim > len(shape) + 1:
@@ -86,8 +87,14 @@ class Likelihood:
 def score_rows(
     likelihood: Likelihood, variables: Sequence[Variable], observed: Sequence[Series], parameters: Mapping[str, Floats]
 ) -> Floats:
-    """For another process to call."""
-    return likelihood.bind(variables, observed)(parameters)
+    """For a server's other process to call. An exception's text may quote the data, so only its place is told."""
+    try:
+        return likelihood.bind(variables, observed)(parameters)
+    except RefinementFailed as error:
+        if not (cause := error.__cause__):
+            raise
+        places = ", ".join(f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__))
+        raise RefinementFailed(f"it raised {type(cause).__name__} at {places}", code=error.code) from None
 
 
 def _observed(variables: Sequence[Variable], series: Mapping[str, Series], wanted: Sequence[str]) -> dict[str, Any]:

@@ -14,12 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from amortix import wire
-from amortix.conditioned import Conditioned, Names, warn, whole
+from amortix.conditioned import Conditioned, Names, whole
 from amortix.errors import InvalidInput
-from amortix.exact.integrate import EVALUATIONS, EVIDENCE_ESS, Posterior, ess_for_draws, integrate
+from amortix.exact.integrate import EVALUATIONS, aim_for, integrate
+from amortix.exact.run import Aim
 from amortix.exact.space import Space
 from amortix.exact.target import Target
+from amortix.exact.weighted import Weighted
 from amortix.exchange import Exchange
+from amortix.extras import require
 from amortix.likelihoods import Likelihood
 from amortix.results import Draws, Evidence
 from amortix.schema import Floats, as_declared
@@ -29,6 +32,9 @@ from amortix.tokens import to_queries
 T = TypeVar("T")
 Run = Callable[[Exchange[Any]], Any]
 LocalLikelihood = Likelihood | Simulator | Callable[..., Any]
+
+# Corrected latents go back to the server in pieces that its default limits take.
+PIECE_DRAWS, PIECE_VALUES = 10_000, 100_000
 
 
 class Refine(Struct, frozen=True):
@@ -78,27 +84,34 @@ class Refining:
             raise InvalidInput(f"{n} draws are too few; ask for 1 or more", "n")
         # A bad query is refused before the likelihood has been paid for.
         self.run(self.state.ask("sample", replace(request, n=1), wire.SampleReply, quiet=True))
-        rng, ess = np.random.default_rng(seed), self.how.ess or ess_for_draws(n)
-        _, space, posterior = self._integrate(ess, rng)
-        drawn = space.parameters(posterior.draw(n, rng))
-        given = {v.name: as_declared(v, drawn[v.name]).tolist() for v in space.latents}
-        request = replace(request, given=given, seed=int(rng.integers(2**48)))
-        reply = self.run(self.state.ask("sample", request, wire.SampleReply))
-        warn(told := posterior.notices(ess))
-        return Draws(card, queries, replace(reply, seed=seed, warnings=reply.warnings + told, **posterior.proof()))
+        rng, aim = np.random.default_rng(seed), aim_for(self.how.ess, n)
+        _, space, posterior = self._integrate(aim, rng)
+        drawn, columns = space.parameters(posterior.draw(n, rng)), [list[Any]() for _ in queries]
+        step = min(PIECE_DRAWS, PIECE_VALUES // (len(queries) + space.size))
+        for start in range(0, n, step):
+            given = {v.name: as_declared(v, drawn[v.name][start : start + step]).tolist() for v in space.latents}
+            piece = replace(request, n=min(step, n - start), given=given, seed=int(rng.integers(2**48)))
+            reply = self.run(self.state.ask("sample", piece, wire.SampleReply, quiet=True))
+            for column, more in zip(columns, reply.draws, strict=True):
+                column += more
+        told = self._warn(reply.warnings + posterior.notices(aim.ess))
+        return Draws(card, queries, replace(reply, draws=columns, seed=seed, warnings=told, **posterior.proof()))
 
     def evidence(self, seed: int | None) -> Evidence:
         seed = _seed(seed)
         if self.how.likelihood is None:
             request = wire.EvidenceRequest(seed=seed, **self.how.effort())
             return Evidence(self.run(self.state.ask("evidence", request, wire.EvidenceReply)))
-        ess = self.how.ess or EVIDENCE_ESS
-        about, _, posterior = self._integrate(ess, np.random.default_rng(seed))
-        told = about.warnings + posterior.notices(ess)
-        warn(told)
+        aim = aim_for(self.how.ess)
+        about, _, posterior = self._integrate(aim, np.random.default_rng(seed))
+        told = self._warn(about.warnings + posterior.notices(aim.ess))
         return Evidence(posterior.evidence(seed, about.model, about.fit, told))
 
-    def _integrate(self, ess: int, rng: np.random.Generator) -> tuple[wire.Answer, Space, Posterior]:
+    def _warn(self, notices: list[wire.Notice]) -> list[wire.Notice]:
+        self.state.warn_of(notices)
+        return notices
+
+    def _integrate(self, aim: Aim, rng: np.random.Generator) -> tuple[wire.Answer, Space, Weighted]:
         def ask(count: int, seed: int) -> wire.ProposeReply:
             self.check()
             request = wire.ProposeRequest(n=count, seed=seed)
@@ -110,11 +123,12 @@ class Refining:
             return np.array(reply.places), np.array(reply.log_density)
 
         likelihood, variables, effort = _likelihood(self.how.likelihood), self.state.card.variables, self.how.effort()
+        require("arviz_stats", "exact")
         about = ask(1, 0)
         space, score = Space(variables, about.beliefs), likelihood.bind(variables, about.observations, self.check)
         observed = any(series.values for series in about.observations)
         target = Target(space, score if observed else None, effort.get("max_evaluations", EVALUATIONS), self.check)
-        return about, space, integrate(target, propose, ess, rng, self.how.search)
+        return about, space, integrate(target, propose, aim, rng, self.how.search)
 
 
 async def off_the_loop(

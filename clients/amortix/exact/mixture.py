@@ -48,6 +48,10 @@ class Mixture:
         parts = [*self.parts, *([Clusters(places, log_weights, rng)] if len(places) > places.shape[1] else [])]
         return Mixture(parts, np.full(len(parts), 1 / len(parts)))
 
+    def leaning_on_last(self) -> Mixture:
+        shares = np.append(np.ones(len(self.parts) - 1), len(self.parts) / 2)
+        return Mixture(self.parts, shares / shares.sum())
+
     def balanced(self, places: Floats, log_weights: Floats) -> Mixture:
         """With the shares that best explain these weighted draws."""
         if not len(places):

@@ -23,7 +23,7 @@ class Target:
         self, space: Space, score: Score | None, budget: int, check: Callable[[], None] = lambda: None
     ) -> None:
         self.space, self.budget, self.evaluations = space, budget, 0
-        self._score, self._check = score, check
+        self._score, self._check, self.has_likelihood = score, check, score is not None
 
     @property
     def left(self) -> int:
@@ -39,7 +39,7 @@ class Target:
             if self._score:
                 parameters = self.space.parameters(places[rows])
                 total[rows] += _checked(self._score(parameters), parameters)
-            self.evaluations += len(rows)
+                self.evaluations += len(rows)
         self._check()
         return total
 

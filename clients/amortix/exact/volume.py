@@ -14,7 +14,9 @@ from amortix.exact.weights import effective_size, log_sum, shares_of
 from amortix.schema import Floats
 
 CYCLE = 8192
-FEWEST_LIVE, MOST_LIVE = 800, 2 * CYCLE
+MOST_LIVE = 2 * CYCLE
+# The threshold never leaves fewer live points than this share of a cycle.
+LIVE_SHARE = 0.1
 # A cycle may cut away this share of the mass.
 DISCARDED = 1e-3
 # The search ends when the live points are worth this many draws from the posterior.
@@ -39,13 +41,13 @@ class Volume:
         return Grid.along(self.places, log_cell, rng)
 
 
-def find_volume(target: Target, allowance: int, rng: np.random.Generator) -> Volume:
+def find_volume(target: Target, allowance: int, rng: np.random.Generator, cycle: int = CYCLE) -> Volume:
     """It stops once the threshold has, before the grid can refine without end."""
     size = target.space.size
     live, threshold, from_cube = Volume(np.empty((0, size)), np.empty(0), 0.0), -math.inf, 0
     region: Cube | Cells = Cube(size)
-    for start in range(0, allowance, CYCLE):
-        drawn = region.draw(min(CYCLE, allowance - start), rng)
+    for start in range(0, allowance, cycle):
+        drawn = region.draw(min(cycle, allowance - start), rng)
         found = target.log_density(drawn)
         above = (found > -np.inf) & (found >= threshold)
         places, logs = np.concatenate([live.places, drawn[above]]), np.append(live.logs, found[above])
@@ -54,10 +56,10 @@ def find_volume(target: Target, allowance: int, rng: np.random.Generator) -> Vol
             from_cube += int(inside(drawn).sum())
             log_volume = math.log(max(len(logs), 1) / from_cube)
         # A grid needs some points to follow. Where little of the cube is possible, they take a while to gather.
-        if len(logs) < 20 * size:
+        if len(logs) < 10 * size:
             live = Volume(places, logs, log_volume)
             continue
-        threshold = _threshold(logs)
+        threshold = _threshold(logs, max(int(LIVE_SHARE * cycle), 10 * size))
         kept = np.flatnonzero(logs >= threshold)
         log_volume += math.log(len(kept) / len(logs))
         kept = rng.permutation(kept)[:MOST_LIVE]
@@ -69,7 +71,7 @@ def find_volume(target: Target, allowance: int, rng: np.random.Generator) -> Vol
     return live
 
 
-def _threshold(logs: Floats) -> float:
+def _threshold(logs: Floats, fewest: int) -> float:
     ranked = np.sort(logs)
     by_mass = int(np.searchsorted(shares_of(ranked).cumsum(), DISCARDED))
-    return float(ranked[max(0, min(by_mass, len(ranked) - FEWEST_LIVE))])
+    return float(ranked[max(0, min(by_mass, len(ranked) - fewest))])

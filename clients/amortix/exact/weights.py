@@ -9,8 +9,9 @@ import numpy as np
 from amortix.extras import require
 from amortix.schema import Floats
 
-# ArviZ fits the largest 3 sqrt(N) of N weights, and takes that size from its arguments if given over 15 sqrt(N).
-KEPT_ROOTS = 16
+# ArviZ fits the largest 3 sqrt(N) of N weights. It needs to be given only 15 sqrt(N), if told what share that is.
+# Longer runs than this have as many fitted as this one, so that memory stays flat.
+LONGEST_RUN, KEPT = 250_000, 8192
 # A largest weight that turns up this often is a ceiling, as with categories, and there is no tail to fit.
 CEILING_HITS = 5
 
@@ -18,8 +19,8 @@ CEILING_HITS = 5
 class Tally:
     """Sums over every draw, the largest weights, and a pool of `room` draws that stands for them all."""
 
-    def __init__(self, size: int, room: int, most: int) -> None:
-        self.count, self._room, self._kept = 0, room, KEPT_ROOTS * math.isqrt(most + 1) + KEPT_ROOTS
+    def __init__(self, size: int, room: int) -> None:
+        self.count, self._room = 0, room
         self._log_sum = self._log_squares = self._log_cut = -math.inf
         self._largest = np.empty(0)
         self._places, self._logs, self._priorities = np.empty((0, size)), np.empty(0), np.empty(0)
@@ -29,7 +30,7 @@ class Tally:
         self._log_sum = log_sum(np.append(log_weights, self._log_sum))
         self._log_squares = log_sum(np.append(2 * log_weights, self._log_squares))
         largest = np.append(self._largest, log_weights)
-        self._largest = np.partition(largest, -self._kept)[-self._kept :] if len(largest) > self._kept else largest
+        self._largest = np.partition(largest, -KEPT)[-KEPT:] if len(largest) > KEPT else largest
 
         # Priority sampling (Duffield, Lund and Thorup 2007): keep the largest ratios of weight to a uniform number.
         priorities = log_weights + rng.standard_exponential(len(places))
@@ -64,7 +65,7 @@ class Tally:
             return 0.0
         fit = require("arviz_stats.base", "exact").array_stats.pareto_khat
         with np.errstate(all="ignore"):
-            k = float(fit(weights[None], r_eff=len(weights) / self.count, tail="right"))
+            k = float(fit(weights[None], r_eff=len(weights) / min(self.count, LONGEST_RUN), tail="right"))
         return k if math.isfinite(k) else math.inf
 
     def pool(self) -> tuple[Floats, Floats]:

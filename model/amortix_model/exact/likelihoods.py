@@ -73,6 +73,8 @@ class Likelihoods:
 
 def read_option(option: str) -> tuple[Simulator, str]:
     """An operator's `[name@version=]file.py[:simulator]`: the simulator, and the model that it is pinned to."""
+    import cloudpickle
+
     pinned, _, reference = option.partition("=") if "=" in option.partition(".py")[0] else ("", "", option)
     path, found, name = f"{reference}:".rpartition(".py:")
     if not found or (pinned and "@" not in pinned):
@@ -82,6 +84,11 @@ def read_option(option: str) -> tuple[Simulator, str]:
         raise InvalidInput(
             f"{reference} is no simulator with a likelihood; mark a function with @SIMULATOR.likelihood", "likelihood"
         )
+    try:
+        cloudpickle.dumps(simulator.log_likelihood)
+    except Exception as error:
+        message = f"it runs in another process, where it cannot be copied ({error}); open files and locks inside it"
+        raise InvalidInput(message, "likelihood") from error
     return simulator, pinned
 
 

@@ -14,7 +14,12 @@ SHIPPED: dict[str, Task] = {module.TASK.name: module.TASK for module in (gaussia
 
 Subject = Task | Simulator | Dataset | DatasetFile
 
-__all__ = ["SHIPPED", "Subject", "Task", "find_task"]
+__all__ = ["SHIPPED", "Subject", "Task", "find_task", "own_origin"]
+
+
+def own_origin(task: Task | None) -> str:
+    """Empty for a shipped process alone, so that a user's task of the same name never gets its likelihood."""
+    return "" if task and task.name in SHIPPED and task.simulate is SHIPPED[task.name].simulate else "own"
 
 
 def find_task(reference: str) -> Subject:

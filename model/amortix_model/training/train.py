@@ -16,6 +16,7 @@ from amortix_model.evaluation.fit_calibration import calibrate_fit
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.loading import choose_device, load_model
 from amortix_model.store import Store, check_publishable, release
+from amortix_model.tasks import own_origin
 from amortix_model.tasks.task import Task
 from amortix_model.training.config import TrainConfig
 from amortix_model.training.loop import Run
@@ -90,7 +91,7 @@ def describe(run: Run, material: Material, name: str, report: Report = ignore) -
             config=msgspec.to_builtins(record.config),
             dropped_simulations=material.failed or record.dropped,
             dataset_rows=material.rows,
-            origin=record.origin,
+            origin=record.origin or own_origin(material.task),
             run=record.run,
             notes=training_notes(record, material),
         ),

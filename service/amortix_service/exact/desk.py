@@ -11,7 +11,7 @@ from functools import partial
 from amortix import wire
 from amortix.cards import Card
 from amortix.errors import InvalidInput
-from amortix.exact.integrate import EVIDENCE_ESS, ess_for_draws
+from amortix.exact.integrate import aim_for
 from amortix_model.context import Context
 from amortix_model.exact import predictions
 from amortix_model.exact.likelihoods import Likelihoods, essence, read_option
@@ -48,20 +48,20 @@ class ExactDesk:
             return await self._sample_given(model, context, points, request, seed)
         if request.given is not None:
             raise InvalidInput("given latents leave nothing to refine; leave one of the two out", "given")
-        refiner = self._refiner(model, context, request, ess_for_draws(request.n), seed, "refine")
-        posterior, draws, told = await self.lanes.run(partial(refiner.sample, points, request.n))
+        refiner = self._refiner(model, context, request, request.n, seed, "refine")
+        posterior, draws, told = await self.lanes.run(partial(refiner.sample, points))
         work = self.engine.stepped(model, context, lambda _: joint.as_columns(model.layout, points, draws), draws.size)
         encoded, columns = await wrap_future(work)
         about = verdict(model, context, encoded)
-        about["warnings"] += posterior.notices(refiner.ess) + told
+        about["warnings"] += posterior.notices(refiner.aim.ess) + told
         return wire.SampleReply(draws=columns, seed=seed, **posterior.proof(), **about)
 
     async def evidence(self, model: Model, context: Context, request: wire.EvidenceRequest) -> wire.EvidenceReply:
-        refiner = self._refiner(model, context, request, EVIDENCE_ESS, _seed(request.seed), "model")
+        refiner = self._refiner(model, context, request, 0, _seed(request.seed), "model")
         posterior = await self.lanes.run(refiner.evidence)
         encoded, _ = await wrap_future(self.engine.batched(model, context, lambda _, __, items: items, None, 1))
         about = verdict(model, context, encoded)
-        about["warnings"] += posterior.notices(refiner.ess)
+        about["warnings"] += posterior.notices(refiner.aim.ess)
         return posterior.evidence(refiner.seed, **about)
 
     async def propose(self, model: Model, context: Context, request: wire.ProposeRequest) -> wire.ProposeReply:
@@ -100,13 +100,13 @@ class ExactDesk:
         return wire.SampleReply(draws=columns, seed=seed, **about)
 
     def _refiner(
-        self, model: Model, context: Context, request: wire.ExactRequest, usual_ess: int, seed: int, field: str
+        self, model: Model, context: Context, request: wire.ExactRequest, draws: int, seed: int, field: str
     ) -> Refiner:
         process, most = self.likelihoods.require(model.card, field), self.limits.evaluations
         within(request.max_evaluations or 0, most, "evaluations", "max_evaluations")
         within(request.ess or 0, most, "effective draws", "ess")
-        ess, evaluations = request.ess or usual_ess, request.max_evaluations or most
-        return Refiner(self.engine, model, context, process, ess, evaluations, request.search, seed)
+        aim, evaluations = aim_for(request.ess, draws), request.max_evaluations or most
+        return Refiner(self.engine, model, context, process, aim, evaluations, request.search, seed)
 
     def _install(self, option: str, shelf: Shelf) -> None:
         simulator, pinned = read_option(option)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import threading
 import time
 from collections.abc import Callable
@@ -85,8 +86,9 @@ class Lanes:
         if len(self._accepted) >= LANES + MOST_WAITING:
             raise Overloaded("the server has too many exact answers to work out; try again shortly")
         self._accepted.add(cancelled := threading.Event())
+        logged = contextvars.copy_context()  # The log's lines keep the request's id.
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._work, work, cancelled))
+            return await asyncio.wrap_future(self._threads.submit(logged.run, self._work, work, cancelled))
         finally:
             cancelled.set()
             self._accepted.remove(cancelled)

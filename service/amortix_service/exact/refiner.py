@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,12 @@ from functools import partial
 import numpy as np
 
 from amortix import wire
-from amortix.exact.integrate import Posterior, integrate
+from amortix.errors import RefinementFailed
+from amortix.exact.integrate import integrate
+from amortix.exact.run import Aim
 from amortix.exact.space import Space
 from amortix.exact.target import Score, Target
+from amortix.exact.weighted import Weighted
 from amortix.likelihoods import score_rows
 from amortix_model.context import Context
 from amortix_model.exact import predictions
@@ -24,6 +28,8 @@ from amortix_model.tasks import Task
 from amortix_service.engine import Engine
 from amortix_service.exact.lanes import Lane
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Refiner:
@@ -33,16 +39,16 @@ class Refiner:
     model: Model
     context: Context
     process: Process
-    ess: int
+    aim: Aim
     evaluations: int
     search: bool
     seed: int
 
-    def evidence(self, lane: Lane) -> Posterior:
+    def evidence(self, lane: Lane) -> Weighted:
         return self._integrate(lane, np.random.default_rng(self.seed))[1]
 
-    def sample(self, points: Floats, count: int, lane: Lane) -> tuple[Posterior, Floats, list[wire.Notice]]:
-        layout, rng = self.model.layout, np.random.default_rng(self.seed)
+    def sample(self, points: Floats, lane: Lane) -> tuple[Weighted, Floats, list[wire.Notice]]:
+        layout, count, rng = self.model.layout, self.aim.draws, np.random.default_rng(self.seed)
         space, posterior = self._integrate(lane, rng)
         table = predictions.table_of(layout, space.parameters(posterior.draw(count, rng)), count)
         seed = int(rng.integers(2**48))
@@ -53,7 +59,7 @@ class Refiner:
         _, draws = lane.result(self.engine.stepped(self.model, self.context, work, count * len(points)))
         return posterior, draws, [predictions.APPROXIMATE] * bool(predictions.is_data(layout, points).any())
 
-    def _integrate(self, lane: Lane, rng: np.random.Generator) -> tuple[Space, Posterior]:
+    def _integrate(self, lane: Lane, rng: np.random.Generator) -> tuple[Space, Weighted]:
         space = space_of(self.model.layout, self.context)
 
         def from_network(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -62,7 +68,7 @@ class Refiner:
 
         score = self._score(lane, observations_of(self.model.layout, self.context))
         target = Target(space, score if len(self.context.points) else None, self.evaluations, lane.check)
-        return space, integrate(target, from_network, self.ess, rng, self.search)
+        return space, integrate(target, from_network, self.aim, rng, self.search)
 
     def _score(self, lane: Lane, observations: Sequence[wire.Series]) -> Score:
         if isinstance(self.process, Task):
@@ -70,6 +76,13 @@ class Refiner:
         likelihood, variables = self.process.log_likelihood, self.model.card.variables
 
         def score(parameters: Mapping[str, Floats]) -> Floats:
-            return lane.apart(score_rows, likelihood, variables, observations, parameters)
+            try:
+                return lane.apart(score_rows, likelihood, variables, observations, parameters)
+            except RefinementFailed as error:
+                if error.code != "likelihood_failed":
+                    raise
+                log.error("the likelihood of %s failed: %s", self.model.reference, error.message)
+                message = f"the likelihood of {self.model.reference} failed; the server's log has the cause"
+                raise RefinementFailed(message, code=error.code) from None
 
         return score

@@ -1,0 +1,44 @@
+"""An exact answer, with the figures that vouch for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from amortix.exact.volume import Volume
+from amortix.exact.weights import resample
+from amortix.schema import Floats
+from amortix.wire import EvidenceReply, Fit, Method, Notice
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """`places` and `log_weights` are a pool of weighted draws. `volume` is what the search found, if there was one."""
+
+    places: Floats
+    log_weights: Floats
+    log_evidence: float
+    standard_error: float
+    ess: float
+    pareto_k: float
+    evaluations: int
+    method: Method
+    volume: Volume | None = None
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return resample(self.places, self.log_weights, count, rng)
+
+    def proof(self) -> dict[str, Any]:
+        return {"ess": self.ess, "pareto_k": self.pareto_k, "evaluations": self.evaluations, "method": self.method}
+
+    def evidence(self, seed: int, model: str, fit: Fit, warnings: list[Notice]) -> EvidenceReply:
+        estimate: dict[str, Any] = {"log_evidence": self.log_evidence, "standard_error": self.standard_error}
+        return EvidenceReply(seed=seed, model=model, fit=fit, warnings=warnings, **estimate, **self.proof())
+
+    def notices(self, wanted: int) -> list[Notice]:
+        if self.method == "direct" or self.ess >= wanted:
+            return []
+        message = f"the run ended at {self.ess:.0f} effective draws, short of {wanted}; allow more evaluations"
+        return [Notice("few_effective_draws", message)]
