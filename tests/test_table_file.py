@@ -171,11 +171,12 @@ def test_text_columns_and_tables_without_a_header():
 
 def test_a_workbook_reads_as_its_csv():
     rows = [["River levels"], [], [None, "Date", "Level"], *([None, *pair] for pair in zip(DATES, LEVELS, strict=True))]
-    content = workbook(Empty=[], Data=rows, Other=[["level"], [1.234], [3]])
+    content = workbook(Empty=[], Cover=[["Levels of the river"]], Data=rows, Other=[["level"], [1.234], [3]])
     table = read_table(content, "levels.XLSX")
     assert (table.column("date").dates(), table.column("level").numbers()) == (DATES, LEVELS)
     assert list(table.rows) == [4, 5, 6]
     assert "'Other'" in table.notes[0]
+    assert read_table(workbook(A=[["n"], [1]], B=[["y"], [2]]), "a.xlsx", expect=["y"]).column("y").numbers() == [2]
     assert read_table(content, "levels.xlsx", sheet="other").column("level").numbers() == [1.234, 3]
 
 
@@ -192,6 +193,9 @@ def test_a_workbooks_bad_cells_are_named(cells, read, message):
     table = read_table(workbook(Data=[["y"], *([cell] for cell in cells)]), "a.xlsx")
     with pytest.raises(amortix.InvalidInput, match=message):
         getattr(table.column("y"), read)()
+
+
+FAR_CELL = b'<row><c r="XFD9"/></row>'
 
 
 def repacked(content, change, stated_size=None):
@@ -211,6 +215,7 @@ def test_oversized_files_are_refused():
         (b"1\n" * (MOST_ROWS + 1), "a.csv"),
         (b"1,1\n" * 1000 + b"1," * 1000, "a.csv"),
         (repacked(small, lambda xml: xml + b" " * 30_000_000), "bomb.xlsx"),
+        (repacked(small, lambda xml: xml.replace(b"</sheetData>", FAR_CELL * 99 + b"</sheetData>")), "wide.xlsx"),
         (repacked(small, lambda xml: xml + b" " * 30_000_000, stated_size=100), "bomb.xlsx"),
         (repacked(small, lambda xml: xml.replace(b"</row>", b"<c/>" * 600_000 + b"</row>")), "bomb.xlsx"),
     ]:

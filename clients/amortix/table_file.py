@@ -15,7 +15,7 @@ from pathlib import PurePath
 from amortix.errors import AmortixError, InvalidInput, TooLarge
 from amortix.table_cells import Decimal, Order, as_text, shown
 from amortix.table_columns import Column, Source, marks_in
-from amortix.table_layout import bare_key, find_table, name_key
+from amortix.table_layout import bare_key, find_table, name_key, sheet_merit
 from amortix.table_rows import MOST_BYTES, Grid, text_grid, workbook_grid
 
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -84,7 +84,7 @@ def read_table(
     mean that `encoding`, `decimal` or `dates` would settle it.
     """
     try:
-        grid = _grid(content, PurePath(name).suffix.lower(), sheet, encoding)
+        grid = _grid(content, PurePath(name).suffix.lower(), sheet, encoding, expect)
         if not grid.rows:
             raise InvalidInput("this is empty; give a table with a row of column names above the data")
         header, body, notes = find_table(grid, expect)
@@ -93,7 +93,7 @@ def read_table(
     source = Source(name, grid.separator, decimal, dates, grid.notes + notes)
     names, rows = header.cells if header else [], [row.number for row in body]
     columns = []
-    for place in range(max(len(names), *(len(row.cells) for row in body))):
+    for place in range(max(header.width if header else 0, *(row.width for row in body))):
         title = " ".join(as_text(names[place]).split()) if place < len(names) else ""
         cells = [row.cells[place] if place < len(row.cells) else "" for row in body]
         if title or any(cell != "" for cell in cells):
@@ -102,13 +102,13 @@ def read_table(
     return Table(columns, source)
 
 
-def _grid(content: bytes, suffix: str, sheet: str | None, encoding: str) -> Grid:
+def _grid(content: bytes, suffix: str, sheet: str | None, encoding: str, expect: Collection[str]) -> Grid:
     if len(content) > MOST_BYTES:
         raise TooLarge(f"a file may have {MOST_BYTES // 10**6} MB; keep only the rows and columns that you need")
     if suffix in _OTHER_FORMATS:
         raise InvalidInput(f"{suffix} files are not read; save the table as .xlsx or CSV")
     if suffix in _WORKBOOKS:
-        return workbook_grid(content, sheet)
+        return workbook_grid(content, sheet, lambda rows: sheet_merit(rows, expect))
     if sheet is not None:
         raise InvalidInput("only an .xlsx workbook has sheets")
     return text_grid(content, encoding)

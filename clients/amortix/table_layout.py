@@ -52,6 +52,13 @@ def find_table(grid: Grid, expect: Collection[str]) -> tuple[Row | None, list[Ro
     return header, body[:end], notes
 
 
+def sheet_merit(rows: Sequence[Row], expect: Collection[str]) -> int:
+    """A sheet with the expected columns beats one with any numbers, which beats a cover page."""
+    keys, top = {name_key(name) for name in expect}, rows[:_LOOK_AHEAD]
+    has_data = sum(any(map(is_value, row.filled)) for row in top) > len(top) // 3
+    return has_data and 1 + max(_matches(row, keys) for row in top)
+
+
 def _value_columns(rows: Sequence[Row]) -> set[int]:
     """Those with numbers or dates, judged below the middle so that titles have no say."""
     lower = rows[len(rows) // 2 :]

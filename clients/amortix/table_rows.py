@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import islice
@@ -19,7 +19,7 @@ from amortix.extras import require
 from amortix.table_cells import Cell, is_value, shown
 
 MOST_BYTES, MOST_UNPACKED_BYTES = 5_000_000, 20_000_000
-MOST_ROWS, MOST_CELLS = 50_000, 250_000
+MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 50_000, 1000, 250_000
 # A cell takes four tags, and a tag can be far shorter than the time it takes to parse.
 _MOST_TAGS = 4 * MOST_CELLS
 _SMALLER = "keep only the rows and columns that you need"
@@ -34,6 +34,11 @@ class Row(NamedTuple):
     @property
     def filled(self) -> list[Cell]:
         return [cell for cell in self.cells if cell != ""]
+
+    @property
+    def width(self) -> int:
+        """As far as the last cell that holds something."""
+        return max((place for place, cell in enumerate(self.cells, 1) if cell != ""), default=0)
 
 
 @dataclass
@@ -55,32 +60,35 @@ def text_grid(content: bytes, encoding: str) -> Grid:
         message = f"row {row} is not {encoding} text; save the file as CSV UTF-8, or say which encoding it has"
         raise InvalidInput(message, code="wrong_encoding") from None
     separator = _separator(text)
-    rows = _kept(_split(text, separator))
+    rows = _kept(_split(text, separator), _Budget())
     if separator in ", " and _is_one_column(rows, separator):
-        return Grid(_kept(_split(text, "\t")), "\t")
+        return Grid(_kept(_split(text, "\t"), _Budget()), "\t")
     return Grid(rows, separator)
 
 
-def workbook_grid(content: bytes, sheet: str | None) -> Grid:
-    load_workbook = require("openpyxl", "workbooks").load_workbook
+def workbook_grid(content: bytes, sheet: str | None, merit: Callable[[list[Row]], int]) -> Grid:
+    """The named sheet, or the first of the visible ones with the most `merit`."""
+    excel = require("openpyxl.reader.excel", "workbooks")
     try:
-        _check_unpacked_size(content)
         with warnings.catch_warnings(action="ignore"):  # They are about styles and charts.
+            _check_unpacked_size(content)
+            _check_sheets_differ(excel.ExcelReader(io.BytesIO(content), keep_links=False))
             values, formulas = (
-                load_workbook(io.BytesIO(content), read_only=True, data_only=computed, keep_links=False)
+                excel.load_workbook(io.BytesIO(content), read_only=True, data_only=computed, keep_links=False)
                 for computed in (True, False)
             )
-            names = [each.title for each in values.worksheets if each.sheet_state == "visible"]
-            for name in names if sheet is None else [_sheet_named(values.sheetnames, sheet)]:
-                if rows := _kept(_sheet_rows(values[name], formulas[name])):
-                    others = ", ".join(shown(other) for other in names[:20] if other != name)
-                    told = sheet is None and others
-                    return Grid(rows, notes=[f"read the sheet {shown(name)}, and not {others}"] if told else [])
+            visible = [each.title for each in values.worksheets if each.sheet_state == "visible"]
+            names, budget = visible if sheet is None else [_sheet_named(values.sheetnames, sheet)], _Budget()
+            sheets = {name: _kept(_sheet_rows(values[name], formulas[name]), budget) for name in names}
     except AmortixError:
         raise
     except Exception as error:  # A damaged workbook can raise nearly anything in openpyxl.
         raise InvalidInput("this is no readable .xlsx workbook; save it again, as .xlsx or CSV") from error
-    return Grid([])
+    if not (filled := [name for name in names if sheets[name]]):
+        return Grid([])
+    best = max(filled, key=lambda name: merit(sheets[name]))
+    others = ", ".join(shown(name) for name in filled[:20] if name != best)
+    return Grid(sheets[best], notes=[f"read the sheet {shown(best)}, and not {others}"] if others else [])
 
 
 def _separator(text: str) -> str:
@@ -123,19 +131,39 @@ def _is_one_column(rows: Sequence[Row], separator: str) -> bool:
     return any(len(row.cells) > 1 for row in rows[first:]) and all(map(is_value, lines[first:]))
 
 
-def _kept(rows: Iterable[Row]) -> list[Row]:
+@dataclass
+class _Budget:
+    """Of text and empty cells, which a small workbook can repeat without end."""
+
+    left: int = MOST_UNPACKED_BYTES
+
+    def spend(self, cells: Sequence[Cell]) -> bool:
+        self.left -= 16 + 16 * len(cells) + sum(len(cell) for cell in cells if isinstance(cell, str))
+        return self.left >= 0
+
+
+def _kept(rows: Iterable[Row], budget: _Budget) -> list[Row]:
     """Trimmed, and without blank rows or ruled lines."""
-    kept, widest, seen = [], 0, 0
+    kept, widest = [], 0
     for number, cells in rows:
-        seen += len(cells) + 1
-        if seen <= 8 * MOST_CELLS and any(cell != "" for cell in cells):
+        if (affordable := budget.spend(cells)) and cells:
             row = Row(number, [cell.strip(_SPACE) if isinstance(cell, str) else cell for cell in cells])
             if not all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in row.filled):
                 kept.append(row)
-                widest = max(widest, len(cells))
-        if len(kept) > MOST_ROWS or len(kept) * widest > MOST_CELLS or seen > 8 * MOST_CELLS:
-            raise TooLarge(f"a table may have {MOST_ROWS:,} rows and {MOST_CELLS:,} cells; {_SMALLER}")
+                widest = max(widest, row.width)
+        if not affordable or len(kept) > MOST_ROWS or widest > MOST_COLUMNS or len(kept) * widest > MOST_CELLS:
+            most = f"{MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells"
+            raise TooLarge(f"a table may have {most}; {_SMALLER}")
     return kept
+
+
+def _check_sheets_differ(reader: Any) -> None:
+    """Sheets that all name one large part would each be parsed in full."""
+    reader.read_manifest()
+    reader.read_workbook()
+    parts = [link.target for _, link in reader.parser.find_sheets()]
+    if len(set(parts)) < len(parts):
+        raise zipfile.BadZipFile("two sheets share a part")
 
 
 def _check_unpacked_size(content: bytes) -> None:

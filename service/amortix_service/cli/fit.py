@@ -42,7 +42,7 @@ def fit(
     bounds: Annotated[Many, Option(metavar="LOW..HIGH", help="For optimize: each input's range, in order.")] = None,
     goal: Annotated[Literal["minimize", "maximize"] | None, Option(help="For optimize. Default: minimize.")] = None,
     where: Annotated[Many, Option(metavar="COLUMN=VALUE", help="Use only these rows.")] = None,
-    sheet: Annotated[str | None, Option(help="Default: the first that is not empty.")] = None,
+    sheet: Annotated[str | None, Option(help="Default: the first that has the columns.")] = None,
     dates: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order in dates like 01/02/2024.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
     encoding: Annotated[str, Option(help="Of a text file.")] = "utf-8",
