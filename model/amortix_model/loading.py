@@ -56,7 +56,7 @@ def load_policy(card: Card, network: Weights, policy: Weights) -> Policy:
     if card.policy.format_version > FORMAT_VERSION:
         raise BadModel(f"the policy of {card.reference} has a later format; upgrade Amortix to read it")
     layout, config = _checked_shape(card, network)
-    if {name: array.shape for name, array in policy.items()} != policy_shapes(config.width, card.policy.width):
+    if {name: array.shape for name, array in policy.items()} != policy_shapes(layout, config.width, card.policy.width):
         raise BadModel(f"the policy of {card.reference} is missing, or not of the shapes that its card describes")
     return Policy(OnnxNetwork(layout, config, network), policy)
 

@@ -14,7 +14,7 @@ import numpy as np
 import onnxruntime
 
 from amortix_model import layout as col
-from amortix_model.layout import Tokens
+from amortix_model.layout import Layout, Tokens
 from amortix_model.network.constants import HIDDEN_LOGIT
 from amortix_model.runners.cpu import open_session
 from amortix_model.runners.onnx_network import OnnxNetwork
@@ -28,7 +28,7 @@ Array = Any  # NumPy's when serving, and torch's when training
 class View(NamedTuple):
     """What the policy reads. Each array has a leading axis of rows."""
 
-    candidates: Array  # [candidates, states + SPREAD_FEATURES]
+    candidates: Array  # [candidates, features]
     goal: Array
     context: Array  # [sources, states]
     is_padding: Array  # [sources]
@@ -45,15 +45,18 @@ class Policy:
         return np.asarray(logits(np, self.weights, self.view(sources, candidates, goal)).mean(-1))
 
     def view(self, sources: Tokens, candidates: Tokens, goal: Tokens) -> View:
-        inputs = {"sources": sources, "queries": np.concatenate([candidates, goal], 1)}
-        distributions, memory, states = self._session.run(None, inputs)
+        layout, queries = self.network.layout, np.concatenate([candidates, goal], 1)
+        distributions, memory, states = self._session.run(None, {"sources": sources, "queries": queries})
         spreads = _spreads(distributions, self.network.config.components)
-        asked = np.split(np.concatenate([states, spreads], -1), [candidates.shape[1]], 1)
+        # Final states say little of what was asked, once they hold the answer.
+        which = 4 * (queries[..., col.VAR, None] == np.arange(len(layout.variables)))
+        features = np.concatenate([states, spreads, which, 2 * queries[..., col.X : layout.probs]], -1, dtype="f4")
+        asked = np.split(features, [candidates.shape[1]], 1)
         # The context's last states are the values that the last layer reads.
         context = memory[:, -1].transpose(0, 2, 1, 3).reshape(*sources.shape[:2], -1)
         context = context / np.sqrt(np.mean(context**2, -1, keepdims=True) + 1e-6)
         is_padding = (sources[..., col.STAGE] >= col.PADDING_STAGE).astype(np.float32)
-        pairs = (_pairs(candidates, others, self.network.layout.x_size) for others in (goal, sources))
+        pairs = (_pairs(candidates, others, layout.x_size) for others in (goal, sources))
         return View(asked[0], asked[1], context, is_padding, *pairs)
 
     @cached_property
@@ -61,9 +64,9 @@ class Policy:
         return open_session(self.network.forward(past=False, sources=True, keep=True, final=True))
 
 
-def policy_shapes(states: int, width: int) -> dict[str, tuple[int, ...]]:
+def policy_shapes(layout: Layout, states: int, width: int) -> dict[str, tuple[int, ...]]:
     """What a stored policy holds."""
-    asked = states + SPREAD_FEATURES
+    asked = states + SPREAD_FEATURES + len(layout.variables) + layout.x_size
     return {
         "candidate": (asked, width),
         "candidate_bias": (width,),

@@ -18,8 +18,10 @@ from amortix_model.inference.model import Encoded, Model
 from amortix_model.layout import Floats
 from amortix_model.runners.base import Steps
 
-# Information gain takes so many draws of the goal, shared among so many outcomes of the pending points.
-DRAWS, FANTASIES = 64, 4
+# Information gain supposes so many outcomes of a candidate for latents, and so many targets for predictions.
+OUTCOMES, DRAWS = 16, 64
+# Pending points get so many joint outcomes. Scores are means over those, so each needs only half the suppositions.
+FANTASIES = 4
 # Bounds stand for so many candidates, and twice as many where there are several covariates.
 SPREAD = 128
 # In tokens of a short context: some tens of seconds on one core.
@@ -31,10 +33,18 @@ class Design:
     search: Search
     method: str
     places: Floats  # the candidates
-    goal: Floats  # [options, n, columns], as `design_scores` takes it
+    goal: Floats  # the latents or the targets, as points
 
 
 def checked(model: Model, context: Context, search: Search) -> Design:
+    if (known := len(context.points) + len(search.pending)) + search.n - 1 > (
+        most := model.card.limits.max_observations
+    ):
+        raise InvalidInput(
+            f"this model takes up to {most} observations, so it cannot plan {search.n} more after {known} observed "
+            "and pending ones; ask for fewer",
+            "n" if known <= most else "pending",
+        )
     places = search.spread(SPREAD * min(len(search.bounds), 2), np.random.default_rng([search.seed, 0]))
     if search.candidates is None:
         places = np.unique(places, axis=0)
@@ -42,10 +52,10 @@ def checked(model: Model, context: Context, search: Search) -> Design:
         if len(places) < search.n:
             raise InvalidInput(f"there is no room within them for {search.n} new points; widen them", "bounds")
     if isinstance(search.goal, tuple):
-        goal = np.ones((1, len(search.goal), search.point_size))
+        goal = np.ones((len(search.goal), search.point_size))
         goal[..., col.POINT_VAR] = search.goal
     else:
-        goal = (search.points(places) if search.targets is None else search.targets)[:, None]
+        goal = search.points(places) if search.targets is None else search.targets
     design = Design(search, _method(model, context, search), places, goal)
     _check_work(model, context, design)
     return design
@@ -54,26 +64,40 @@ def checked(model: Model, context: Context, search: Search) -> Design:
 def choose(model: Model, design: Design, encoded: Encoded) -> Steps[Chosen]:
     """One place at a time. Each becomes pending, with outcomes drawn for it, so that a batch spreads out."""
     search, places, rng = design.search, design.places, np.random.default_rng([design.search.seed, 1])
-    scenes = Scenes(model, [encoded.memory], model.frame([encoded]))
-    pending = np.zeros((1, FANTASIES, 0, search.point_size))
-    new, chosen, gains = search.pending, [], []
+    worlds, goal, new, chosen, gains = [encoded], design.goal, search.pending, [], []
     for _ in range(search.n):
         if len(new):
-            levels = even_levels(FANTASIES, len(new), rng)[None]
-            pending = yield from scenes.suppose(pending, np.tile(search.points(new), (1, FANTASIES, 1, 1)), levels)
-        fantasies = pending if pending.shape[2] else pending[:, :1]
-        goal, candidates = _still_unknown(model, design.goal, pending[0, 0])[None], search.points(places)[None]
-        if design.method == "policy":
-            scores = yield from design_scores.policy(scenes, fantasies, goal, candidates)
-        elif design.method == "uncertainty":
-            scores = yield from design_scores.uncertainty(scenes, fantasies, candidates)
-        else:
-            scores = yield from design_scores.information_gain(scenes, fantasies, goal, candidates, DRAWS, rng)
-        best = int(scores[0].argmax())
+            worlds = yield from _observe(model, worlds * (FANTASIES // len(worlds)), search.points(new), rng)
+            goal = _still_unknown(model, goal, search.points(new))
+        scores = yield from _scores(Scenes.of(model, worlds), design, goal, search.points(places), rng)
+        best = int(scores.mean(0).argmax())
         new, places = places[best : best + 1], np.delete(places, best, 0)
         chosen.append(new[0])
-        gains.append(scores[0, best])
+        gains.append(scores[:, best].mean())
     return Chosen(np.array(chosen), design.method, np.array(gains) if design.method == "information_gain" else None)
+
+
+def _observe(model: Model, worlds: list[Encoded], points: Floats, rng: np.random.Generator) -> Steps[list[Encoded]]:
+    """Each context, with one joint draw of these points among its observations."""
+    levels = even_levels(len(worlds), len(points), rng)[:, None]
+    drawn = yield from Scenes.of(model, worlds).draw(np.tile(points, (len(worlds), 1, 1, 1)), levels)
+    later = []
+    for old, new in zip((world.context for world in worlds), drawn[:, 0], strict=True):
+        later += model.encode([Context.of(np.vstack([old.points, new]), old.beliefs, old.stated, old.inputs)])
+        yield
+    return later
+
+
+def _scores(scenes: Scenes, design: Design, goal: Floats, points: Floats, rng: np.random.Generator) -> Steps[Floats]:
+    count = len(scenes.memories)
+    goal, points = goal[None].repeat(count, 0), points[None].repeat(count, 0)
+    if design.method == "policy":
+        return design_scores.policy(scenes, goal, points)
+    if design.method == "uncertainty":
+        return design_scores.uncertainty(scenes, points)
+    if design.search.goal == "predict":
+        return design_scores.gain_on_predictions(scenes, goal, points, DRAWS // min(count, 2), rng)
+    return design_scores.gain_on_latents(scenes, goal, points, OUTCOMES // min(count, 2))
 
 
 def _method(model: Model, context: Context, search: Search) -> str:
@@ -104,17 +128,18 @@ def _method(model: Model, context: Context, search: Search) -> str:
 
 
 def _check_work(model: Model, context: Context, design: Design) -> None:
-    search, remembered = design.search, model.layout.header_size + len(context.points)
-    depth, count = len(search.pending) + search.n - 1, len(design.places)
-    rows, goal = (DRAWS, design.goal.shape[1]) if design.method == "information_gain" else (FANTASIES, 0)
-    pieces = -(-count // design_scores.PIECE)
-    each = pieces * row_cost(remembered, depth + goal, count // pieces) + goal * row_cost(
-        remembered, depth + goal / 2, 1
-    )
-    if (excess := search.n * rows * each / MOST_WORK) > 1:
+    search, count = design.search, len(design.places)
+    remembered = model.layout.header_size + len(context.points) + len(search.pending) + search.n // 2
+    each = FANTASIES * row_cost(remembered, 0, 1)
+    if design.method == "information_gain" and search.goal == "predict":
+        each = DRAWS * row_cost(remembered, 0, 64) / 64
+    elif design.method == "information_gain":
+        each = OUTCOMES * row_cost(remembered, 1, len(design.goal))
+    # With fantasies, a choice takes twice the suppositions.
+    if (excess := (2 * search.n - (not len(search.pending))) * count * each / MOST_WORK) > 1:
         raise InvalidInput(
             f"choosing {search.n} of {count} candidates is {excess:.2g} times the work that one request may take; "
-            "ask for fewer points, or give fewer candidates, pending points or latents",
+            "ask for fewer points, or give fewer candidates or latents",
             "n" if search.n > 1 else "candidates",
             "over_limit",
         )
@@ -122,7 +147,7 @@ def _check_work(model: Model, context: Context, design: Design) -> None:
 
 def _still_unknown(model: Model, goal: Floats, pending: Floats) -> Floats:
     """In a model of fixed points, a pending value is the very one that was to be predicted."""
-    if not len(pending) or not model.layout.variables[int(pending[0, col.POINT_VAR])].repeats:
+    if not model.layout.variables[int(pending[0, col.POINT_VAR])].repeats:
         return goal
-    left = goal[~design_scores.same_place(goal[:, 0], pending).any(1)]
+    left = goal[~design_scores.same_place(goal, pending).any(1)]
     return left if len(left) else goal

@@ -10,16 +10,17 @@ from scipy import stats
 
 from amortix.cards import DesignComparison, DesignMethod, DesignResult, Estimate
 from amortix.progress import Progress, Report, ignore
+from amortix_model import layout as col
 from amortix_model.acquisition import design_scores
-from amortix_model.acquisition.design_episodes import Episodes, pick, take
+from amortix_model.acquisition.design_episodes import POOL, Episodes, pick, take
 from amortix_model.inference.model import Model
 from amortix_model.layout import Floats, Ints
 from amortix_model.runners.base import finish
 from amortix_model.training.material import Material
 from amortix_model.training.simulation import Simulator, Source
 
-# Each step offers so many candidates, and information gain gets so many draws.
-OFFERED, DRAWS = 32, 16
+# Each step offers so many candidates, and information gain supposes fewer values than it does for a request.
+OFFERED, OUTCOMES, DRAWS = 32, 8, 16
 # These episodes share a goal.
 BATCH = 25
 
@@ -87,19 +88,21 @@ def _play(episodes: Episodes, method: str, predicts: bool, steps: int, seed: int
     """[episodes, steps]: the mean log density of the goal after each step."""
     offers, rng = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
     # A method knows where predictions are wanted, but not at which points they will be judged.
-    region = take(episodes.points, pick(episodes.is_open, design_scores.POLICY_TARGETS, offers)[0])
-    goal = region[:, :, None] if predicts else episodes.goal[:, None]
-    nothing, curve = episodes.points[:, None, :0], []
+    region = take(episodes.points, pick(episodes.is_open, POOL, offers)[0])
+    region = take(region, region[..., col.POINT_X].argsort(1))
+    goal, curve = region if predicts else episodes.goal, []
     scenes, _ = episodes.encode(episodes.goal)
     for _ in range(steps):
         places, _ = pick(episodes.is_open, OFFERED, offers)
         candidates, scores = take(episodes.points, places), np.zeros(places.shape)
-        if method == "information_gain":
-            scores = finish(design_scores.information_gain(scenes, nothing, goal, candidates, DRAWS, rng))
+        if method == "information_gain" and predicts:
+            scores = finish(design_scores.gain_on_predictions(scenes, goal, candidates, DRAWS, rng))
+        elif method == "information_gain":
+            scores = finish(design_scores.gain_on_latents(scenes, goal, candidates, OUTCOMES))
         elif method == "uncertainty":
-            scores = finish(design_scores.uncertainty(scenes, nothing, candidates))
+            scores = finish(design_scores.uncertainty(scenes, candidates))
         elif method == "policy":
-            scores = finish(design_scores.policy(scenes, nothing, goal, candidates))
+            scores = finish(design_scores.policy(scenes, goal, candidates))
         episodes = episodes.reveal(places[np.arange(len(places)), scores.argmax(1)])
         scenes, densities = episodes.encode(episodes.goal)
         curve.append((densities * episodes.counts).sum(1) / np.maximum(episodes.counts.sum(1), 1))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import qmc
 
 from amortix_model import layout as col
+from amortix_model.acquisition.search import even_points
 from amortix_model.codec import Frame
 from amortix_model.inference.answers import Answers
-from amortix_model.inference.model import Model
+from amortix_model.inference.model import Encoded, Model
 from amortix_model.layout import Floats, Ints, Tokens
 from amortix_model.runners.base import Memory, Steps
 
@@ -21,7 +21,7 @@ DOUBLING_TOKENS = 64
 
 @dataclass(frozen=True)
 class Scenes:
-    """Encoded contexts: a request has one, and a batch of episodes many.
+    """Encoded contexts: one for each outcome of a request's pending points, or for each episode of a batch.
 
     Points are [scenes, rows, n, columns]. Each row has a buffer of its own, which holds its `supposed` points.
     """
@@ -29,6 +29,10 @@ class Scenes:
     model: Model
     memories: Sequence[Memory]
     frame: Frame
+
+    @staticmethod
+    def of(model: Model, encoded: Sequence[Encoded]) -> Scenes:
+        return Scenes(model, [each.memory for each in encoded], model.frame(encoded))
 
     def distributions(self, supposed: Floats, asked: Floats) -> Steps[Tokens]:
         """[scenes * rows, asked, parameters], in passes that are short enough to let others through."""
@@ -52,8 +56,9 @@ class Scenes:
             self.model.codec, self.model.runner.components, raw, points, np.ones(raw.shape[:2], bool), frame
         )
 
-    def suppose(self, supposed: Floats, points: Floats, levels: Floats) -> Steps[Floats]:
-        """`supposed` and then `points`, each drawn given all before it, at its uniform level [scenes, rows, n]."""
+    def draw(self, points: Floats, levels: Floats) -> Steps[Floats]:
+        """The points with values, each drawn given those before it in its row, at its uniform level."""
+        supposed = points[:, :, :0]
         for j in range(points.shape[2]):
             point, level = points[:, :, j : j + 1].copy(), np.clip(levels[:, :, j].reshape(-1, 1), 1e-6, 1 - 1e-6)
             answers = yield from self.answers(supposed, point)
@@ -77,6 +82,6 @@ def row_cost(remembered: int, supposed: int, asked: int) -> float:
 
 
 def even_levels(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
-    """Uniform numbers, of which each aligned run of a power of two covers the unit cube evenly."""
-    sobol = qmc.Sobol(dimensions, seed=int(rng.integers(2**32)))
-    return np.asarray(sobol.random_base2((count - 1).bit_length())[:count])
+    """Uniform numbers [count, dimensions]: one in each of `count` equal slices of every dimension, and even jointly."""
+    ranks = even_points(count, dimensions, rng).argsort(0).argsort(0)
+    return np.asarray((ranks + rng.random(ranks.shape)) / count)

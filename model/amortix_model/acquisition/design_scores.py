@@ -1,7 +1,6 @@
-"""Three ways to score candidate points [scenes, candidates, columns].
+"""Scores [scenes, candidates] of candidate points [scenes, candidates, columns]: the higher, the better.
 
-`pending` [scenes, fantasies, n, columns] are points with drawn outcomes; a score is the mean over those fantasies.
-`goal` [scenes, options, n, columns] is one option that holds the latents, or one for each point to predict.
+A goal [scenes, n, columns] lists the latents to learn, or the points to predict.
 """
 
 from __future__ import annotations
@@ -12,75 +11,82 @@ import numpy as np
 from scipy import special
 
 from amortix_model import layout as col
+from amortix_model.acquisition.design_information import information, slices
 from amortix_model.acquisition.design_scenes import Scenes, even_levels, row_cost
-from amortix_model.inference.rows import staged
-from amortix_model.layout import Bools, Floats, Ints, Tokens
+from amortix_model.layout import Bools, Floats
 from amortix_model.runners.base import Steps, stack_tokens
 
-# An outcome is known to within one of so many bins, whose edges are quantiles of EDGE_DRAWS draws.
-BINS, EDGE_DRAWS = 24, 128
-_EDGE_RANKS = (EDGE_DRAWS * np.sin(np.pi / 2 * np.arange(1, BINS) / BINS) ** 2).astype(np.int64)
-_EDGE_NOISE = even_levels(EDGE_DRAWS, 3, np.random.default_rng(0)).T
-# Candidates are taken so many at a time.
-PIECE = 64
+# Candidates are taken in pieces that need about so many distributions.
+PIECE = 2048
 POLICY_TARGETS = 32
 
 
-def information_gain(
-    scenes: Scenes, pending: Floats, goal: Floats, candidates: Floats, draws: int, rng: np.random.Generator
-) -> Steps[Floats]:
-    """The mutual information of each candidate's outcome and the goal, in nats.
+def gain_on_latents(scenes: Scenes, goal: Floats, candidates: Floats, outcomes: int) -> Steps[Floats]:
+    """The sum over the latents of each one's mutual information with a candidate's outcome, in nats.
 
-    Draws of the goal enter the buffer, and every candidate is predicted given each. The gain is how much less
-    entropy those predictions have than their mixture, so it is never negative and never above log(draws).
+    The outcomes enter the buffer, and the latents are asked for. The other way round would be cheaper, but networks
+    are poor at predicting data from a buffer that holds only some of the latents.
     """
-    count, fantasies = pending.shape[:2]
-    levels = even_levels(count * draws, 1 + goal.shape[2], rng).reshape(count, draws, -1)
-    chosen = goal[np.arange(count)[:, None], (levels[..., 0] * goal.shape[1]).astype(np.int64)]
-    supposed = yield from scenes.suppose(pending.repeat(draws // fantasies, 1), chosen, levels[..., 1:])
-    gains = []
-    for piece in _pieces(candidates, PIECE):
-        raw = yield from scenes.distributions(supposed, piece[:, None].repeat(draws, 1))
-        for scene, own in enumerate(raw.reshape(count, fantasies, -1, *raw.shape[1:])):
-            masses = _masses(scenes, scene, own, piece[scene, :, col.POINT_VAR].astype(np.int64))
-            weight = _usable(scenes, chosen[scene, :, 0], piece[scene]).reshape(*own.shape[:3])
-            weight = weight / np.maximum(weight.sum(1, keepdims=True), 1)
-            mixed = _entropy((masses * weight[..., None].astype(np.float32)).sum(1))
-            gains.append((mixed - (weight * _entropy(masses)).sum(1)).mean(0))
+    count, gains = len(goal), []
+    for piece in _pieces(candidates, min(PIECE // (outcomes * goal.shape[1]), 128)):
+        supposed, weights = yield from _outcomes(scenes, piece, outcomes)
+        rows = supposed.reshape(count, -1, 1, goal.shape[2])
+        raw = yield from scenes.distributions(rows, goal[:, None].repeat(rows.shape[1], 1))
+        for scene, own in enumerate(raw.reshape(*weights.shape, *raw.shape[1:])):
+            var = goal[scene, :, col.POINT_VAR].astype(np.int64)
+            gains.append(information(scenes, scene, own, weights[scene, ..., None], var).sum(1))
             yield
-    return np.maximum([np.concatenate(gains[scene::count]) for scene in range(count)], 0.0)
+    return _by_scene(gains, count)
 
 
-def uncertainty(scenes: Scenes, pending: Floats, candidates: Floats) -> Steps[Floats]:
+def gain_on_predictions(
+    scenes: Scenes, goal: Floats, candidates: Floats, draws: int, rng: np.random.Generator
+) -> Steps[Floats]:
+    """The mutual information of a candidate's outcome with the value at a random point of the goal, in nats.
+
+    Draws of a point and its value enter the buffer, and every candidate is predicted given each.
+    """
+    count, gains = len(goal), []
+    levels = np.array([even_levels(draws, 2, rng) for _ in range(count)])
+    targets = goal[np.arange(count)[:, None], (levels[..., 0] * goal.shape[1]).astype(np.int64)]
+    supposed = yield from scenes.draw(targets[:, :, None], levels[..., 1:])
+    is_fixed = np.array([variable.repeats > 0 for variable in scenes.model.layout.variables])
+    for piece in _pieces(candidates, PIECE // draws):
+        raw = yield from scenes.distributions(supposed, piece[:, None].repeat(draws, 1))
+        for scene, own in enumerate(raw.reshape(count, 1, draws, *raw.shape[1:])):
+            var = piece[scene, :, col.POINT_VAR].astype(np.int64)
+            # A model of fixed points knows nothing of a value given another at the same place.
+            usable = ~(same_place(targets[scene], piece[scene]) & is_fixed[var])
+            gains.append(information(scenes, scene, own, usable[None].astype(np.float64), var)[0])
+            yield
+    return _by_scene(gains, count)
+
+
+def uncertainty(scenes: Scenes, candidates: Floats) -> Steps[Floats]:
     """The log of each outcome's predictive sd, or a category's entropy."""
     parts = []
-    for piece in _pieces(candidates, PIECE):
-        answers = yield from scenes.answers(pending, piece[:, None].repeat(pending.shape[1], 1))
+    for piece in _pieces(candidates, 64):
+        answers = yield from scenes.answers(piece[:, None, :0], piece[:, None])
         scores = special.entr(np.exp(answers.label_log_probs)).sum(1)
         for rows, numbers in answers.numeric(np.arange(len(scores))):
             scores[rows] = np.log(np.clip(numbers.moments()[1], 1e-300, 1e300))
-        parts.append(scores.reshape(*pending.shape[:2], -1).mean(1))
+        parts.append(scores.reshape(piece.shape[:2]))
     return np.concatenate(parts, 1)
 
 
-def policy(scenes: Scenes, pending: Floats, goal: Floats, candidates: Floats) -> Steps[Floats]:
-    """The learned policy's logits. It was trained on contexts alone, so that is where pending points go."""
-    model, frame, codec = scenes.model, scenes.frame, scenes.model.codec
+def policy(scenes: Scenes, goal: Floats, candidates: Floats) -> Steps[Floats]:
+    """The learned policy's logits."""
+    model, frame, parts = scenes.model, scenes.frame, []
     assert model.policy is not None
-    context = stack_tokens([memory.tokens for memory in scenes.memories])
-    header = context[:, : model.layout.header_size]
-    spread_out = np.unique(np.linspace(0, goal.shape[1] - 1, POLICY_TARGETS).round().astype(np.int64))
-    aims = codec.queries(goal[:, spread_out].reshape(len(goal), -1, goal.shape[3]), frame, header)
-    size = max(PIECE, int(model.pass_tokens / row_cost(context.shape[1], 0, 1) / 2))
-    totals = []
-    for fantasy in pending.swapaxes(0, 1):
-        sources = np.concatenate([context, staged(codec.tokens(fantasy, frame, col.GIVEN), 0, np.array(True))], 1)
-        parts = []
-        for piece in _pieces(candidates, size):
-            parts.append(model.policy.scores(sources, codec.queries(piece, frame, header), aims))
-            yield
-        totals.append(np.concatenate(parts, 1))
-    return np.asarray(np.mean(totals, 0), np.float64)
+    sources = stack_tokens([memory.tokens for memory in scenes.memories])
+    header = sources[:, : model.layout.header_size]
+    if not model.layout.is_latent[int(goal[0, 0, col.POINT_VAR])]:
+        goal = goal[:, np.unique(np.linspace(0, goal.shape[1] - 1, POLICY_TARGETS).round().astype(np.int64))]
+    aims = model.codec.queries(goal, frame, header)
+    for piece in _pieces(candidates, max(32, int(model.pass_tokens / row_cost(sources.shape[1], 0, 1) / 4))):
+        parts.append(model.policy.scores(sources, model.codec.queries(piece, frame, header), aims))
+        yield
+    return np.concatenate(parts, 1, dtype=np.float64)
 
 
 def same_place(points: Floats, others: Floats) -> Bools:
@@ -88,58 +94,27 @@ def same_place(points: Floats, others: Floats) -> Bools:
     return np.asarray(np.delete(points[:, None] == others, col.POINT_VALUE, 2).all(2))
 
 
+def _outcomes(scenes: Scenes, candidates: Floats, count: int) -> Steps[tuple[Floats, Floats]]:
+    """Points [scenes, candidates, count, columns] and their weights: quantiles, or the likeliest labels."""
+    answers = yield from scenes.answers(candidates[:, None, :0], candidates[:, None])
+    values, weights = np.zeros((2, len(answers.var), count))
+    likeliest = np.argsort(-answers.label_log_probs, 1)[:, :count]
+    weights[:, : likeliest.shape[1]] = np.exp(np.take_along_axis(answers.label_log_probs, likeliest, 1))
+    values[:, : likeliest.shape[1]] = np.where(weights[:, : likeliest.shape[1]] > 0, likeliest, 0)
+    ends = slices(count)
+    for rows, numbers in answers.numeric(np.arange(len(values))):
+        values[rows] = numbers.quantiles(np.tile((ends[:-1] + ends[1:]) / 2, (len(rows), 1)))
+        weights[rows] = np.diff(ends)
+    points = candidates[:, :, None].repeat(count, 2)
+    points[..., col.POINT_VALUE] = values.reshape(points.shape[:3])
+    return points, weights.reshape(points.shape[:3])
+
+
 def _pieces(candidates: Floats, size: int) -> Iterator[Floats]:
+    size = max(size, 1)
     return (candidates[:, start : start + size] for start in range(0, candidates.shape[1], size))
 
 
-def _usable(scenes: Scenes, targets: Floats, candidates: Floats) -> Floats:
-    """[draws, candidates]. A model of fixed points knows nothing of a value given one more at the same place."""
-    var = targets[:, col.POINT_VAR].astype(np.int64)
-    fixed = np.array([variable.repeats > 0 for variable in scenes.model.layout.variables])[var]
-    return np.asarray(~(same_place(targets, candidates) & fixed[:, None]), np.float64)
-
-
-def _masses(scenes: Scenes, scene: int, raw: Tokens, var: Ints) -> Tokens:
-    """Distributions [fantasies, draws, candidates, parameters] as masses of bins, or of labels."""
-    layout, size = scenes.model.layout, 3 * scenes.model.runner.components
-    masses = np.zeros((*raw.shape[:3], max(BINS, layout.most_labels)), np.float32)
-    labelled = layout.is_categorical[var]
-    masses[:, :, labelled, : layout.most_labels] = np.exp(raw[:, :, labelled, size:])
-    if not labelled.all():
-        # Components first, so that sums over them add whole arrays.
-        log_weight, mean, scale = np.split(np.moveaxis(raw[:, :, ~labelled, :size], -1, 0).copy(), 3)
-        weight = np.exp(log_weight)
-        edges = _between_counts(scenes, scene, var[~labelled], _edges(weight, mean, scale))
-        below = np.zeros((BINS - 1, *weight.shape[1:]), np.float32)
-        for part, centre, width in zip(weight, mean, scale, strict=True):
-            below += part * _normal_cdf((edges[:, :, None] - centre) / width)
-        bins = np.diff(below, axis=0, prepend=np.float32(0), append=weight.sum(0)[None])
-        masses[:, :, ~labelled, :BINS] = np.moveaxis(bins, 0, -1)
-    return masses
-
-
-def _edges(weight: Tokens, mean: Tokens, scale: Tokens) -> Tokens:
-    """[edges, fantasies, candidates]: quantiles of all the draws' predictions together, closer in the tails."""
-    draw = (_EDGE_NOISE[0] * weight.shape[2]).astype(np.int64)
-    component = (weight.cumsum(0)[:-1, :, draw] < _EDGE_NOISE[1, :, None]).sum(0)
-    chosen = component, np.arange(weight.shape[1])[:, None, None], draw[:, None], np.arange(weight.shape[3])
-    values = mean[chosen] + scale[chosen] * special.ndtri(_EDGE_NOISE[2, :, None]).astype(np.float32)
-    return np.asarray(np.sort(values, 1)[:, _EDGE_RANKS].swapaxes(0, 1))
-
-
-def _between_counts(scenes: Scenes, scene: int, var: Ints, edges: Tokens) -> Tokens:
-    """An edge inside a count's cell would credit the outcome with more detail than rounding leaves it."""
-    codec, centre, spread = scenes.model.codec, scenes.frame.centre[scene, var], scenes.frame.spread[scene, var]
-    if not codec.layout.is_count[var].any():
-        return edges
-    boundaries = np.maximum(np.floor(codec.unwarp(var, centre + spread * edges)), 0.0) + 0.5
-    return np.where(codec.layout.is_count[var], (codec.warp(var, boundaries) - centre) / spread, edges).astype("f4")
-
-
-def _normal_cdf(z: Tokens) -> Tokens:
-    """To within 0.0002, at a tenth of the cost of the exact one."""
-    return np.asarray(0.5 + 0.5 * np.tanh(z * (0.7978846 + 0.0356774 * z * z)))
-
-
-def _entropy(masses: Tokens) -> Tokens:
-    return np.asarray(-(masses * np.log(np.maximum(masses, 1e-12))).sum(-1))
+def _by_scene(gains: list[Floats], count: int) -> Floats:
+    """From the gains of each piece in turn, scene by scene."""
+    return np.array([np.concatenate(gains[scene::count]) for scene in range(count)])

@@ -87,7 +87,8 @@ def _learn(
     card: Card, network: Mapping[str, np.ndarray], material: Material, config: PolicyConfig, report: Report
 ) -> dict[str, np.ndarray]:
     rng = np.random.default_rng([config.seed, 0, 3])
-    shapes = policy_shapes(card.network["width"], config.width)
+    model = _as_served(msgspec.structs.replace(card, policy=None), network)
+    shapes = policy_shapes(model.layout, card.network["width"], config.width)
     weights = {
         name: (rng.normal(size=shape) * (0 if name.endswith("out") else shape[0] ** -0.5)).astype(np.float32)
         for name, shape in shapes.items()
@@ -95,7 +96,6 @@ def _learn(
     # These share their memory with `weights`, so the episodes always follow the latest policy.
     parameters = {name: torch.from_numpy(array).requires_grad_() for name, array in weights.items()}
     optimizer = torch.optim.AdamW(parameters.values(), weight_decay=0.05, fused=True)
-    model = _as_served(msgspec.structs.replace(card, policy=None), network)
     policy = load_policy(card, {name: array.astype(np.float32) for name, array in network.items()}, weights)
     replay, kept, began = deque[Experience](), 0, time.monotonic()
     for done in range(0, config.episodes, BATCH):

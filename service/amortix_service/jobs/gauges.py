@@ -26,6 +26,6 @@ class Gauges:
         self.show(Progress(0, 0))
 
     def show(self, progress: Progress) -> None:
-        if progress.stage != "simulating":
+        if progress.stage not in ("simulating", "practising", "comparing"):
             self.step.set(progress.step)
             self.loss.set(math.nan if progress.loss is None else progress.loss)

@@ -1,0 +1,26 @@
+"""Policy, information gain, uncertainty sampling and random choice, on the same simulated experiments.
+
+python -m benchmarks.design [--model gp1d] [--episodes 2000]
+"""
+
+import argparse
+from pathlib import Path
+
+from amortix.progress import progress_bar
+from amortix_model.acquisition.design_comparison import compare, table
+from amortix_model.tasks import SHIPPED
+from amortix_model.training.material import of_task
+from amortix_service.catalog import Shelf
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="gp1d", choices=["gp1d", "sir", "epidemic"])
+    parser.add_argument("--episodes", type=int, default=2000, help="For each kind of goal.")
+    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    shelf = Shelf(Path("no-models"))
+    model, material = shelf.load(shelf.card(arguments.model), "cpu"), of_task(SHIPPED[arguments.model])
+    with progress_bar() as report:
+        comparison = compare(model, material, arguments.episodes, arguments.steps, arguments.seed, report)
+    print(table(comparison))
