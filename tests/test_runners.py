@@ -14,7 +14,7 @@ from amortix_model.runners import device
 from amortix_model.runners.base import finish
 from amortix_model.runners.buckets import bucket
 
-CARD, WEIGHTS = random_card_and_weights()
+CARD, WEIGHTS = random_card_and_weights(period=3.0)
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 CURVE = [*QUERIES, *(Query("level", [x, 0.0]) for x in np.linspace(0, 10, 35).tolist())]
 

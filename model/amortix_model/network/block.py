@@ -32,9 +32,12 @@ class Block(nn.Module):
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.down.weight)
         # Heads start with a range of preferences for near neighbours, and none for the token itself.
-        distance = torch.zeros(self.heads, PAIR_FEATURES)
+        distance = torch.zeros(self.heads, constants.pair_features)
         slope = torch.linspace(0.0, 1.5, self.heads)
         distance[:, 0], distance[:, 4] = -slope, -4 * slope
+        if constants.period:  # One head starts out measuring within the period.
+            head = self.heads // 2
+            distance[head, 0], distance[head, PAIR_FEATURES] = 0.0, -slope[head]
         self.distance = nn.Parameter(distance)
         self.register_buffer("value_channel", torch.tensor(constants.value_channel), persistent=False)
         self.register_buffer("hidden_logit", torch.full((self.heads, 1), HIDDEN_LOGIT), persistent=False)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from amortix.errors import InvalidInput
 
 
 class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """With a `period`, in the first covariate's units, attention also knows how near two points are within it."""
+
     width: int = 64
     layers: int = 4
     heads: int = 4
@@ -15,6 +19,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     components: int = 8
     x_octaves: int = 5
     value_octaves: int = 4
+    period: Annotated[float, Meta(gt=0, le=1e300)] | None = None
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from amortix.errors import InvalidInput
 from amortix_model import layout as col
 from amortix_model.layout import Layout
 from amortix_model.network.config import NetworkConfig
 
-PAIR_FEATURES = 6
+PAIR_FEATURES, PERIODIC_FEATURES = 6, 3
 HIDDEN_LOGIT = -1e9
 # The head reads attention's averages of the raw values from this many final layers.
 SKIP_LAYERS = 2
@@ -22,6 +23,9 @@ class Constants:
         self.wave_column = np.array([column for column, _ in octaves] * 2)
         self.frequency = np.array([np.pi / 2 * 2**k for _, k in octaves] * 2, np.float32)
         self.phase = np.repeat(np.array([0.0, np.pi / 2], np.float32), len(octaves))
+
+        self.period = _scaled_period(layout, config.period) if config.period else 0.0
+        self.pair_features = PAIR_FEATURES + PERIODIC_FEATURES * bool(self.period)
 
         self.variables = np.arange(len(layout.variables), dtype=np.float32)
         self.kinds = np.arange(len(col.ROLES) * len(layout.variables) + 1, dtype=np.float32)
@@ -40,6 +44,15 @@ class Constants:
         self.plain_features = layout.token_size - col.SPREAD + 2 + layout.x_size + len(self.kinds) + len(self.labels)
 
 
+def _scaled_period(layout: Layout, period: float) -> float:
+    bounds = layout.covariates[0].bounds if layout.covariates else None
+    if not bounds or not 1e-3 <= period / (bounds[1] - bounds[0]) <= 1:
+        raise InvalidInput(
+            "a period needs a first covariate with bounds, and must be 0.001 to 1 times their range", "network.period"
+        )
+    return 2 * period / (bounds[1] - bounds[0])
+
+
 def weight_shapes(layout: Layout, config: NetworkConfig) -> dict[str, tuple[int, ...]]:
     """What a stored model holds."""
     constants, width, hidden = Constants(layout, config), config.width, config.hidden
@@ -54,7 +67,7 @@ def weight_shapes(layout: Layout, config: NetworkConfig) -> dict[str, tuple[int,
         "head.out.bias": (outputs,),
     }
     for layer in range(config.layers):
-        shapes[f"blocks.{layer}.distance"] = (config.heads, PAIR_FEATURES)
+        shapes[f"blocks.{layer}.distance"] = (config.heads, constants.pair_features)
         shapes[f"blocks.{layer}.qkv.weight"] = (3 * width, width)
         shapes[f"blocks.{layer}.out.weight"] = (width, width)
         shapes[f"blocks.{layer}.up.weight"] = (2 * hidden, width)

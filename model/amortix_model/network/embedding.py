@@ -53,8 +53,8 @@ class Embedding(nn.Module):
         return torch.cat(features, -1)
 
 
-def pair_features(readers: Tensor, sources: Tensor, x_size: int) -> Tensor:
-    """[rows, PAIR_FEATURES + 1, readers, sources]; the last feature is 1 where the source is hidden."""
+def pair_features(readers: Tensor, sources: Tensor, x_size: int, period: float) -> Tensor:
+    """[rows, features + 1, readers, sources]; the last feature is 1 where the source is hidden."""
     offsets = [readers[:, :, None, d] - sources[:, None, :, d] for d in range(col.X, col.X + x_size)]
     distance = offsets[0].abs() if x_size == 1 else torch.stack(offsets).square().sum(0).sqrt()
     placed = readers[:, :, None, col.PLACED] * sources[:, None, :, col.PLACED]
@@ -66,6 +66,11 @@ def pair_features(readers: Tensor, sources: Tensor, x_size: int) -> Tensor:
         (1e4 * offsets[0]).clamp(-1, 1) * placed,
         (1 - 1e4 * distance).clamp(min=0) * placed,
         placed,
-        (sources[:, None, :, col.STAGE] > readers[:, :, None, col.STAGE]).to(sources.dtype),
     ]
+    if period:
+        offset = offsets[0] - torch.round(offsets[0] / period) * period
+        distance = offset.abs()
+        side = (1e3 * offset).clamp(-1, 1) * (1 - distance * (2 / period))
+        features += [torch.log(distance + 1e-3) * placed, torch.exp(-10 * distance) * placed, side * placed]
+    features.append((sources[:, None, :, col.STAGE] > readers[:, :, None, col.STAGE]).to(sources.dtype))
     return torch.stack(features, 1)

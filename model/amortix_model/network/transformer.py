@@ -20,6 +20,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.layout, self.config, self.components = layout, config, config.components
         constants = Constants(layout, config)
+        self.period = constants.period
         self.embedding = Embedding(layout, config, constants)
         self.layers = [Block(config, constants) for _ in range(config.layers)]
         self.blocks = nn.ModuleList(self.layers)
@@ -35,7 +36,8 @@ class Transformer(nn.Module):
         count = sources.shape[1]
         tokens = torch.cat([sources, queries], 1)
         states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
-        pairs = pair_features(tokens, torch.cat([past[0], sources], 1) if past else sources, self.layout.x_size)
+        seen = torch.cat([past[0], sources], 1) if past else sources
+        pairs = pair_features(tokens, seen, self.layout.x_size, self.period)
         cache, averages = [], []
         for layer, block in enumerate(self.layers):
             projected = block.project(states, values)
@@ -60,7 +62,7 @@ class Transformer(nn.Module):
         [layers, 2, heads, draws, buffer, size], which gains the new token at `place`.
         """
         states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
-        pairs = pair_features(tokens[:1], seen[None], self.layout.x_size)
+        pairs = pair_features(tokens[:1], seen[None], self.layout.x_size, self.period)
         averages = []
         for layer, block in enumerate(self.layers):
             projected = block.project(states, values).permute(2, 3, 0, 1, 4)

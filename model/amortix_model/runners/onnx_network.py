@@ -148,9 +148,15 @@ class OnnxNetwork:
             (offset * 1e4).op("Clip", -1.0, 1.0),
             (distance * -1e4 + 1.0).op("Relu"),
         ]
+        features = [*(feature * placed for feature in features), placed]
+        if period := self.constants.period:
+            offset = offset - (offset / period).op("Round") * period
+            distance = offset.op("Abs")
+            side = (offset * 1e3).op("Clip", -1.0, 1.0) * (distance * (-2 / period) + 1.0)
+            features += [(distance + 1e-3).op("Log") * placed, (distance * -10.0).op("Exp") * placed, side * placed]
         own_stage, their_stage = both(col.STAGE)
         hidden = (their_stage - own_stage).op("Clip", 0.0, 1.0)
-        return readers.graph.concat([*(feature * placed for feature in features), placed, hidden], 1)
+        return readers.graph.concat([*features, hidden], 1)
 
     def _bias(self, layer: int, pairs: Value) -> Value:
         weights = np.c_[self.weights[f"blocks.{layer}.distance"], np.full(self.heads, HIDDEN_LOGIT)]

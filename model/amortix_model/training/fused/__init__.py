@@ -63,11 +63,18 @@ class FusedStep:
         tokens = torch.from_numpy(np.concatenate([batch.sources, batch.queries], 1))
         features = network.embedding.features(tokens)
         sizes = [*batch.sources.shape[:2], batch.queries.shape[1], layout.token_size, layout.x_size, features.shape[2]]
-        sizes += [layout.most_labels, layout.prior_labels, config.layers, config.heads, config.hidden, config.components]
+        sizes += [
+            layout.most_labels,
+            layout.prior_labels,
+            config.layers,
+            config.heads,
+            config.hidden,
+            config.components,
+        ]
         given = [torch.tensor(sizes, dtype=torch.int32), tokens, features, torch.from_numpy(batch.targets)]
         arguments = [tensor.contiguous() for tensor in (*given, network.head.traits, self._addresses)]
         self.gradient.zero_()
-        return float(self._library.loss_and_gradient(*map(_address, arguments)))
+        return float(self._library.loss_and_gradient(*map(_address, arguments), ctypes.c_float(network.period)))
 
 
 def orthogonalize(tall: Tensor) -> Tensor:

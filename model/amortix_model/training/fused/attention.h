@@ -27,6 +27,15 @@ inline void describe_pairs(const Batch &batch, const Group &group, const Tile &t
         pair[3] = smaller(larger(1e4f * (vec(columns[X]) - source[X]), splat(-1)), splat(1)) * placed;
         pair[4] = larger(1 - 1e4f * distance, Vec{}) * placed;
         pair[5] = placed;
+        if (batch.period > 0) {
+            Vec offset = vec(columns[X]) - source[X];
+            offset -= (offset / batch.period + ROUNDER - ROUNDER) * batch.period;
+            distance = larger(offset, -offset);
+            pair[6] = logarithm(distance + 1e-3f) * placed;
+            pair[7] = exponential(-10 * distance) * placed;
+            pair[8] =
+                smaller(larger(1e3f * offset, splat(-1)), splat(1)) * (1 - distance * (2 / batch.period)) * placed;
+        }
     }
 }
 
@@ -44,7 +53,8 @@ inline void scatter(const Tile &tile, Vec *columns, Matrix &to, int column) {
 __attribute__((always_inline)) inline Vec combine(const Vec *vectors, const float *numbers) {
     Vec sums[4];
 #pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) sums[i % 4] = i < 4 ? vectors[i] * numbers[i] : sums[i % 4] + vectors[i] * numbers[i];
+    for (int i = 0; i < LANES; i++)
+        sums[i % 4] = i < 4 ? vectors[i] * numbers[i] : sums[i % 4] + vectors[i] * numbers[i];
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
@@ -71,24 +81,34 @@ inline void dot_with_sources(const Vec *rows, int sources, float *from, int step
     for (int j = 0; j < sources; j++) vec(products + j * LANES) = combine(columns, from + j * step);
 }
 
+// Calls action(f) for each feature of a pair, in loops that the compiler can unroll.
+template <class Action>
+void each_feature(int count, Action action) {
+    for (int f = 0; f < PAIR_FEATURES; f++) action(f);
+    if (count > PAIR_FEATURES)
+        for (int f = 0; f < PERIODIC_FEATURES; f++) action(PAIR_FEATURES + f);
+}
+
 struct Attention {
     Parameter distance;
     Matrix weights;
 
     void forward(const Tile &tile, int head, Matrix &qkv, Matrix &features, Matrix &attended) {
         int width = attended.columns, column = head * LANES, step = qkv.columns, sources = tile.longest;
-        float *keys = qkv[tile.first_source] + width + column, *slopes = distance.value + head * PAIR_FEATURES;
+        int count = features.columns / LANES;
+        float *keys = qkv[tile.first_source] + width + column, *slopes = distance.value + head * count;
         float *shares = shares_of(tile, head, width);
         Vec rows[LANES], highest = splat(-INFINITY), sum{};
         gather(tile, qkv, column, rows);
         dot_with_sources(rows, sources, keys, step, shares);
         for (int j = 0; j < sources; j++) {
             Vec score = vec(shares + j * LANES) * SCORE_SCALE, *pair = (Vec *)features[tile.first_pair + j];
-            for (int f = 0; f < PAIR_FEATURES; f++) score += pair[f] * slopes[f];
+            each_feature(count, [&](int f) { score += pair[f] * slopes[f]; });
             vec(shares + j * LANES) = score = j < tile.seen ? score : splat(-INFINITY);
             highest = larger(highest, score);
         }
-        for (int j = 0; j < sources; j++) sum += vec(shares + j * LANES) = exponential(vec(shares + j * LANES) - highest);
+        for (int j = 0; j < sources; j++)
+            sum += vec(shares + j * LANES) = exponential(vec(shares + j * LANES) - highest);
         Vec inverse = 1 / sum;
         for (int j = 0; j < sources; j++) vec(shares + j * LANES) *= inverse;
         sum_over_sources(shares, sources, keys + width, step, rows);
@@ -99,7 +119,8 @@ struct Attention {
         int width = d_attended.columns, column = head * LANES, step = qkv.columns, sources = tile.longest;
         float *keys = qkv[tile.first_source] + width + column, *d_keys = d_qkv[tile.first_source] + width + column;
         float *shares = shares_of(tile, head, width), *d_scores = packed_left.shape(sources, LANES)[0];
-        Vec rows[LANES], mean{}, d_slopes[PAIR_FEATURES] = {};
+        int count = features.columns / LANES;
+        Vec rows[LANES], mean{}, d_slopes[PAIR_FEATURES + PERIODIC_FEATURES] = {};
         gather(tile, d_attended, column, rows);
         add_over_readers(rows, shares, sources, d_keys + width, step);
         dot_with_sources(rows, sources, keys + width, step, d_scores);
@@ -107,10 +128,10 @@ struct Attention {
         for (int j = 0; j < sources; j++) {
             Vec d_score = vec(shares + j * LANES) * (vec(d_scores + j * LANES) - mean);
             Vec *pair = (Vec *)features[tile.first_pair + j];
-            for (int f = 0; f < PAIR_FEATURES; f++) d_slopes[f] += pair[f] * d_score;
+            each_feature(count, [&](int f) { d_slopes[f] += pair[f] * d_score; });
             vec(d_scores + j * LANES) = d_score * SCORE_SCALE;
         }
-        for (int f = 0; f < PAIR_FEATURES; f++) distance.gradient[head * PAIR_FEATURES + f] += total(d_slopes[f]);
+        each_feature(count, [&](int f) { distance.gradient[head * count + f] += total(d_slopes[f]); });
         gather(tile, qkv, column, rows);
         add_over_readers(rows, d_scores, sources, d_keys, step);
         sum_over_sources(d_scores, sources, keys, step, rows);

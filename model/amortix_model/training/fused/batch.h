@@ -5,7 +5,7 @@
 // As in layout.py, training/batches.py and network/constants.py.
 enum TokenColumn { VAR, ROLE, LABEL, STAGE, PLACED, SPREAD, VALUE, X };
 enum TargetColumn { LOW, WIDTH, BOUNDED, TRUE_LABEL, WEIGHT, TARGET_COLUMNS };
-constexpr int PAIR_FEATURES = 6, SKIP_LAYERS = 2;
+constexpr int PAIR_FEATURES = 6, PERIODIC_FEATURES = 3, SKIP_LAYERS = 2;
 constexpr double SMALLEST_SCALE = 2e-4, LARGEST_SCALE = 20;
 
 struct Sizes {
@@ -13,7 +13,9 @@ struct Sizes {
 };
 
 struct Batch : Sizes {
-    float *tokens, *embedding_inputs, *targets, *traits;
+    float *tokens, *embedding_inputs, *targets, *traits, period;
+
+    int pair_features() const { return PAIR_FEATURES + (period > 0) * PERIODIC_FEATURES; }
 };
 
 // Sixteen tokens of one row that attend together. A row's sources are in order of stage, so each sees a prefix.

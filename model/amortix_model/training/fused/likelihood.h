@@ -11,7 +11,8 @@ struct Term {
 };
 
 inline double log_normal_cdf(double z) {
-    return z > -30 ? std::log(0.5 * std::erfc(-z * M_SQRT1_2)) : -0.5 * z * z - std::log(-z) - LOG_ROOT_TWO_PI - 1 / (z * z);
+    return z > -30 ? std::log(0.5 * std::erfc(-z * M_SQRT1_2))
+                   : -0.5 * z * z - std::log(-z) - LOG_ROOT_TWO_PI - 1 / (z * z);
 }
 
 inline Term log_mass(double low, double high, double mean, double scale) {
@@ -23,7 +24,8 @@ inline Term log_mass(double low, double high, double mean, double scale) {
         value = std::log(0.5 * (std::erfc(-upper * M_SQRT1_2) - std::erfc(-lower * M_SQRT1_2)));
     else
         value = log_normal_cdf(upper) + std::log(-std::expm1(log_normal_cdf(lower) - log_normal_cdf(upper)));
-    double at_a = std::exp(-0.5 * a * a - LOG_ROOT_TWO_PI - value), at_b = std::exp(-0.5 * b * b - LOG_ROOT_TWO_PI - value);
+    double at_a = std::exp(-0.5 * a * a - LOG_ROOT_TWO_PI - value),
+           at_b = std::exp(-0.5 * b * b - LOG_ROOT_TWO_PI - value);
     return {value, (at_a - at_b) / scale, (a * at_a - b * at_b) / scale};
 }
 
@@ -57,7 +59,9 @@ struct Query {
         int start = batch.components * (3 + SKIP_LAYERS * batch.heads), label = target[TRUE_LABEL];
         std::vector<double> shares(batch.labels);
         for (int i = 0; i < batch.labels; i++) {
-            double prior = traits()[0] == 0 ? traits()[1 + i] : i < batch.prior_labels ? token[X + batch.x_size + i] : 0;
+            double prior = traits()[0] == 0         ? traits()[1 + i]
+                           : i < batch.prior_labels ? token[X + batch.x_size + i]
+                                                    : 0;
             shares[i] = raw[start + i] + (prior > 0 ? std::log(std::max(prior, 1e-37)) : -1e9);
         }
         double chosen = shares[label], sum = normalize(shares.data(), batch.labels);
@@ -70,7 +74,8 @@ struct Query {
         bool latent = traits()[0] > 0;
         double centre = token[VALUE], spread = latent ? std::max<double>(token[SPREAD], SMALLEST_SCALE) : 0.5;
         double origin = latent ? std::atanh(centre) : 0, reach = latent ? spread / (1 - centre * centre) : 0;
-        double before[MOST_COMPONENTS], after[MOST_COMPONENTS], by_shift[MOST_COMPONENTS], by_log_scale[MOST_COMPONENTS];
+        double before[MOST_COMPONENTS], after[MOST_COMPONENTS], by_shift[MOST_COMPONENTS],
+            by_log_scale[MOST_COMPONENTS];
         for (int k = 0; k < count; k++) {
             double mean = raw[count + k], log_scale = raw[2 * count + k];
             if (latent)

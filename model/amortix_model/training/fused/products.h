@@ -62,8 +62,8 @@ void multiply_panel(Strided a, float *b, float *c, int rows, int depth, int colu
 // c = a b, or c += a b. Rows come in fours, and columns in sixteens.
 template <bool ROUGH>
 void multiply(Strided a, float *b, float *c, int rows, int depth, int columns, bool add = false) {
-    constexpr decltype(&multiply_panel<ROUGH, 1>) panels[] = {
-        multiply_panel<ROUGH, 1>, multiply_panel<ROUGH, 2>, multiply_panel<ROUGH, 3>, multiply_panel<ROUGH, 4>};
+    constexpr decltype(&multiply_panel<ROUGH, 1>) panels[] = {multiply_panel<ROUGH, 1>, multiply_panel<ROUGH, 2>,
+                                                              multiply_panel<ROUGH, 3>, multiply_panel<ROUGH, 4>};
     for (int done = 0, vectors; done < columns; done += vectors * LANES) {
         int left = (columns - done) / LANES;
         vectors = left == 5 || left == 6 ? 3 : std::min(left, 4);

@@ -76,7 +76,7 @@ struct Network {
             vec(activated[t] + c) = x * sigmoid(x);
         });
         mix.forward(activated, states, all, true);
-        pairs.shape(group.pairs, PAIR_FEATURES * LANES);
+        pairs.shape(group.pairs, batch.pair_features() * LANES);
         for (auto *tiles : {&group.tiles, &group.query_tiles})
             for (Tile &tile : *tiles) describe_pairs(batch, group, tile, pairs);
     }
@@ -96,11 +96,13 @@ struct Network {
         Span all = group.all, updated = updated_by(b);
         b.qkv.forward(b.before_attention.forward(states, all), b.projected, all);
         each(all, width, [&](int t, int c) {
-            if (group.places[t] >= 0) b.projected[t][2 * width + c] += batch.tokens[group.places[t] * batch.token_size + VALUE];
+            if (group.places[t] >= 0)
+                b.projected[t][2 * width + c] += batch.tokens[group.places[t] * batch.token_size + VALUE];
         });
         b.attended.zero(all.end, width), b.attention.weights.shape(group.pairs * batch.heads, LANES);
         for (Tile &tile : tiles_of(b))
-            for (int head = 0; head < batch.heads; head++) b.attention.forward(tile, head, b.projected, pairs, b.attended);
+            for (int head = 0; head < batch.heads; head++)
+                b.attention.forward(tile, head, b.projected, pairs, b.attended);
         b.out.forward(b.attended, states, updated, true);
         b.up.forward(b.before_mlp.forward(states, updated), b.raised, updated);
         b.gated.shape(all.end, hidden);
@@ -125,10 +127,12 @@ struct Network {
         b.before_mlp.backward(d_narrow, d_states, updated);
         b.out.backward(b.attended, d_states, d_narrow, updated);
         if (skip >= 0)
-            each(group.queries, width, [&](int t, int c) { d_narrow[t][c] += d_averages[t][skip * batch.heads + c / LANES]; });
+            each(group.queries, width,
+                 [&](int t, int c) { d_narrow[t][c] += d_averages[t][skip * batch.heads + c / LANES]; });
         d_wide.zero(all.end, 3 * width);
         for (Tile &tile : tiles_of(b))
-            for (int head = 0; head < batch.heads; head++) b.attention.backward(tile, head, b.projected, pairs, d_narrow, d_wide);
+            for (int head = 0; head < batch.heads; head++)
+                b.attention.backward(tile, head, b.projected, pairs, d_narrow, d_wide);
         b.qkv.backward(b.before_attention.y, d_wide, d_narrow, all);
         b.before_attention.backward(d_narrow, d_states, all);
     }
@@ -151,9 +155,12 @@ struct Network {
         for (int t = queries.first; t < end && group.places[t] >= 0; t++) {
             int place = group.places[t], query = place / length * batch.queries + place % length - batch.sources;
             for (int i = 0; i < skips; i++)
-                averages[0][i] = blocks[batch.layers - SKIP_LAYERS + i / batch.heads].attended[t][i % batch.heads * LANES];
+                averages[0][i] =
+                    blocks[batch.layers - SKIP_LAYERS + i / batch.heads].attended[t][i % batch.heads * LANES];
             float *token = batch.tokens + place * batch.token_size, *target = batch.targets + query * TARGET_COLUMNS;
-            loss += Query{batch, token, target, raw[t], averages[0], d_raw[t], d_averages[t], -target[WEIGHT] / batch.rows}.score();
+            loss +=
+                Query{batch, token, target, raw[t], averages[0], d_raw[t], d_averages[t], -target[WEIGHT] / batch.rows}
+                    .score();
         }
 
         head_out.backward(joined, d_raw, d_wide, queries);
@@ -170,9 +177,9 @@ struct Network {
 
 // The gradients must be zero on entry.
 extern "C" double loss_and_gradient(Sizes *sizes, float *tokens, float *embedding_inputs, float *targets, float *traits,
-                                    Parameter *parameters) {
+                                    Parameter *parameters, float period) {
     static thread_local Network network;
-    network.begin({*sizes, tokens, embedding_inputs, targets, traits}, parameters);
+    network.begin({*sizes, tokens, embedding_inputs, targets, traits, period}, parameters);
     double loss = 0;
     for (int row = 0; row < sizes->rows;) {
         row = network.group.fill(network.batch, row, GROUP_TOKENS);

@@ -22,8 +22,9 @@ inline float total(Vec v) {
     return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
 }
 
+constexpr float ROUNDER = 12582912.0f;  // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+
 inline Vec exponential(Vec x) {
-    constexpr float ROUNDER = 12582912.0f;  // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
     x = smaller(larger(x, splat(-60)), splat(60));
     Vec shifted = x * float(M_LOG2E) + ROUNDER, r = x - (shifted - ROUNDER) * float(M_LN2);
     Vec series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120)))));
