@@ -11,6 +11,7 @@ import pytest
 import torch
 from random_models import encode
 from toy_simulators import TINY, Stop, level, one_thread, weights_of
+from typer.testing import CliRunner
 
 import amortix
 from amortix import Covariate, data, latent
@@ -25,6 +26,7 @@ from amortix_model.runners.device import DeviceRunner
 from amortix_model.store import POLICY, Store
 from amortix_model.tasks import SHIPPED
 from amortix_model.training.local import add_policy, train_here
+from amortix_service.cli import app
 
 BRIEF = {"episodes": 1, "steps": 2, "compared": 10, "width": 4}
 
@@ -143,6 +145,38 @@ def test_a_run_with_a_policy_resumes_and_gives_what_adding_one_later_does(tmp_pa
         add_policy(card, store.weights("level", "1"), dataset, {"policy": BRIEF}, store, "level")
     assert len({(tmp_path / "level" / version / POLICY).read_bytes() for version in "12"}) == 1
     assert store.card("level", "2").policy.comparison == card.policy.comparison
+
+
+WHERE = [Covariate("day", (0, 10)), Covariate("site", values=[1, 2, 3])]
+
+
+@amortix.simulator(
+    amortix.setting("size", (1, 10)),
+    latent("kind", labels=["slow", "fast"]),
+    latent("nests", (0, 5), count=True),
+    data("birds", at=WHERE, count=True),
+    data("weather", at=WHERE, labels=["dry", "wet"]),
+    data("area"),
+    max_observations=6,
+)
+def survey(size, kind, nests, day, site, rng):
+    birds = rng.poisson(size * (nests + day * (kind == "fast")))
+    return birds, (rng.random(len(day)) < site / 4).astype(int), rng.normal(size)
+
+
+@pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
+def test_the_command_line_trains_a_policy_for_counts_categories_and_several_covariates(tmp_path):
+    config = tmp_path / "settings.yaml"
+    config.write_bytes(msgspec.json.encode(TINY | {"steps": 4, "policy": BRIEF | {"episodes": 256}}))
+    common = ["--config", str(config), "--models", str(tmp_path)]
+    for command in (["train", f"{__file__}:survey", "--policy"], ["policy", "survey", "--task", f"{__file__}:survey"]):
+        result = CliRunner().invoke(app, command + common, catch_exceptions=False)
+        assert "10 paired episodes" in result.stdout
+    assert Store(tmp_path).versions("survey") == ["1", "2"]
+    with amortix.local(tmp_path, "cpu") as client:
+        post = client.model("survey").condition(size=3)
+        found = [post.suggest(["kind"], 3, var=var, method="policy").x for var in ("birds", "weather")]
+    assert all(len(np.unique(x, axis=0)) == 3 and set(x[:, 1]) <= {1, 2, 3} for x in found)
 
 
 @pytest.mark.parametrize(("task", "words"), [("gaussian", "no covariates"), ("regression", "fixed bounds")])

@@ -37,7 +37,7 @@ GOAL_TOKENS = 6
 # The weight of the policy's entropy, in nats of reward. It keeps candidates that are nearly as good in play.
 TEMPERATURE = 0.03
 # Each new step is followed by so many updates, on steps drawn from the latest ones.
-REPLAYS, REPLAY_BYTES = 5, 2**30
+REPLAYS, REPLAY_BYTES = 5, 2**29
 
 
 @dataclass(frozen=True)
