@@ -1,4 +1,5 @@
-steps: 40000
+steps: 30000
+fused: true
 batch_size: 40
 shortest_row: 20
 query_share: 0.75

@@ -1,4 +1,5 @@
-steps: 80000
+steps: 90000
+fused: true
 batch_size: 40
 shortest_row: 20
 longest_row: 128

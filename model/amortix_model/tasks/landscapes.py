@@ -51,9 +51,13 @@ class Landscapes:
         self.knee = self.typical * self._size(0.1, 1.0) * np.maximum(-self.bend, 1)
         share = self._vary(0.65, 1e-3, self._size(0.003, 0.3))
         self.noise = self._vary(1.0, share * self._bent(self.typical / 2), NOISE)
+        # Beyond some plane, a few functions break down and give one poor value.
+        self.cliff = self._vary(0.07, rng.normal(size=used.shape) * used * self._size(1.0, 10.0) / inputs**0.5, 0.0)
+        self.plateau = self.typical * self._size(0.7, 3.0)
 
     def observe(self, x: Floats) -> Floats:
-        return np.asarray(self.rng.normal(self._bent(self._terrain(x)), self.noise))
+        broken = ((x - self.x_opt[:, None]) @ self.cliff[..., None])[..., 0] > 1
+        return np.asarray(self.rng.normal(self._bent(np.where(broken, self.plateau, self._terrain(x))), self.noise))
 
     def _terrain(self, x: Floats) -> Floats:
         offset = (x - self.x_opt[:, None]) * self.used[:, None]

@@ -1,0 +1,171 @@
+"""The observations as an optimizer looks at them: all of them, or those near the best, magnified.
+
+A network resolves only a small share of its bounds and of the range of its values. A model that takes any bounds
+and any units can be shown a small box around the best point instead, and is then as precise within that box.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from amortix_model import layout as col
+from amortix_model.acquisition.design_scenes import Scenes
+from amortix_model.acquisition.search import Search
+from amortix_model.context import Beliefs, Context
+from amortix_model.domain import NARROWEST, make_domain
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.layout import Floats
+from amortix_model.runners.base import Steps
+
+# Pending points get so many drawn outcomes.
+FANTASIES = 4
+# Values this many median gaps above the best, or more, are put on a log scale.
+KNEE = 1.0
+# A box is never narrower than this share of the bounds.
+SMALLEST_BOX = 1e-7
+MARGIN = 1.0
+
+
+@dataclass
+class View:
+    """Costs are values on the network's scale, with the sign that makes lower better."""
+
+    search: Search  # with this view's bounds
+    scenes: Scenes
+    places: Floats  # of the observations
+    costs: Floats
+    sign: float  # a cost is this times the network's number
+    supposed: Floats  # [1, fantasies, n, columns]: the pending points, with their drawn outcomes
+    taken: int = 0  # how many pending points were looked at
+
+    @property
+    def model(self) -> Model:
+        return self.scenes.model
+
+    @property
+    def best_place(self) -> Floats:
+        return np.asarray(self.places[self.costs.argmin()])
+
+    def best_costs(self) -> Floats:
+        """[fantasies]: the least among the observed and the drawn; infinite if there are none."""
+        drawn = self.cost_of(self.supposed[0, ..., col.POINT_VALUE])
+        return np.asarray(drawn.min(1, initial=self.costs.min(initial=np.inf)))
+
+    def is_unknown(self, var: int) -> bool:
+        return bool(self.scenes.memories[0].tokens[self.model.layout.slot[var], col.ROLE] == col.PRIOR)
+
+    def cost_of(self, values: Floats) -> Floats:
+        frame, var = self.scenes.frame, self.search.var
+        return np.asarray(
+            self.sign * (self.model.codec.warp(var, values) - frame.centre[0, var]) / frame.spread[0, var]
+        )
+
+    def expect(self, pending: Floats, rng: np.random.Generator) -> Steps[None]:
+        """Draw outcomes for the pending points that are new. A magnified view has no place for those outside it."""
+        new, self.taken = pending[self.taken :], len(pending)
+        if self.model.layout.has_domain:
+            new = new[(np.abs(new - self.scenes.frame.x_centre[0, : new.shape[1]]) <= self._reach()).all(1)]
+        if len(new):
+            rows = np.broadcast_to(self.supposed, (1, FANTASIES, *self.supposed.shape[2:]))
+            points = np.tile(self.search.points(new), (1, FANTASIES, 1, 1))
+            self.supposed = yield from self.scenes.suppose(rows, points, stratified(FANTASIES, len(new), rng)[None])
+
+    def predict(self, places: Floats, supposed: Floats | None = None) -> Steps[tuple[Floats, Floats, Floats]]:
+        """The weights, means and scales [rows, places, components] of the cost, given each row of supposed points."""
+        supposed = self.supposed if supposed is None else supposed
+        asked = np.tile(self.search.points(places), (1, supposed.shape[1], 1, 1))
+        raw = yield from self.scenes.distributions(supposed, asked)
+        log_weight, mean, scale = np.split(raw[..., : 3 * self.model.runner.components].astype(np.float64), 3, -1)
+        return np.exp(log_weight), self.sign * mean, scale
+
+    def _reach(self) -> Floats:
+        return np.asarray(self.scenes.frame.x_spread[0, : len(self.search.bounds)] * (1 + 1e-9))
+
+
+def stratified(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
+    """Uniform numbers [count, dimensions], one in each of `count` equal parts of every column."""
+    parts = rng.permuted(np.arange(count)[:, None].repeat(dimensions, 1), axis=0)
+    return np.asarray((parts + rng.random(parts.shape)) / count)
+
+
+def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
+    context = encoded.context
+    points = _results(model, search, context)
+    if model.layout.has_domain and np.isnan(context.beliefs.known[model.layout.y_opt]):
+        points = _tamed(search, points)
+    if np.array_equal(points, context.points) or not model.layout.x_opt:
+        return _view(search, Scenes(model, [encoded.memory], model.frame([encoded])), points)
+    return _view(search, _encode(model, points, context.beliefs), points)
+
+
+def close_view(model: Model, search: Search, context: Context, neighbours: int) -> View | None:
+    """A box around the best point that holds so many others, if that is any closer a look."""
+    points, free = _results(model, search, context), search.bounds[:, 0] < search.bounds[:, 1]
+    if len(points) <= neighbours + 1 or not free.all():
+        return None
+    unit = search.to_unit(_places(search, points))
+    best = unit[(goal_sign(search) * points[:, col.POINT_VALUE]).argmin()]
+    distance = np.abs(unit - best).max(1)
+    reach = MARGIN * max(np.sort(distance)[neighbours], SMALLEST_BOX)
+    bounds = search.from_unit(np.array([best - reach, best + reach]).clip(0, 1)).T
+    points, (low, high) = points[distance <= reach], bounds.T
+    if np.ptp(points[:, col.POINT_VALUE]) == 0 or (high - low <= NARROWEST * np.abs(low)).any():
+        return None
+    # Priors were stated for the whole of the bounds, and say little about a part this small.
+    beliefs = model.reader.empty_within(make_domain(model.layout, bounds.tolist(), goal_sign(search))).beliefs
+    points = _tamed(search, points)
+    return _view(replace(search, bounds=bounds), _encode(model, points, beliefs), points)
+
+
+def goal_sign(search: Search) -> float:
+    return 1.0 if search.goal == "minimize" else -1.0
+
+
+def _results(model: Model, search: Search, context: Context) -> Floats:
+    """The observations. Failed evaluations count as the worst so far, or the search would return to them."""
+    points = context.points[context.points[:, col.POINT_VAR] == search.var]
+    if not len(points) or not context.failed:
+        return points
+    values, failed = goal_sign(search) * points[:, col.POINT_VALUE], np.array(context.failed)
+    room = model.card.limits.max_observations - len(points)
+    nearest = np.abs(failed - points[values.argmin(), col.POINT_X :]).max(1).argsort()[:room]
+    worst = search.points(failed[nearest])
+    worst[:, col.POINT_VALUE] = goal_sign(search) * values.max()
+    return np.concatenate([points, worst])
+
+
+def _tamed(search: Search, points: Floats) -> Floats:
+    """A few huge values would squeeze all the good ones together. Their order, and so the optimum's place, stays."""
+    costs = goal_sign(search) * points[:, col.POINT_VALUE]
+    gaps = costs - costs.min(initial=np.inf)
+    if not gaps.any() or not KNEE:
+        return points
+    knee, tamed = KNEE * np.median(gaps[gaps > 0]), points.copy()
+    tamed[:, col.POINT_VALUE] = goal_sign(search) * np.where(
+        gaps > knee, 1 + np.log(np.maximum(gaps, knee)) - np.log(knee), np.minimum(gaps, knee) / knee
+    )
+    return tamed
+
+
+def _encode(model: Model, points: Floats, beliefs: Beliefs) -> Scenes:
+    """Without the fit check, which is of the user's own observations."""
+    codec, stacked = model.codec, Beliefs.stack([beliefs])
+    frame = codec.frame(points[None], np.array([len(points)]), stacked.domain)
+    header, tokens = codec.header(stacked, frame), codec.tokens(points[None], frame, col.GIVEN)
+    _, memories = model.runner.encode(
+        np.concatenate([header, tokens], 1), codec.queries(points[None, :1], frame, header)
+    )
+    return Scenes(model, memories, frame)
+
+
+def _view(search: Search, scenes: Scenes, points: Floats) -> View:
+    sign = goal_sign(search) * np.sign(scenes.frame.spread[0, search.var])
+    view = View(search, scenes, _places(search, points), np.empty(0), sign, np.zeros((1, 1, 0, search.point_size)))
+    view.costs = view.cost_of(points[:, col.POINT_VALUE])
+    return view
+
+
+def _places(search: Search, points: Floats) -> Floats:
+    return points[:, col.POINT_X : col.POINT_X + len(search.bounds)]
