@@ -1,5 +1,7 @@
 """The compiled training step must give what torch's autograd gives."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -46,7 +48,7 @@ def assert_same_as_autograd(run):
     step = fused.FusedStep(learner.network, learner.optimizer.parameters)
     sizes = [parameter.numel() for parameter in learner.optimizer.parameters]
     for block in learner.network.layers:
-        block.reduced = False
+        block.precision = nullcontext
     for batch in {batch.sources.shape: batch for batch in run.batches.chunk(3).batches}.values():
         loss = learner.loss(*learner.tensors(batch))
         assert step.loss(batch) == pytest.approx(loss.item(), abs=1e-4)

@@ -1,5 +1,7 @@
 """The torch network is the definition. ONNX Runtime and the bucketed runner, on the CPU and on CUDA, must agree."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from amortix_model.loading import load_model, load_transformer
 from amortix_model.runners import device
 from amortix_model.runners.base import finish
 from amortix_model.runners.buckets import bucket
+from benchmarks.precision import with_rounded_products
 
 CARD, WEIGHTS = random_card_and_weights(period=3.0)
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
@@ -20,7 +23,11 @@ CURVE = [*QUERIES, *(Query("level", [x, 0.0]) for x in np.linspace(0, 10, 35).to
 
 
 def on_device(name, graphs=True):
-    return Model(CARD, device.DeviceRunner(load_transformer(CARD, WEIGHTS), torch.device(name), graphs))
+    """In full precision, so that any difference is a fault."""
+    runner = device.DeviceRunner(load_transformer(CARD, WEIGHTS), torch.device(name), graphs)
+    for block in runner.network.layers:
+        block.precision = nullcontext
+    return Model(CARD, runner)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +97,18 @@ def test_padding_to_buckets_changes_no_answer(cpu, other, sizes):
 def test_draws_on_the_device_match_those_on_the_host(cpu, other, observations, queries, n):
     expected, found = (finish(drawing(model, random_tokens(observations), queries, n)) for model in (cpu, other))
     assert share_equal(found, expected) >= 0.9
+
+
+@pytest.mark.parametrize("name", ["imitated", pytest.param("cuda", marks=GPU)])
+def test_tf32_hardly_moves_answers_or_draws(cpu, name):
+    rough = load_model(CARD, WEIGHTS, name) if name == "cuda" else with_rounded_products(CARD, WEIGHTS, torch.float16)
+    answers, draws = [], []
+    for model in (cpu, rough):
+        [encoded] = encode(model, random_tokens(40))
+        answers.append(model.conditionals([encoded], [model.reader.queries(CURVE, encoded.context)]).mixtures)
+        draws.append(finish(drawing(model, random_tokens(6), QUERIES, 300)))
+    np.testing.assert_allclose(*answers, rtol=2e-3, atol=2e-3)
+    assert share_equal(*draws) >= 0.9
 
 
 def test_draws_that_take_turns_do_not_disturb_each_other(other):

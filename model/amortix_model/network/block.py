@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +20,12 @@ def normalize(states: Tensor) -> Tensor:
 class Block(nn.Module):
     value_channel: Tensor
     hidden_logit: Tensor
-    # Training on a CPU may do these products in bfloat16. States and attention keep their precision.
-    reduced = False
 
     def __init__(self, config: NetworkConfig, constants: Constants) -> None:
         super().__init__()
         width, self.heads, self.head_size = config.width, config.heads, config.width // config.heads
+        # Only the products of `update` may lose digits: states, attention and the values it carries keep theirs.
+        self.precision: Callable[[], AbstractContextManager[object]] = nullcontext
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.out = nn.Linear(width, width, bias=False)
         self.up = nn.Linear(width, 2 * config.hidden, bias=False)
@@ -54,7 +55,7 @@ class Block(nn.Module):
 
     def update(self, states: Tensor, attended: Tensor) -> Tensor:
         """New states, from what attention read: [rows, tokens, heads, head size]."""
-        with torch.autocast("cpu", torch.bfloat16) if self.reduced else nullcontext():
+        with self.precision():
             states = states + self.out(attended.flatten(2))
             gate, linear = self.up(normalize(states)).chunk(2, -1)
             updated: Tensor = states + self.down(F.silu(gate) * linear)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from amortix_model.layout import Floats, Tokens
+from amortix_model.network.precision import tf32_on_cuda
 from amortix_model.network.transformer import Transformer
 from amortix_model.runners import device_sampling
 from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
@@ -30,6 +31,9 @@ class DeviceRunner:
         self.network = network.to(device).requires_grad_(False)
         self.components, self.device, self._device = network.components, str(device), device
         self._cuda, self._graphs = device.type == "cuda", graphs
+        if self._cuda:
+            for block in network.layers:
+                block.precision = tf32_on_cuda
         config = network.config
         self._state_shape = (config.layers, 2, config.heads, config.width // config.heads)
         self._forget_programs()

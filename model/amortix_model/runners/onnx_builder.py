@@ -34,9 +34,12 @@ class Graph:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def serialize(self, outputs: Mapping[str, Value]) -> bytes:
-        nodes = self._nodes + [helper.make_node("Identity", [v.name], [name]) for name, v in outputs.items()]
+        # Renamed, because an Identity node would copy an output that other nodes also read.
+        names = {value.name: name for name, value in outputs.items()}
+        for node in self._nodes:
+            node.input[:], node.output[:] = ([names.get(n, n) for n in side] for side in (node.input, node.output))
         results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
-        graph = helper.make_graph(nodes, "amortix", self._inputs, results, self._constants)
+        graph = helper.make_graph(self._nodes, "amortix", self._inputs, results, self._constants)
         opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
         serialized: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
         return serialized

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from amortix_model.layout import Layout, Tokens
 from amortix_model.network.head import log_likelihood
+from amortix_model.network.precision import bfloat16_on_cpu, tf32_on_cuda
 from amortix_model.network.transformer import Transformer
 from amortix_model.training import fused
 from amortix_model.training.batches import Batch
@@ -23,8 +24,9 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.network = Transformer(layout, config.network).to(device)
-        for block in self.network.layers:
-            block.reduced = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+            for block in self.network.layers:
+                block.precision = bfloat16_on_cpu
         self.optimizer = Optimizer(self.network, config.weight_decay, team)
         self._fused = None
         if config.fused and device.type == "cpu":
@@ -80,18 +82,15 @@ class Learner:
 
     def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
         """A step is some thousand tiny kernels; as a graph, in TF32, it no longer waits for Python."""
-        before, precision = self.snapshot(), torch.get_float32_matmul_precision()
+        before = self.snapshot()
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
-        torch.set_float32_matmul_precision("high")
-        try:
+        with tf32_on_cuda():
             torch.cuda.synchronize(self.device)
             with torch.cuda.stream(stream):
                 self._step(inputs)
             torch.cuda.synchronize(self.device)
             with torch.cuda.graph(graph, stream=stream):
                 self._step(inputs)
-        finally:
-            torch.set_float32_matmul_precision(precision)
         self.restore(before)
         return graph, inputs
 

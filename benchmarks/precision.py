@@ -1,0 +1,49 @@
+"""How far answers move when the blocks' products lose digits, imitated on the CPU by rounding their inputs.
+
+python -m benchmarks.precision
+"""
+
+import msgspec
+import numpy as np
+import torch
+
+from amortix.tables import format_table
+from amortix.wire import Token
+from amortix_model.inference.model import Model
+from amortix_model.loading import load_model, load_transformer
+from amortix_model.runners.device import DeviceRunner
+from amortix_model.store import SHIPPED_FOLDER, Store
+from amortix_model.tasks import SHIPPED
+
+# TF32 keeps as many bits as float16 does.
+FORMATS = {"TF32": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def with_rounded_products(card, weights, dtype):
+    def rounded(tensor):
+        return tensor.to(dtype).float()
+
+    network = load_transformer(card, weights)
+    for linear in (linear for block in network.layers for linear in (block.out, block.up, block.down)):
+        linear.weight.data = rounded(linear.weight.data)
+        linear.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+    return Model(card, DeviceRunner(network, torch.device("cpu")))
+
+
+def largest_shift(name, dtype):
+    """Of a mean or an sd, in sds: for the latents and the observed points of the model's example."""
+    store, found = Store(SHIPPED_FOLDER), []
+    card, weights = store.card(name, store.current(name)), store.weights(name, store.current(name))
+    for model in (load_model(card, weights), with_rounded_products(card, weights, dtype)):
+        context = model.reader.context(msgspec.convert(SHIPPED[name].example, list[Token]))
+        latents = np.zeros((len(model.layout.latents), model.layout.point_size))
+        latents[:, 0] = model.layout.latents
+        answers = model.marginals(model.encode([context]), [np.vstack([latents, context.points])])
+        [(_, numbers)] = answers.numeric(np.arange(len(answers.var)))
+        found.append(np.array(numbers.moments()))
+    return (np.abs(found[1] - found[0]) / found[0][1]).max()
+
+
+if __name__ == "__main__":
+    rows = [[name, *(f"{largest_shift(name, dtype):.4f}" for dtype in FORMATS.values())] for name in SHIPPED]
+    print(format_table(["largest shift, in sd", *FORMATS], rows))
