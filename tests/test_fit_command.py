@@ -170,6 +170,7 @@ def test_fixed_places_vectors_and_labels_that_look_like_formulas(fit, tmp_path):
         (CLEAN, [*OUTBREAK, "--forecast", 200], "the forecast: day is 121"),
         (CLEAN, [*OUTBREAK, "--at", "0..1e9"], "fewer than 1000 steps"),
         (CLEAN, [*OUTBREAK, "--where", "in_bed=7"], "no row has '7'"),
+        ("id,day,in_bed\na,0,3\n,1,8", [*OUTBREAK[2:], "--where", "id=a"], "row 3, column 'id': the empty cell"),
         (CLEAN, [*OUTBREAK, "--goal", "maximize"], "they are for optimize"),
         (CLEAN, [*OUTBREAK, "--draws", "data.csv"], "overwrite your data"),
         (CLEAN, [*OUTBREAK, "--plot", "nowhere/a.png"], "no folder"),

@@ -119,6 +119,7 @@ def test_numbers(text, numbers):
         ("x;y\n1;980\n2;1.020", r"row 3, .* 1\.02 \(decimal point\) or 1020"),
         ("x\ty\n1\t980\n2\t1,020", "row 3, .* could be"),
         ("x,y\n1,2\n2,1,234\n3,4", "row 3 has 3 cells"),
+        ("x y z\n1 2 3\n2   4\n3 4 5", "row 3 has too few cells"),
         ("x,y\n1,2,5\n2,3,5", "row 2 has 3 cells"),
         ("x,y,note\n1,2,\n2,1,234,\n3,4,", "row 3 has 4 cells"),
         ('x,y\n1,2\n2,"3\n4,5', "row 3 has a quote"),
@@ -258,6 +259,13 @@ def test_dates_count_from_the_earliest_in_the_covariates_unit():
     assert [token.x for token in read(text, hourly).tokens] == [60, 24]
     with pytest.raises(amortix.InvalidInput, match="holds dates, but depth is in m"):
         read(text, card_of(data("level", at=Covariate("depth", (0, 99), unit="m"))))
+
+
+def test_no_label_is_lost_as_a_header_or_a_footnote():
+    card = card_of(data("colour", labels=["red", "blue"]))
+    assert len(read("colour,weight\nred,1\nred,2\n\nblue,\nred,", card).tokens) == 4
+    with pytest.raises(amortix.InvalidInput, match="row of column names"):
+        read("red\nblue\nred", card)
 
 
 def test_a_remark_is_no_total():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Hashable, ItemsView, Iterable, Iterator, KeysView, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -11,7 +12,7 @@ from amortix import conversions, display, plots
 from amortix.conditioned import muted, warn
 from amortix.errors import InvalidInput
 from amortix.progress import counting_bar
-from amortix.results import Estimate, Summary, interval_levels, rounded
+from amortix.results import Estimate, Summary, interval_levels
 from amortix.tables import format_table
 from amortix.tokens import Given
 from amortix.wire import Notice
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from amortix.posterior import AsyncPosterior, Posterior
 
 T = TypeVar("T")
-P = TypeVar("P", "Posterior", "AsyncPosterior")
+P = TypeVar("P", bound="Posterior | AsyncPosterior")
 DataSets = Mapping[Any, Given] | Iterable[Given]
 Errors = Literal["raise", "skip"]
 
@@ -85,7 +86,8 @@ class Posteriors(Generic[P]):
             axes.set_ylabel(plots.plain(latent))
             axes.spines[["top", "right"]].set_visible(False)
             if len(summaries) <= 30:
-                axes.set_xticks(places, [plots.plain(str(name)) for name in self.summaries], rotation=90, fontsize=8)
+                names = [plots.plain(str(name)) for name in self.summaries]
+                axes.set_xticks(places, names, rotation=90 * (len("".join(names)) > 40), fontsize=8)
         low, high = interval_levels(summaries[0].level)
         title = f"Medians, and {low:.1%} to {high:.1%}. {self._footer()}".replace(".0%", "%")
         every[0].figure.suptitle(plots.plain(title), fontsize=9)
@@ -214,4 +216,5 @@ def _brief(estimate: Estimate) -> str:
     if estimate.probs:
         label = max(estimate.probs, key=estimate.probs.__getitem__)
         return f"{label} {estimate.probs[label]:.0%}"
-    return f"{rounded(estimate.mean, estimate.sd)} +- {float(f'{estimate.sd:.2g}'):g}"
+    digits = 1 - math.floor(math.log10(estimate.sd)) if estimate.sd else 12
+    return f"{round(estimate.mean, digits):.15g} +- {round(estimate.sd, digits):.15g}"

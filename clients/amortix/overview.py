@@ -73,10 +73,15 @@ class _Painter:
             self._against_expected(axes, seen)
         elif not seen.inputs:
             self._next_observation(axes, seen)
-        elif len(grid := seen.grid(GRID, reach)):
+        elif len(grid := seen.grid(GRID, [*reach, *self._searched(seen)])):
             plots.draw_prediction(axes, self._expected(seen, grid[self._affordable(len(grid)), None]), seen)
         else:
             plots.draw_observations(axes, seen)
+
+    def _searched(self, seen: Observed) -> tuple[float, ...]:
+        """An optimum may lie anywhere within the bounds, so all of them are shown."""
+        is_search = any(variable.optimum_of for variable in self.posterior.card.variables)
+        return (is_search and seen.variable.covariates[0].bounds) or ()
 
     def _affordable(self, count: int) -> Any:
         """Refined bands come from joint draws, which take fewer places."""

@@ -56,8 +56,8 @@ def titled(each: Variable | Covariate) -> str:
 
 
 def panels(count: int, figure: Any) -> list[Any]:
-    """One above the other, or three abreast if there are many."""
-    columns = 1 if count <= 3 else 3
+    """One above the other, or abreast if there are many."""
+    columns = 1 if count <= 3 else 2 if count == 4 else 3
     rows = -(-count // columns)
     figure = new_figure(7.5 if columns == 1 else 11, 0.6 + rows * (3.4 if count == 1 else 2.4), figure)
     return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]

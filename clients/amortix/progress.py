@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -29,17 +30,14 @@ def ignore(progress: Progress) -> None:
 @contextmanager
 def counting_bar(total: int, shown: bool = True) -> Iterator[Callable[[], object]]:
     """A bar of data sets, and the call that counts one."""
-    from tqdm.auto import tqdm
-
-    with tqdm(total=total, desc="Conditioning", unit=" data sets", disable=not shown) as bar:
+    with _tqdm()(total=total, desc="Conditioning", unit=" data sets", disable=not shown) as bar:
         yield bar.update
 
 
 @contextmanager
 def progress_bar(shown: bool = True) -> Iterator[Report]:
     """One bar for each stage, on standard error."""
-    from tqdm.auto import tqdm
-
+    tqdm = _tqdm()
     bars: list[Any] = []
     titles = {"waiting": "Waiting for a worker", "evaluating": "Evaluating"}
 
@@ -62,3 +60,10 @@ def progress_bar(shown: bool = True) -> Iterator[Report]:
     finally:
         for bar in bars:
             bar.close()
+
+
+def _tqdm() -> Any:
+    # In a notebook without widgets, the import asks for them and then draws a good bar in text.
+    with warnings.catch_warnings(action="ignore"):
+        from tqdm.auto import tqdm
+    return tqdm

@@ -42,7 +42,7 @@ def find_table(grid: Grid, expect: Collection[str]) -> tuple[Row | None, list[Ro
             notes.append(f"row {body.pop(0).number} was skipped as a row of units")
         elif body and len(numeric) > 1 and not any(is_value(cell) or is_missing(cell) for cell in body[0].filled):
             notes.append(f"row {body[0].number} has no numbers; if it holds units or more names, delete it")
-    end = _end_of_data(body, len(header.filled) if header else len(numeric)) if numeric else len(body)
+    end = _end_of_data(body, numeric, len(header.filled) if header else len(numeric))
     if end < len(body):
         notes.append(f"the text from row {body[end].number} on, {shown(body[end].filled[0])}, was skipped")
     if not end:
@@ -110,14 +110,15 @@ def _has_number(cell: Cell) -> bool:
     return is_value(as_text(cell).strip("()[]"))
 
 
-def _end_of_data(body: Sequence[Row], width: int) -> int:
-    """A footnote starts with a word, has no values, and stands alone in its row or below a blank one."""
+def _end_of_data(body: Sequence[Row], numeric: set[int], width: int) -> int:
+    """A footnote has words where values belong, and stands alone in its row or below a blank one."""
     end = len(body)
     for place in range(len(body) - 1, 0, -1):
         row = body[place]
         if any(map(is_value, row.filled)) or _LONE_DIGIT.match(as_text(row.filled[0]).lstrip("<>~(-")):
             break
-        if len(row.filled) == 1 < width or row.number > body[place - 1].number + 1:
+        is_apart = len(row.filled) == 1 < width or row.number > body[place - 1].number + 1
+        if is_apart and any(not is_missing(cell) for column, cell in enumerate(row.cells) if column in numeric):
             end = place
     return end
 
@@ -129,6 +130,8 @@ def _check_widths(header: Row | None, body: Sequence[Row], separator: str) -> No
     last_is_optional = any(row.cells[width - 1 : width] in ([], [""]) for row in body)
     for row in body:
         extra = row.cells[width:]
+        if separator == " " and len(row.filled) < (len(header.filled) if header else body[0].width):
+            raise InvalidInput(f"row {row.number} has too few cells, and spaces do not show which; write NA for those")
         if any(extra) or (extra and len(row.cells) > usual and last_is_optional and row.cells[width - 1]):
             where = f"the header in row {header.number} has" if header else "the others have"
             cure = f"put quotes around a cell that holds {separator!r}, and name every column"

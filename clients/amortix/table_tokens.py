@@ -113,6 +113,9 @@ def label_of(variable: Variable, text: str) -> str | None:
 def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
     if not variable.labels:
         return column.numbers()
+    if label_of(variable, column.header) and column.header.casefold() != variable.name.casefold():
+        cause = f"the header {shown(column.header)} is a label of {variable.name}; put a row of column names above it"
+        raise InvalidInput(cause, column.source.name)
     values: list[Value | None] = []
     for index, text in enumerate(column.texts()):
         label = label_of(variable, text or "")
@@ -135,7 +138,7 @@ def _covariate(found: Observations, covariate: Covariate) -> Sequence[float | No
     unit = units[0] if units and (covariate.unit or len(word) > 1) else "days"
     clock = found.clocks[covariate.name] = Clock(min(filter(None, dates)), unit)
     found.table.source.note(f"the dates in {shown(column.name)} count as {unit} since {as_text(clock.origin)}")
-    return [date and clock.number(date) for date in dates]
+    return [clock.number(date) if date else None for date in dates]
 
 
 def _add_data(

@@ -72,6 +72,8 @@ def fit(
             )
             chosen = fit_input.rows_where(table, where)
             found = observations(card, chosen, x, y, given=[token.var for token in stated])
+            if not (x and y):
+                fit_input.note_unused(found)
         except amortix.InvalidInput as error:
             cure = f" ({_CURES[error.code]})" if error.code in _CURES else ""
             raise amortix.InvalidInput(error.message + cure, error.field, error.code) from None

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from amortix import Card, InvalidInput, Posterior, Prior, Variable
+from amortix.domains import takes_domain
 from amortix.observed import Floats, Observed
-from amortix.table_cells import as_text, date_readings, number_readings, shown
+from amortix.table_cells import as_text, date_readings, is_value, number_readings, shown
 from amortix.table_file import Table
 from amortix.table_layout import name_key
 from amortix.table_tokens import Clock, Observations, label_of
@@ -42,25 +44,32 @@ def rows_where(table: Table, conditions: Sequence[str]) -> Table:
             raise InvalidInput(f"{shown(condition)} does not work; write COLUMN=VALUE", "--where")
         column, number = table.column(name), number_readings(value.strip()).get("point")
         texts = column.texts()
-        if None in texts:
+        for i, text in enumerate(texts):
             # A group is often named on its first row alone, and the other rows would be lost.
-            raise column.refusal(texts.index(None), "does not say whether --where takes its row; fill it")
+            if text is None and any(is_value(other.cells[i]) for other in table.columns):
+                raise column.refusal(i, "does not say whether --where takes its row; fill it")
         chosen = [
             i
             for i, text in enumerate(texts)
-            if str(text).casefold() == value.strip().casefold()
+            if (text or "").casefold() == value.strip().casefold()
             or (number is not None and set(number_readings(column.cells[i]).values()) == {number})
         ]
         if not chosen:
-            present = ", ".join(shown(str(text)) for text in list(dict.fromkeys(texts))[:12])
+            present = ", ".join(shown(text or "") for text in list(dict.fromkeys(texts))[:12])
             raise table.refusal(f"no row has {shown(value)} in {shown(column.name)}, which holds {present}")
         table = table.select(chosen)
     return table
 
 
+def note_unused(found: Observations) -> None:
+    used = {column.place for column in (*found.x.values(), *found.y.values(), *(cell[0] for cell in found.cells))}
+    if unused := [column for column in found.table.columns if column.header and column.place not in used]:
+        found.table.source.note(f"did not use {replace(found.table, columns=unused).listing()}")
+
+
 def domain(card: Card, found: Observations, bounds: Sequence[str], goal: str | None) -> dict[str, Any]:
     """For a model that searches the user's own bounds."""
-    if not any(v.optimum_of and v.bounds is None for v in card.variables):
+    if not takes_domain(card):
         if bounds or goal:
             raise InvalidInput(f"{card.name} takes neither; they are for optimize", "--bounds and --goal")
         return {}
@@ -70,7 +79,7 @@ def domain(card: Card, found: Observations, bounds: Sequence[str], goal: str | N
     clocks = [found.clocks.get(name) for name in found.x]
     return {
         "bounds": [_span(text, "--bounds", clock) for text, clock in zip(bounds, clocks, strict=True)],
-        "goal": goal,
+        "goal": goal or "minimize",
     }
 
 

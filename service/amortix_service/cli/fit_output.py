@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from amortix import Draws, InvalidInput
-from amortix.conditioned import muted
 from amortix.extras import require
+from amortix.overview import plot_posterior
 from amortix.results import interval_levels, rounded
 from amortix.table_cells import as_text as cell_text
 from amortix.table_tokens import Observations
@@ -49,7 +49,7 @@ def as_text(answer: Answer, found: Observations, chosen: Sequence[str]) -> str:
         parts.append(f"Refined: {answer.draws.proof}.")
     if records := _predictions(answer, found):
         own_units = [v for v in answer.posterior.card.variables if v.any_units]
-        vague = {each.name for v in own_units for each in (v, *v.covariates)} - found.clocks.keys()
+        vague = {name for v in own_units for name in (v.name, *(c.name for c in v.covariates))} - found.clocks.keys()
         columns = [(name, column) for name, column in (found.x | found.y).items() if name in vague]
         titles = {name: text for name, column in columns for text in chosen if found.table.find(text) is column}
         parts += ["", "Forecast" if answer.wanted else "Fitted values"]
@@ -85,9 +85,8 @@ def save_draws(draws: Draws, path: Path) -> None:
 
 def save_figure(answer: Answer, found: Observations, path: Path) -> None:
     reach = {name: x[:, 0] for name, x in answer.wanted.items() if x is not None and x.shape[1] == 1}
-    with muted():
-        blank = require("matplotlib.figure", "plot").Figure()
-        figure = answer.posterior.plot(seed=answer.seed, refine=answer.refine, figure=blank, **reach)
+    blank = require("matplotlib.figure", "plot").Figure()  # Without pyplot, which would look for a screen.
+    figure = plot_posterior(answer.posterior, reach, answer.seed, answer.refine, blank)
     labels = {name: column.name for name, column in (found.x | found.y).items() if column.header}
     labels |= {name: f"{clock.unit} since {cell_text(clock.origin)}" for name, clock in found.clocks.items()}
     for axes in figure.axes:

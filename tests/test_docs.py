@@ -1,0 +1,68 @@
+"""The code in the README, the tutorial and the how-tos runs as it is written, in an empty folder."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from processes import clean_environment
+
+ROOT = Path(__file__).parents[1]
+# Blocks that install or start something that keeps running are tested by test_install.py.
+NOT_RUN = re.compile(r"^(make|pip|git|docker|amortix (serve|worker))\b", re.MULTILINE)
+
+
+def run_page(page, folder, url):
+    """What its blocks print, in order. Python blocks that follow each other are one program."""
+    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = clean_environment(PATH=path, AMORTIX_MODELS=str(folder / "default"), MPLBACKEND="agg")
+    printed = []
+    for language, group in itertools.groupby(blocks, lambda block: block[0]):
+        code = "\n".join(text for _, text in group if language == "python" or not NOT_RUN.search(text))
+        command = [sys.executable, "-c"] if language == "python" else ["bash", "-euc"]
+        finished = subprocess.run(
+            [*command, code.replace("http://127.0.0.1:8000", url)],
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert finished.returncode == 0, code + finished.stderr
+        printed.append(finished.stdout)
+    return "".join(printed)
+
+
+def test_the_tutorial(tmp_path, server):
+    printed = run_page("docs/tutorial.md", tmp_path, server.url)
+    verdicts = re.findall(r"epidemic@\d+:.* fit check (\w+)", printed)
+    assert (verdicts[0], verdicts[-1]) == ("passed", "FAILED")
+    from_file, from_python = re.findall(r"^beta .*", printed, re.MULTILINE)[:2]
+    assert from_file == from_python
+    # The tea was read off a curve with a rate of 0.06.
+    rates = re.findall(r"^rate +(\S+)", printed, re.MULTILINE)
+    assert [float(rate) for rate in rates] == pytest.approx([0.06, 0.06], abs=0.015)
+    assert {"flu.png", "outbreak.png"} < {path.name for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("README.md", "fit check passed"),
+        ("docs/files.md", "2024-03-19"),
+        ("docs/notebooks.md", "fit_p_value"),
+        ("docs/sdk.md", "dispersion"),
+    ],
+)
+def test_a_page(page, expected, tmp_path, server):
+    assert expected in run_page(page, tmp_path, server.url)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
