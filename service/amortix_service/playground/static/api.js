@@ -29,14 +29,19 @@ export const ask = (card, route, body, signal) => request(`${modelPath(card)}/${
 
 /** A GET, or with a body a POST. */
 export async function request(path, body, signal) {
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(body && { "Content-Type": "application/json" }) };
+  const headers = {
+    ...(key && { Authorization: `Bearer ${key}` }),
+    ...(body && { "Content-Type": "application/json" }),
+  };
   let response, reply;
   try {
     response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
     reply = await response.json();
   } catch (error) {
     if (signal?.aborted) throw error;
-    const message = response ? `the server's reply (${response.status}) cannot be read` : "the server cannot be reached";
+    const message = response
+      ? `the server's reply (${response.status}) cannot be read`
+      : "the server cannot be reached";
     throw new Refusal(response?.ok === false ? response.status : 0, { code: "unreachable", message });
   }
   if (response.ok) return reply;

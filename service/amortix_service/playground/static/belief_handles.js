@@ -7,11 +7,21 @@ import { clamp } from "./ranges.js";
 import { isCount, legal, placeOf, valueAt } from "./variables.js";
 
 /** Which ends of the interval each handle moves. */
-const MOVES = new Map([["bar", [1, 1]], ["low", [1, 0]], ["high", [0, 1]]]);
-const NAMES = new Map([["bar", "prior's centre"], ["low", "prior's lower end"], ["high", "prior's upper end"], ["pin", "known value"]]);
+const MOVES = new Map([
+  ["bar", [1, 1]],
+  ["low", [1, 0]],
+  ["high", [0, 1]],
+]);
+const NAMES = new Map([
+  ["bar", "prior's centre"],
+  ["low", "prior's lower end"],
+  ["high", "prior's upper end"],
+  ["pin", "known value"],
+]);
 
 export function intervalBelief(latent, places) {
-  const resolution = (place) => Math.abs(valueAt(latent, place + Math.min(place, 1 - place, 0.2) / 200) - valueAt(latent, place));
+  const resolution = (place) =>
+    Math.abs(valueAt(latent, place + Math.min(place, 1 - place, 0.2) / 200) - valueAt(latent, place));
   return { prior: { interval: places.map((place) => rounded(valueAt(latent, place), resolution(place))) } };
 }
 
@@ -29,7 +39,11 @@ export function beliefHandles(svg, session) {
 
   function move(kind, from, by) {
     if (kind === "pin") return session.believe(latent.name, pinBelief(latent, from[0] + by));
-    const to = towards(from, from.map((end, side) => end + by * MOVES.get(kind)[side]), session.card.limits.max_prior_strength);
+    const to = towards(
+      from,
+      from.map((end, side) => end + by * MOVES.get(kind)[side]),
+      session.card.limits.max_prior_strength,
+    );
     if (to) session.believe(latent.name, intervalBelief(latent, to));
   }
 
@@ -41,7 +55,9 @@ export function beliefHandles(svg, session) {
       this.focus({ preventScroll: true });
       session.drag(true);
     })
-    .on("drag", (event, kind) => move(kind, event.subject.from, (event.x - event.subject.x) / (x.range()[1] - x.range()[0])))
+    .on("drag", (event, kind) =>
+      move(kind, event.subject.from, (event.x - event.subject.x) / (x.range()[1] - x.range()[0])),
+    )
     .on("end", () => session.drag(false));
 
   function press(event, kind) {
@@ -55,7 +71,12 @@ export function beliefHandles(svg, session) {
 
   function enter(selection) {
     const handle = selection.append("g").call(drag).on("keydown", press);
-    set(handle, { class: (kind) => `handle ${kind}`, role: "slider", tabindex: 0, "aria-label": (kind) => `${latent.name}: ${NAMES.get(kind)}` });
+    set(handle, {
+      class: (kind) => `handle ${kind}`,
+      role: "slider",
+      tabindex: 0,
+      "aria-label": (kind) => `${latent.name}: ${NAMES.get(kind)}`,
+    });
     handle.append("rect").attr("class", "reach");
     handle.append("rect").attr("class", "grip");
     return handle;
@@ -87,6 +108,8 @@ export function beliefHandles(svg, session) {
     const grip = (kind) => (kind === "bar" ? -5 : 6);
     const reach = (outward) => (kind) => (kind === outward || kind === "pin" ? 18 : kind === "bar" ? -3 : 3);
     box(handle.select(".reach"), [reach("low"), reach("high")], () => 30);
-    box(handle.select(".grip"), [grip, grip], (kind) => (kind === "bar" ? 4 : 12)).attr("rx", (kind) => (kind === "bar" ? 0 : 6));
+    box(handle.select(".grip"), [grip, grip], (kind) => (kind === "bar" ? 4 : 12)).attr("rx", (kind) =>
+      kind === "bar" ? 0 : 6,
+    );
   };
 }

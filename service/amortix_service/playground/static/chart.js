@@ -41,12 +41,18 @@ export function clipped(parent, x, y) {
 export function axis(parent, scale, side, at, options = {}) {
   const { grid = 0, spacing = side === "left" ? 56 : 84, whole = false, letters = 9, inset = 0 } = options;
   const [start, end] = d3.extent(scale.range());
-  const length = end - start;
-  const isClear = (value) => !inset || (scale(value) >= start + inset && scale(value) <= end - inset);
-  const values = scale.ticks ? tickValues(scale, Math.max(length / spacing, 2), whole) : fitting(scale, length, side);
+  const isClear = (value) => scale(value) >= start + inset - 0.01 && scale(value) <= end - inset + 0.01;
+  const tries = [1, 1.5, 2.5].map((more) =>
+    scale.ticks ? tickValues(scale, more * Math.max((end - start) / spacing, 2), whole) : scale.domain(),
+  );
+  const values = (tries.find((each) => each.filter(isClear).length > 1) ?? tries[0]).filter(isClear);
   const step = d3.min(d3.pairs(values), ([a, b]) => Math.abs(b - a));
   const text = (value) => (scale.ticks ? tickText(value, step) : shortened(value, letters));
-  const make = (side === "left" ? d3.axisLeft : d3.axisBottom)(scale).tickValues(values.filter(isClear)).tickFormat(text);
+  const room = side === "left" ? 12 : 6 * d3.max(values, (value) => text(value).length) + 3;
+  const every = Math.ceil(room / d3.min(d3.pairs(values), ([a, b]) => Math.abs(scale(b) - scale(a)))) || 1;
+  const make = (side === "left" ? d3.axisLeft : d3.axisBottom)(scale)
+    .tickValues(values.filter((_, i) => i % every === 0))
+    .tickFormat(text);
   part(parent, "g", `${side} axis`)
     .attr("transform", side === "left" ? `translate(${at},0)` : `translate(0,${at})`)
     .call(make.tickSize(-grid).tickSizeOuter(0).tickPadding(7));
@@ -70,18 +76,22 @@ function tickText(value, step) {
   return Math.abs(value) >= 1e4 && Math.abs(value) < 1e12 && step >= 1e3 ? d3.format("~s")(value) : number(value, step);
 }
 
-function fitting(scale, length, side) {
-  const every = Math.ceil((scale.domain().length * (side === "left" ? 12 : 24)) / length);
-  return scale.domain().filter((_, i) => i % every === 0);
-}
-
 function tickValues(scale, count, whole) {
   const [low, high] = scale.domain();
   const isLog = (scale.base || scale.constant) && high > 8 * Math.max(low, scale.constant ? 1 : 0);
   if (!isLog) return d3.ticks(low, high, count).filter((value) => !whole || Number.isInteger(value));
-  const powers = d3.range(Math.floor(Math.log10(scale.constant ? Math.max(low, 1) : low)), Math.ceil(Math.log10(high)) + 1);
-  const within = (leads) => powers.flatMap((power) => leads.map((lead) => Number(`${lead}e${power}`))).filter((v) => v >= low && v <= high);
-  const ticks = [[1, 2, 5], [1, 3]].map(within).find(({ length }) => length <= count + 1);
+  const powers = d3.range(
+    Math.floor(Math.log10(scale.constant ? Math.max(low, 1) : low)),
+    Math.ceil(Math.log10(high)) + 1,
+  );
+  const within = (leads) =>
+    powers.flatMap((power) => leads.map((lead) => Number(`${lead}e${power}`))).filter((v) => v >= low && v <= high);
+  const ticks = [
+    [1, 2, 5],
+    [1, 3],
+  ]
+    .map(within)
+    .find(({ length }) => length <= count + 1);
   const decades = within([1]);
   return ticks ?? decades.filter((_, i) => i % Math.ceil(decades.length / (count + 1)) === 0);
 }

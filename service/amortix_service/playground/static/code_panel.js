@@ -13,18 +13,33 @@ export function codePanel(session) {
     write = chosen;
     update();
   };
-  const languages = segments("Language", [[asPython, "Python"], [asCurl, "curl"]], choose);
+  const languages = segments(
+    "Language",
+    [
+      [asPython, "Python"],
+      [asCurl, "curl"],
+    ],
+    choose,
+  );
   const copier = button("Copy", async () => {
     // The clipboard is closed to pages that are served without TLS from another machine.
     getSelection().selectAllChildren(code);
-    const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(code.textContent).then(
+      () => true,
+      () => false,
+    );
     copier.textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
     setTimeout(() => (copier.textContent = "Copy"), 1500);
   });
   const kind = (piece) => ({ '"': "string", "#": "comment" })[piece[0]] ?? "numeral";
   const show = whenChanged(() => {
     languages.show(write);
-    fill(code, write(session).split(PIECES).map((piece, i) => (i % 2 ? h("span", { class: kind(piece) }, piece) : piece)));
+    fill(
+      code,
+      write(session)
+        .split(PIECES)
+        .map((piece, i) => (i % 2 ? h("span", { class: kind(piece) }, piece) : piece)),
+    );
   });
 
   function update() {

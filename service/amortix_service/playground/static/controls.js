@@ -1,7 +1,8 @@
 // Buttons, switches and fields. Each that shows a value has `show(value)`.
 import { h } from "./dom.js";
 
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 
 /** One choice among `options`, each [value, label]. */
 export function segments(label, options, choose) {
@@ -14,7 +15,11 @@ export function segments(label, options, choose) {
 /** As `segments`, for long lists. */
 export function menu(label, options, choose) {
   const onchange = () => choose(options[element.selectedIndex][0]);
-  const element = h("select", { "aria-label": label, onchange }, options.map(([, text]) => h("option", {}, text)));
+  const element = h(
+    "select",
+    { "aria-label": label, onchange },
+    options.map(([, text]) => h("option", {}, text)),
+  );
   element.show = (chosen) => (element.selectedIndex = options.findIndex(([value]) => value === chosen));
   return element;
 }
@@ -52,7 +57,11 @@ export function slider(label, change) {
 /** A number or a label, as the variable has it. */
 export function valueField(variable, label, change) {
   if (!variable.labels.length) return numberField(label, change);
-  return menu(label, variable.labels.map((each) => [each, each]), change);
+  return menu(
+    label,
+    variable.labels.map((each) => [each, each]),
+    change,
+  );
 }
 
 export const field = (label, ...controls) => h("label", { class: "field" }, h("span", {}, label), controls);

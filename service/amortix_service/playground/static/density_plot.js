@@ -8,13 +8,26 @@ import { isCount, scaleFor, span, takesPrior } from "./variables.js";
 /** The area under a density, or its top line. A count's is a staircase. */
 export function densityShape(latent, x, y, density = []) {
   const steps = isCount(latent) && density.every(([value], i) => i === 0 || value - density[i - 1][0] === 1);
-  const pairs = steps ? density.flatMap(([value, tall]) => [[value - 0.5, tall], [value + 0.5, tall]]) : density;
-  const area = d3.area(([value]) => x(value), y(0), ([, tall]) => Math.max(y(tall), y.range()[1] - 4));
+  const pairs = steps
+    ? density.flatMap(([value, tall]) => [
+        [value - 0.5, tall],
+        [value + 0.5, tall],
+      ])
+    : density;
+  const area = d3.area(
+    ([value]) => x(value),
+    y(0),
+    ([, tall]) => Math.max(y(tall), y.range()[1] - 4),
+  );
   area.curve(steps ? d3.curveLinear : d3.curveMonotoneX);
   return { area: area(pairs), line: area.lineY1()(pairs) };
 }
 
-export const tallest = (...densities) => d3.max(densities.flatMap((each) => each ?? []), ([, tall]) => tall) || 1;
+export const tallest = (...densities) =>
+  d3.max(
+    densities.flatMap((each) => each ?? []),
+    ([, tall]) => tall,
+  ) || 1;
 
 export function densityPlot(session, latent) {
   const plot = chart("density", `The posterior of ${latent.name}`, draw);
@@ -38,7 +51,9 @@ export function densityPlot(session, latent) {
     const prior = belief?.prior && densityIn(answers.priors);
     const floor = height - 30;
     const shown = bounded(answers.marginals?.get(latent), known);
-    const x = scaleFor(latent).domain(span(shown)).range([10, width - 10]);
+    const x = scaleFor(latent)
+      .domain(span(shown))
+      .range([10, width - 10]);
     const y = d3.scaleLinear([0, tallest(posterior, exact, prior)], [floor, 6]);
     axis(svg, x, "bottom", floor + 7, { spacing: 60, whole: isCount(latent) });
     set(part(svg, "line", "floor"), { x1: 10, x2: width - 10, y1: floor, y2: floor });
@@ -48,9 +63,17 @@ export function densityPlot(session, latent) {
     part(layer, "path", "mass").attr("d", shape(posterior).area);
     part(layer, "path", "median").attr("d", shape(posterior).line);
     part(layer, "path", "exact").attr("d", shape(exact).line);
-    for (const [kind, value] of [["known", known], ["truth", hiddenValue(session, latent)]]) {
+    for (const [kind, value] of [
+      ["known", known],
+      ["truth", hiddenValue(session, latent)],
+    ]) {
       const at = (each) => x(clamp(each, span(shown)));
-      set(parts(part(svg, "g", kind), "line", value === undefined ? [] : [value]), { x1: at, x2: at, y1: 6, y2: floor });
+      set(parts(part(svg, "g", kind), "line", value === undefined ? [] : [value]), {
+        x1: at,
+        x2: at,
+        y1: 6,
+        y2: floor,
+      });
     }
     drawHandles(shown, x, floor, takesPrior(session.card, latent));
   }

@@ -31,19 +31,23 @@ export async function askExact(session, signal) {
     if (!(error instanceof Refusal)) throw error;
     return { exactNote: `No exact answer: ${sentence(error.message)}` };
   }
-  if (reply.pareto_k > WORST_K) return { exactNote: "No exact answer: the corrected draws are too uneven to trust here." };
+  if (reply.pareto_k > WORST_K)
+    return { exactNote: "No exact answer: the corrected draws are too uneven to trust here." };
   if (reply.warnings.some(({ code }) => code === "approximate_predictions")) latentsOnly.add(card.name);
-  const rows = latentsOnly.has(card.name) ? [] : places.map((x, i) => ({ x, ...summary(view.variable, reply.draws[latents.length + i], !x.length) }));
+  const rows = latentsOnly.has(card.name)
+    ? []
+    : places.map((x, i) => ({ x, ...summary(view.variable, reply.draws[latents.length + i], !x.length) }));
   const marginals = new Map(latents.map((latent, i) => [latent, summary(latent, reply.draws[i], true)]));
   const effective = counted(Math.round(Math.min(reply.ess, DRAWS)), "effective draw");
   return {
     exact: { marginals, draws: new Map(d3.zip(latents, reply.draws)), rows },
-    exactNote: `In orange, the answer from the model's own likelihood (about ${effective}).`,
+    exactNote: `Orange is exact, by the likelihood: ${effective}.`,
   };
 }
 
 function summary(variable, draws, withDensity) {
-  if (isCategory(variable)) return { probs: new Map(variable.labels.map((label) => [label, d3.mean(draws, (each) => each === label)])) };
+  if (isCategory(variable))
+    return { probs: new Map(variable.labels.map((label) => [label, d3.mean(draws, (each) => each === label)])) };
   const sorted = d3.sort(draws);
   const [low, median, high] = [0.05, 0.5, 0.95].map((level) => sorted[Math.floor(level * sorted.length)]);
   return { low, median, high, density: withDensity ? smoothed(variable, sorted) : undefined };

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { observationsOf } from "./facts.js";
 import { counted, placeText, sentence, valueText } from "./format.js";
 import { goalsOf } from "./goals.js";
-import { hiddenOptimum, hide, measure } from "./hidden.js";
+import { hiddenHere, hiddenOptimum, hide, measure } from "./hidden.js";
 import { likelyValue } from "./likely.js";
 import { isCategory } from "./variables.js";
 
@@ -25,7 +25,7 @@ export function experiment(session) {
   function take() {
     const { suggestion } = session.answers;
     if (!session.view.variable.covariates.length) measure(session, []);
-    else if (suggestion && session.facts.hidden) measure(session, suggestion.x);
+    else if (suggestion && hiddenHere(session)) measure(session, suggestion.x);
     else if (suggestion) session.add({ ...suggestion, value: likelyValue(session, suggestion.x) });
   }
 
@@ -43,21 +43,32 @@ export function experiment(session) {
   function update() {
     const { facts, view, answers } = session;
     const [{ suggestion, suggestionNote, refusal }, isPlaced] = [answers, view.variable.covariates.length > 0];
+    const hidden = hiddenHere(session);
     goal.show(facts.goal);
     goalField.hidden = advice.hidden = !isPlaced;
-    advice.textContent = refusal ? "" : suggestion ? `measure at ${placeText(view.variable, suggestion.x)}` : (suggestionNote ?? "measure at …");
+    advice.textContent = refusal
+      ? ""
+      : suggestion
+        ? `measure at ${placeText(view.variable, suggestion.x)}`
+        : (suggestionNote ?? "measure at …");
     advice.title = suggestion ? `Chosen by ${suggestion.method.replaceAll("_", " ")}` : "";
-    taker.textContent = !isPlaced ? "Measure once more" : facts.hidden ? "Measure there" : "Add a point there";
-    taker.hidden = !isPlaced && !facts.hidden;
+    taker.textContent = !isPlaced ? "Measure once more" : hidden ? "Measure there" : "Add a point there";
+    taker.hidden = !isPlaced && !hidden;
     taker.setAttribute("aria-disabled", isPlaced && (!suggestion || Boolean(refusal)));
-    hider.textContent = facts.hidden ? "Hide another" : isPlaced ? "Hide a function" : "Hide a truth";
+    hider.textContent = hidden ? "Hide another" : isPlaced ? "Hide a function" : "Hide a truth";
     revealer.textContent = view.revealed ? "Cover" : "Reveal";
-    revealer.hidden = stopper.hidden = !facts.hidden;
-    status.textContent = failure || (facts.hidden ? progress(session) : "");
+    revealer.hidden = stopper.hidden = !hidden;
+    status.textContent = failure || (hidden ? progress(session) : "");
   }
 
-  const [next, game] = [h("div", { class: "toolbar" }, goalField, advice, taker), h("div", { class: "toolbar" }, revealer, stopper, hider)];
-  return { element: h("div", { class: "experiment", role: "group", "aria-label": "Next measurement" }, next, game, status), update };
+  const [next, game] = [
+    h("div", { class: "toolbar" }, goalField, advice, taker),
+    h("div", { class: "toolbar" }, revealer, stopper, hider),
+  ];
+  return {
+    element: h("div", { class: "experiment", role: "group", "aria-label": "Next measurement" }, next, game, status),
+    update,
+  };
 }
 
 function progress(session) {
@@ -65,9 +76,13 @@ function progress(session) {
   const { variable, latents } = facts.hidden;
   const values = observationsOf(facts, variable).map(({ value }) => value);
   const origin = latents ? "The truth is one draw from the model itself." : "The truth is a random smooth function.";
-  const optimum = !isCategory(variable) && hiddenOptimum(session);
+  const optimum = !isCategory(variable) && hiddenOptimum(session, facts.goal);
   const [pick, word] = facts.goal === "minimize" ? [d3.min, "lowest"] : [d3.max, "highest"];
   const best = optimum && values.length ? `, the ${word} ${valueText(pick(values))}` : "";
-  const truth = view.revealed ? (optimum ? ` Its ${word} value is ${valueText(optimum.value)}.` : " It is shown dashed.") : "";
+  const truth = view.revealed
+    ? optimum
+      ? ` Its ${word} value is ${valueText(optimum.value)}.`
+      : " It is shown dashed."
+    : "";
   return `${counted(values.length, "measurement")} so far${best}. ${origin}${truth}`;
 }

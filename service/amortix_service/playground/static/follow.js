@@ -7,7 +7,7 @@ import { askCurves, askDraws, askMarginals, askPriors } from "./questions.js";
 import { askSuggestion } from "./suggestion.js";
 
 const RETRY_MILLISECONDS = 3000;
-const NOTHING = { verdict: null, marginals: null, band: null, draws: null, curves: null };
+const NOTHING = { verdict: null, whyNoDraws: null, marginals: null, band: null, draws: null, curves: null };
 
 /** Until `signal` aborts. Gives a function that says whether anything is still being asked, or only the bands. */
 export function follow(session, signal) {
@@ -15,14 +15,14 @@ export function follow(session, signal) {
   const settle = () => session.answer({});
 
   /** What could not be asked is taken off the page, so that an old answer never passes for a new one. */
-  const asking = (question, cleared, leads = false) =>
+  const asking = (question, refused) =>
     lane(async () => {
       const { facts } = session;
       try {
-        session.answer({ ...(await question(session)), ...(leads && { refusal: null }) });
+        session.answer(await question(session));
       } catch (error) {
         if (!(error instanceof Refusal)) throw error;
-        session.answer({ ...cleared, ...(leads && { refusal: Object.assign(error, { culprit: culpritOf(facts, error.field) }) }) });
+        session.answer(refused(Object.assign(error, { culprit: culpritOf(facts, error.field) })));
         if (error.passing) {
           clearTimeout(retry);
           retry = setTimeout(askAll, RETRY_MILLISECONDS);
@@ -31,10 +31,10 @@ export function follow(session, signal) {
     }, settle);
 
   const lanes = [
-    asking(askMarginals, NOTHING, true),
-    asking(askDraws, { draws: null }),
-    asking(askCurves, { curves: null }),
-    asking(askPriors, { priors: null }),
+    asking(askMarginals, (refusal) => ({ ...NOTHING, refusal })),
+    asking(askDraws, ({ message }) => ({ draws: null, whyNoDraws: message })),
+    asking(askCurves, () => ({ curves: null })),
+    asking(askPriors, () => ({ priors: null })),
   ];
 
   const patient = [askExact, askSuggestion].map((question) =>

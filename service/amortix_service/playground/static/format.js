@@ -2,7 +2,7 @@
 
 /** With digits enough to tell apart numbers that are `resolution` apart. */
 export function number(value, resolution = Math.abs(value) / 100) {
-  if (value === 0) return "0";
+  if (Math.abs(value) <= resolution / 100) return "0";
   const size = Math.abs(value);
   const needed = Math.floor(Math.log10(size)) - Math.floor(Math.log10(resolution || size / 100)) + 1;
   const digits = Math.min(Math.max(needed, 2), 12);
@@ -16,8 +16,9 @@ export const titled = ({ name, unit }) => (unit ? `${name} (${unit})` : name);
 export const shortened = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text);
 export const sentence = (text) => (/[.!?]$/.test(text) ? text : `${text}.`);
 
-/** Such as "day 3, depth 0.5". */
-export const placeText = (variable, x) => x.map((each, d) => `${variable.covariates[d].name} ${valueText(each)}`).join(", ");
+/** Such as "day = 3, depth = 0.5". */
+export const placeText = (variable, x) =>
+  x.map((each, d) => `${variable.covariates[d].name} = ${valueText(each)}`).join(", ");
 
 /** Rounded to a power of ten near `resolution`, so that a dragged value reads well in a request. */
 export function rounded(value, resolution) {

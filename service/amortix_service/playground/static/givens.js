@@ -26,8 +26,13 @@ export function givens(session) {
 function boundsFields(session) {
   let ends = [];
   const { covariates } = withRole(session.wholeCard, "data")[0];
-  const anew = (count) => session.replace({ bounds: d3.range(count).map(() => [0, 1]), observations: [], beliefs: new Map(), hidden: null });
-  const inputs = menu("Inputs", covariates.map((_, d) => [d + 1, String(d + 1)]), anew);
+  const anew = (count) =>
+    session.replace({ bounds: d3.range(count).map(() => [0, 1]), observations: [], beliefs: new Map(), hidden: null });
+  const inputs = menu(
+    "Inputs",
+    covariates.map((_, d) => [d + 1, String(d + 1)]),
+    anew,
+  );
   const list = h("div", { class: "toolbar" });
 
   function move(d, side, end) {
@@ -39,8 +44,17 @@ function boundsFields(session) {
   }
 
   const build = whenChanged((count) => {
-    ends = d3.range(count).map((d) => ["from", "to"].map((word, side) => numberField(`${covariates[d].name} ${word}`, (end) => move(d, side, end))));
-    fill(list, ends.map(([low, high], d) => h("div", { class: "field short" }, h("span", {}, covariates[d].name), low, "to", high)));
+    ends = d3
+      .range(count)
+      .map((d) =>
+        ["from", "to"].map((word, side) => numberField(`${covariates[d].name} ${word}`, (end) => move(d, side, end))),
+      );
+    fill(
+      list,
+      ends.map(([low, high], d) =>
+        h("div", { class: "field short" }, h("span", {}, covariates[d].name), low, "to", high),
+      ),
+    );
   });
 
   function update() {

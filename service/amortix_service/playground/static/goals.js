@@ -8,7 +8,10 @@ const ALL_LATENTS = "latents";
 /** Pairs of a goal and its label; the first is the one that suits the model. */
 export function goalsOf(card) {
   const latents = withRole(card, "latent");
-  const optimizing = [["minimize", "find the minimum"], ["maximize", "find the maximum"]];
+  const optimizing = [
+    ["minimize", "find the minimum"],
+    ["maximize", "find the maximum"],
+  ];
   const learning = [
     ...(latents.length > 1 ? [[ALL_LATENTS, "learn all latents"]] : []),
     ...latents.map(({ name }) => [`learn ${name}`, `learn ${name}`]),

@@ -14,39 +14,55 @@ const MOST_ROWS = 65;
 export async function hide(session) {
   const { card, view } = session;
   const { variable } = view;
-  const box = variable.covariates.length ? view.ranges.map((_, d) => askable(session, d)) : [];
+  const box = variable.covariates.length ? view.ranges.map((range, d) => boxSide(session, d) ?? range) : [];
   const hidden = { variable, box, ...(variable.any_units ? formula(session, box) : await drawn(session, box)) };
   const count = Math.max(card.limits.min_observations, variable.any_units ? box.length + 2 : 2);
-  const starts = hidden.rows ? d3.shuffle([...hidden.rows]).slice(0, count) : scattered(session, box, count).map((x) => measured(hidden, x));
+  const starts = hidden.rows
+    ? d3.shuffle([...hidden.rows]).slice(0, Math.min(count, Math.max(hidden.rows.length - 1, 1)))
+    : scattered(session, box, count).map((x) => measured(hidden, x));
   session.view = { ...session.view, revealed: false };
   session.replace({ hidden, observations: starts.map(({ x, value }) => observation(variable.name, x, value)) });
 }
 
+/** The part in sight, or without bounds the part that has data. */
+function boxSide(session, d) {
+  if (covariatesInUse(session)[d].bounds) return askable(session, d);
+  const [low, high] = session.facts.hidden?.box[d] ?? d3.extent(session.facts.observations, ({ x }) => x[d]);
+  return low < high ? [low, high] : null;
+}
+
+/** The hidden function, if it is one of the variable in sight. */
+export const hiddenHere = ({ facts, view }) =>
+  facts.hidden?.variable.name === view.variable.name ? facts.hidden : null;
+
 /** Adds what is measured at `x`, or as near to it as there is a value left. */
 export function measure(session, x) {
   const { hidden } = session.facts;
-  const distance = (row) => Math.hypot(...row.x.map((at, d) => (at - (x[d] ?? at)) / (hidden.box[d][1] - hidden.box[d][0] || 1)));
+  const distance = (row) =>
+    Math.hypot(...row.x.map((at, d) => (at - (x[d] ?? at)) / (hidden.box[d][1] - hidden.box[d][0] || 1)));
   const row = hidden.rows ? d3.least(unmeasured(session), distance) : measured(hidden, x);
   return row && session.add({ name: hidden.variable.name, ...row });
 }
 
 export function unmeasured({ facts }) {
-  const taken = new Set(observationsOf(facts, facts.hidden.variable).map((each) => String(each.x.length ? each.x : each.value)));
+  const taken = new Set(
+    observationsOf(facts, facts.hidden.variable).map((each) => String(each.x.length ? each.x : each.value)),
+  );
   return facts.hidden.rows.filter((row) => !taken.has(String(row.x.length ? row.x : row.value)));
 }
 
-const revealed = ({ facts, view }) => (view.revealed && facts.hidden?.variable.name === view.variable.name ? facts.hidden : null);
+const revealed = (session) => (session.view.revealed ? hiddenHere(session) : null);
 
 /** The {x, value} that the goal looks for, if it looks for one. */
-export function hiddenOptimum({ facts: { hidden, goal } }) {
+export function hiddenOptimum({ facts: { hidden } }, goal) {
   const pick = { minimize: d3.least, maximize: d3.greatest }[goal];
   return pick?.(hidden.rows ?? hidden.extremes, ({ value }) => value);
 }
 
 export function hiddenValue(session, latent) {
   const hidden = revealed(session);
-  if (!hidden?.at) return hidden?.latents.get(latent);
-  const { x, value } = hiddenOptimum(session);
+  if (!hidden || !latent.optimum_of) return hidden?.latents?.get(latent);
+  const { x, value } = hiddenOptimum(session, session.facts.bounds ? session.facts.goal : "minimize");
   return x[hidden.variable.covariates.findIndex(({ name }) => name === latent.optimum_of)] ?? value;
 }
 
@@ -59,13 +75,13 @@ export function hiddenAlong(session) {
   return hidden?.axis === axis ? hidden.rows.map(({ x, value }) => [x[axis], value]) : [];
 }
 
-const measured = (hidden, x) => ({ x, value: legal(hidden.variable, hidden.at(x), hidden.resolution) });
+const measured = (hidden, x) => ({ x, value: legal(hidden.variable, hidden.at(x), hidden.spread / 1000) });
 
 /** For a model that takes any units, in those of the data at hand. */
 function formula({ facts, view }, box) {
   const values = observationsOf(facts, view.variable).map(({ value }) => value);
-  const spread = d3.deviation(values) || 1;
-  return { ...randomFunction(box, d3.mean(values) ?? 0, spread), resolution: spread / 1000 };
+  const { centre, spread } = facts.hidden ?? { centre: d3.mean(values) ?? 0, spread: d3.deviation(values) || 1 };
+  return { ...randomFunction(box, centre, spread), centre, spread };
 }
 
 async function drawn(session, box) {
@@ -76,15 +92,21 @@ async function drawn(session, box) {
   const most = Math.min(card.limits.max_joint, MOST_ROWS);
   const places = {
     values: () => d3.range(Math.min(variable.repeats || most, most)).map(() => []),
-    series: () => thinned(placesAlong({ ...session, facts: { ...facts, observations: variable.repeats ? before.observations : facts.observations } }, most), most),
+    series: () => thinned(placesAlong({ card, view, facts: before }, most), most),
     map: () => scattered(session, box, most),
   }[kind]();
   const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(variable.name, x))];
   const { draws } = await ask(card, "sample", { ...contextOf(before), queries, n: TRIES });
   // Much of a prior may give a flat line, which is no fun to find.
-  const liveliness = (row) => (isCategory(variable) ? 0 : d3.deviation(row.slice(latents.length), (value) => (isCount(variable) ? value : warp(variable, value))));
+  const liveliness = (row) =>
+    isCategory(variable)
+      ? 0
+      : d3.deviation(row.slice(latents.length), (value) => (isCount(variable) ? value : warp(variable, value)));
   const chosen = d3.sort(d3.transpose(draws), liveliness).at(kind === "values" ? TRIES / 2 : -2);
-  const tidy = (value) => (isCategory(variable) ? value : legal(variable, value, (variable.scale === "log" ? value : liveliness(chosen)) / 1e4));
+  const tidy = (value) =>
+    isCategory(variable)
+      ? value
+      : legal(variable, value, (variable.scale === "log" ? value : liveliness(chosen)) / 1e4);
   return {
     axis: kind === "series" ? view.axis : null,
     latents: new Map(d3.zip(latents, chosen)),
@@ -96,7 +118,9 @@ async function drawn(session, box) {
 function scattered(session, box, count) {
   const columns = box.map(([low, high], d) => {
     const shares = d3.shuffle(d3.range(count)).map((i) => (i + 0.3 * Math.random()) / (count - 0.7));
-    return shares.map((share) => legalX(covariatesInUse(session)[d], low + (high - low) * (0.02 + 0.96 * share), (high - low) / 1000));
+    return shares.map((share) =>
+      legalX(covariatesInUse(session)[d], low + (high - low) * (0.02 + 0.96 * share), (high - low) / 1000),
+    );
   });
-  return d3.transpose(columns);
+  return [...d3.rollup(d3.transpose(columns), ([first]) => first, String).values()];
 }

@@ -11,7 +11,8 @@ const lowestFor = (high) => 1 - 0.975 ** (Math.log(1 - high) / Math.log(0.025));
 const narrowest = (centre, strength) => MARGIN * 3.92 * Math.sqrt((centre * (1 - centre)) / (strength + 1));
 
 function isTrained([low, high], strength) {
-  if (!(low > 0 && high < 1 && high - low >= Math.max(narrowest((low + high) / 2, strength), 6 / strength))) return false;
+  if (!(low > 0 && high < 1 && high - low >= Math.max(narrowest((low + high) / 2, strength), 6 / strength)))
+    return false;
   return low >= 1.01 * lowestFor(high) && 1 - high >= 1.01 * lowestFor(1 - low);
 }
 

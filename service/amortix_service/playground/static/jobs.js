@@ -5,17 +5,33 @@ import { fill, h, whenChanged } from "./dom.js";
 import { counted, number, sentence } from "./format.js";
 
 const POLL_MILLISECONDS = 2000;
-const KINDS = new Map([["succeeded", "good"], ["failed", "bad"], ["running", "active"]]);
+const KINDS = new Map([
+  ["succeeded", "good"],
+  ["failed", "bad"],
+  ["running", "active"],
+]);
 
 /** It asks again while it is in sight, until `signal` aborts. `published` is called when a job has a new model. */
 export function jobsPage(signal, published) {
-  const [list, message, cards] = [h("div", { class: "jobs" }), h("p", { class: "card message", hidden: true }), new Map()];
-  const arrange = whenChanged(() => fill(list, [...cards.values()].map(({ element }) => element)));
+  const [list, message, cards] = [
+    h("div", { class: "jobs" }),
+    h("p", { class: "card message", hidden: true }),
+    new Map(),
+  ];
+  const arrange = whenChanged(() =>
+    fill(
+      list,
+      [...cards.values()].map(({ element }) => element),
+    ),
+  );
   const announce = whenChanged(published);
 
   function say(text) {
     message.hidden = !text;
-    fill(message, text.split("`").map((piece, i) => (i % 2 ? h("code", {}, piece) : piece)));
+    fill(
+      message,
+      text.split("`").map((piece, i) => (i % 2 ? h("code", {}, piece) : piece)),
+    );
   }
 
   async function poll() {
@@ -36,13 +52,22 @@ export function jobsPage(signal, published) {
     for (const job of jobs) cards.set(job.id, known.get(job.id) ?? jobCard());
     for (const job of jobs) cards.get(job.id).update(job);
     arrange([...cards.keys()].join());
-    announce(jobs.map(({ result }) => result?.model).filter(Boolean).join());
+    announce(
+      jobs
+        .map(({ result }) => result?.model)
+        .filter(Boolean)
+        .join(),
+    );
     say(jobs.length ? "" : "No jobs yet. `amortix.connect(url).train(simulator)` starts one.");
   }
 
   poll();
   const about = "Models that workers are training for you, the newest first. Each gets its own page when it is done.";
-  return [h("header", { class: "intro" }, h("div", {}, h("h1", {}, "Training jobs"), h("p", {}, about))), message, list];
+  return [
+    h("header", { class: "intro" }, h("div", {}, h("h1", {}, "Training jobs"), h("p", {}, about))),
+    message,
+    list,
+  ];
 }
 
 function jobCard() {
@@ -50,13 +75,24 @@ function jobCard() {
   const [head, status, outcome] = [h("header"), h("p", { class: "note" }), h("p", { class: "outcome" })];
   const bar = h("progress", { "aria-label": "Progress" });
   const plot = chart("losses", "The loss by training step", ({ svg, width, height }) => {
-    const y = d3.scaleLinear(d3.extent(losses, ([, loss]) => loss), [height - 36, 20]).nice();
+    const y = d3
+      .scaleLinear(
+        d3.extent(losses, ([, loss]) => loss),
+        [height - 36, 20],
+      )
+      .nice();
     const x = d3.scaleLinear([0, Math.max(bar.max, d3.max(losses, ([step]) => step) ?? 1)], [leftRoom(y), width - 16]);
     axis(svg, y, "left", x.range()[0], { grid: x.range()[1] - x.range()[0], spacing: 36 });
     axis(svg, x, "bottom", y.range()[0], { whole: true });
     caption(svg, "up", "loss", 0, 10, "start");
     caption(svg, "across", "step", width - 16, height - 2, "end");
-    part(svg, "path", "median").attr("d", d3.line(([step]) => x(step), ([, loss]) => y(loss))(losses));
+    part(svg, "path", "median").attr(
+      "d",
+      d3.line(
+        ([step]) => x(step),
+        ([, loss]) => y(loss),
+      )(losses),
+    );
   });
 
   const showOutcome = whenChanged((state, name, model, text) => {
@@ -69,9 +105,14 @@ function jobCard() {
     showOutcome(state, name, result?.model, error ? sentence(error.message) : doubt);
     const words = [
       new Date(1000 * created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
-      progress && (state === "running" && progress.stage !== "training" ? progress.stage : `${d3.format(",")(progress.step)} of ${counted(progress.total_steps, "step")}`),
+      progress &&
+        (state === "running" && progress.stage !== "training"
+          ? progress.stage
+          : `${d3.format(",")(progress.step)} of ${counted(progress.total_steps, "step")}`),
       Number.isFinite(progress?.loss) && `loss ${number(progress.loss, 0.001)}`,
-      state === "running" && progress?.seconds_left > 0 && `${counted(Math.ceil(progress.seconds_left / 60), "minute")} left`,
+      state === "running" &&
+        progress?.seconds_left > 0 &&
+        `${counted(Math.ceil(progress.seconds_left / 60), "minute")} left`,
     ];
     status.textContent = words.filter(Boolean).join(" · ");
     Object.assign(bar, { max: progress?.total_steps || 1, value: progress?.step ?? 0, hidden: state !== "running" });

@@ -5,7 +5,12 @@ import { h } from "./dom.js";
 
 /** `done` is called once the key has changed. */
 export function keyForm(wasRefused, done) {
-  const rules = { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", title: "A key is printable ASCII, without spaces." };
+  const rules = {
+    type: "password",
+    required: true,
+    pattern: "\\s*[!-~]+\\s*",
+    title: "A key is printable ASCII, without spaces.",
+  };
   const input = h("input", { ...rules, autocomplete: "off", "aria-label": "API key" });
   const use = (key) => {
     setKey(key);

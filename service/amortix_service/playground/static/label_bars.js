@@ -4,15 +4,29 @@ import { h } from "./dom.js";
 import { percent } from "./format.js";
 import { hiddenValue } from "./hidden.js";
 
-export const evenWeights = (latent) => ({ prior: { probs: Object.fromEntries(latent.labels.map((label) => [label, 0.5])) } });
+export const evenWeights = (latent) => ({
+  prior: { probs: Object.fromEntries(latent.labels.map((label) => [label, 0.5])) },
+});
 
 export function labelBars(session, latent) {
   const weights = () => new Map(Object.entries(session.facts.beliefs.get(latent.name)?.prior?.probs ?? {}));
   const rows = latent.labels.map((label) => {
-    const weigh = (weight) => session.believe(latent.name, { prior: { probs: Object.fromEntries(weights().set(label, weight)) } });
-    const row = { label, bar: h("i", { class: "share" }), tick: h("i", { class: "tick" }), text: h("span", { class: "figure" }) };
+    const weigh = (weight) =>
+      session.believe(latent.name, { prior: { probs: Object.fromEntries(weights().set(label, weight)) } });
+    const row = {
+      label,
+      bar: h("i", { class: "share" }),
+      tick: h("i", { class: "tick" }),
+      text: h("span", { class: "figure" }),
+    };
     row.weight = slider(`${latent.name}: prior weight of ${label}`, weigh);
-    row.element = h("li", {}, h("span", { class: "label", title: label }, label), h("span", { class: "track" }, row.bar, row.tick, row.weight), row.text);
+    row.element = h(
+      "li",
+      {},
+      h("span", { class: "label", title: label }, label),
+      h("span", { class: "track" }, row.bar, row.tick, row.weight),
+      row.text,
+    );
     return row;
   });
 
@@ -31,5 +45,12 @@ export function labelBars(session, latent) {
     }
   }
 
-  return { element: h("ul", { class: "labels" }, rows.map(({ element }) => element)), redraw };
+  return {
+    element: h(
+      "ul",
+      { class: "labels" },
+      rows.map(({ element }) => element),
+    ),
+    redraw,
+  };
 }

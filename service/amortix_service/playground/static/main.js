@@ -2,6 +2,7 @@
 import { hasKey, Refusal, request } from "./api.js";
 import { button } from "./controls.js";
 import { fill, h } from "./dom.js";
+import { withExample } from "./example.js";
 import { sentence } from "./format.js";
 import { jobsPage } from "./jobs.js";
 import { keyForm } from "./key_form.js";
@@ -9,7 +10,9 @@ import { Session } from "./session.js";
 import { inOrder } from "./stories.js";
 import { workbench } from "./workbench.js";
 
-const [main, modelLinks, jobsLink, keyLink] = ["main", "models", "jobs-link", "key-link"].map((id) => document.getElementById(id));
+const [main, modelLinks, jobsLink, keyLink] = ["main", "models", "jobs-link", "key-link"].map((id) =>
+  document.getElementById(id),
+);
 // By name@version, so that a look at another page loses no edits.
 const sessions = new Map();
 let leaving, lastModel;
@@ -17,21 +20,27 @@ let leaving, lastModel;
 async function listModels() {
   const cards = inOrder((await request("v1/models")).models);
   if (cards.map(({ name }) => name).join() !== [...modelLinks.children].map((link) => link.textContent).join()) {
-    fill(modelLinks, cards.map(({ name }) => h("a", { href: `#/models/${encodeURIComponent(name)}` }, name)));
+    fill(
+      modelLinks,
+      cards.map(({ name }) => h("a", { href: `#/models/${encodeURIComponent(name)}` }, name)),
+    );
   }
   return cards;
 }
 
 function mark(current) {
-  for (const link of [...modelLinks.children, jobsLink, keyLink]) link.setAttribute("aria-current", link === current && "page");
+  for (const link of [...modelLinks.children, jobsLink, keyLink])
+    link.setAttribute("aria-current", link === current && "page");
   current?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 async function modelPage(reference, cards, signal) {
-  const card = reference ? (cards.find(({ name }) => name === reference) ?? (await request(`v1/models/${encodeURIComponent(reference)}`))) : cards[0];
+  const card = reference
+    ? (cards.find(({ name }) => name === reference) ?? (await request(`v1/models/${encodeURIComponent(reference)}`)))
+    : cards[0];
   if (!card) throw new Refusal(404, { message: "this server has no models" });
   const key = `${card.name}@${card.version}`;
-  if (!sessions.has(key)) sessions.set(key, new Session(card));
+  if (!sessions.has(key)) sessions.set(key, new Session(await withExample(card)));
   lastModel = reference;
   const link = [...modelLinks.children].find(({ textContent }) => textContent === card.name);
   return [card.name, link, workbench(sessions.get(key), signal)];
@@ -53,7 +62,11 @@ async function page(signal) {
     if (!(error instanceof Refusal)) throw error;
     if (error.status === 401) return ["API key", fill(modelLinks) && keyLink, keyForm(true, keyChanged)];
     const again = error.passing && button("Try again", show);
-    return ["No answer", null, h("p", { class: "card message", role: "alert" }, `No answer: ${sentence(error.message)} `, again)];
+    return [
+      "No answer",
+      null,
+      h("p", { class: "card message", role: "alert" }, `No answer: ${sentence(error.message)} `, again),
+    ];
   }
 }
 

@@ -9,6 +9,7 @@ import { legalX } from "./variables.js";
 import { MAP_SIDE, secondAxis } from "./view.js";
 
 const SHADES = 10;
+const MOST_LABELLED = 10;
 
 export function mapPlot(session) {
   const plot = chart("data map", "Observations and the median prediction over two covariates", draw);
@@ -17,7 +18,8 @@ export function mapPlot(session) {
   function draw({ svg, width, height }) {
     const { facts, view, answers } = session;
     const [{ variable }, { band }, across, up] = [view, answers, view.axis, secondAxis(view)];
-    const isCurrent = band?.kind === "map" && band.variable === variable && band.axis === across && band.epoch === view.epoch;
+    const isCurrent =
+      band?.kind === "map" && band.variable === variable && band.axis === across && band.epoch === view.epoch;
     const rows = isCurrent && band.ranges.length === view.ranges.length ? band.rows : [];
     const y = d3.scaleLinear(view.ranges[up], [height - 42, 26]);
     const x = d3.scaleLinear(view.ranges[across], [leftRoom(y), width - 12]);
@@ -34,16 +36,35 @@ export function mapPlot(session) {
       if (!rows.length || !heights.length) return [];
       const [first, last] = [rows[0], rows.at(-1)].map((row) => pixel(row.x));
       const [toX, toY] = [0, 1].map((d) => d3.scaleLinear([0.5, MAP_SIDE - 0.5], [first[d], last[d]]));
-      const path = d3.geoPath(d3.geoTransform({ point(i, j) { this.stream.point(toX(i), toY(j)); } }));
+      const path = d3.geoPath(
+        d3.geoTransform({
+          point(i, j) {
+            this.stream.point(toX(i), toY(j));
+          },
+        }),
+      );
       const levels = d3.range(SHADES).map((shade) => d3.interpolate(...d3.extent(heights))(shade / SHADES));
       return d3.contours().size([MAP_SIDE, MAP_SIDE]).thresholds(levels)(heights).map(path);
     };
     const layer = clipped(svg, x, y);
     parts(part(layer, "g", "shades"), "path", outlines(medians)).attr("d", String);
-    parts(part(layer, "g", "truth"), "path", outlines(hiddenAcross(session, rows.map((row) => row.x))).slice(1)).attr("d", String);
+    parts(
+      part(layer, "g", "truth"),
+      "path",
+      outlines(
+        hiddenAcross(
+          session,
+          rows.map((row) => row.x),
+        ),
+      ).slice(1),
+    ).attr("d", String);
 
     const key = part(svg, "g", "shades").attr("transform", `translate(0,${height - 13})`);
-    set(parts(key, "rect", rows.length ? d3.range(SHADES) : []), { x: (i) => 6 * i, width: (i) => 6 * (SHADES - i), height: 10 });
+    set(parts(key, "rect", rows.length ? d3.range(SHADES) : []), {
+      x: (i) => 6 * i,
+      width: (i) => 6 * (SHADES - i),
+      height: 10,
+    });
     const ends = rows.length ? [low, high].map((end) => number(end, (high - low) / 10)).join(" to ") : "";
     caption(svg, "key", ends && `${shortened(variable.name, 12)}: ${ends}`, 6 * SHADES + 8, height - 4, "start");
 
@@ -55,14 +76,24 @@ export function mapPlot(session) {
         caption(d3.select(this), "flag", "next", 0, -14, "middle");
       });
 
-    const covariateAt = (d, scale, at) => legalX(variable.covariates[d], scale.invert(at), Math.abs(scale.invert(1) - scale.invert(0)));
-    drawPoints(observationsOf(facts, variable), {
+    const covariateAt = (d, scale, at) =>
+      legalX(variable.covariates[d], scale.invert(at), Math.abs(scale.invert(1) - scale.invert(0)));
+    const observations = observationsOf(facts, variable);
+    const spread = d3.deviation(observations, ({ value }) => value) / 10;
+    const onRight = ({ x: place }) => pixel(place)[0] < width - 60;
+    set(parts(part(svg, "g", "values-at"), "text", observations.length > MOST_LABELLED ? [] : observations), {
+      transform: (each) => `translate(${pixel(each.x)}) translate(${onRight(each) ? 9 : -9},4)`,
+      "text-anchor": (each) => (onRight(each) ? "start" : "end"),
+    }).text(({ value }) => number(value, spread || undefined));
+    drawPoints(observations, {
       x,
       y,
       locate: (each) => pixel(each.x),
       // A new point starts at what was predicted there; its value is changed in the table or on a slice.
       read(at, each) {
-        const place = (each?.x ?? view.slice).with(across, covariateAt(across, x, at[0])).with(up, covariateAt(up, y, at[1]));
+        const place = (each?.x ?? view.slice)
+          .with(across, covariateAt(across, x, at[0]))
+          .with(up, covariateAt(up, y, at[1]));
         return { x: place, value: each?.value ?? likelyValue(session, place) };
       },
     });

@@ -2,7 +2,7 @@
 import { button, numberField, valueField } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { observationsOf } from "./facts.js";
-import { measure } from "./hidden.js";
+import { hiddenHere, measure } from "./hidden.js";
 import { likelyValue } from "./likely.js";
 import { legalX } from "./variables.js";
 import { placesAlong } from "./view.js";
@@ -27,7 +27,7 @@ export function observationTable(session) {
     const gap = (x) => d3.min(all(), (each) => Math.abs(each.x[axis] - x[axis])) ?? 0;
     const open = d3.greatest(placesAlong(session, 21), gap) ?? (variable.covariates.length ? slice : []);
     const x = open.map((at, d) => legalX(variable.covariates[d], at, (ranges[d][1] - ranges[d][0]) / 100));
-    if (session.facts.hidden) measure(session, x);
+    if (hiddenHere(session)) measure(session, x);
     else session.add({ name: variable.name, x, value: likelyValue(session, x) });
     turn(Infinity);
     body.lastChild?.querySelector("input, select").focus();
@@ -42,18 +42,40 @@ export function observationTable(session) {
   function row({ id, x }, position) {
     const { variable } = session.view;
     const label = (name) => `${name}, row ${page * PAGE + position + 1}`;
-    const moveTo = (d, at) => session.change(id, { x: all().find((each) => each.id === id).x.with(d, at) });
+    const moveTo = (d, at) =>
+      session.change(id, {
+        x: all()
+          .find((each) => each.id === id)
+          .x.with(d, at),
+      });
     const places = x.map((_, d) => numberField(label(variable.covariates[d].name), (at) => moveTo(d, at)));
     const value = valueField(variable, label(variable.name), (to) => session.change(id, { value: to }));
     const cross = button("×", () => remove(id, position), { class: "quiet", "aria-label": label("Remove") });
-    return { places, value, element: h("tr", {}, [...places, value, cross].map((each) => h("td", {}, each))) };
+    return {
+      places,
+      value,
+      element: h(
+        "tr",
+        {},
+        [...places, value, cross].map((each) => h("td", {}, each)),
+      ),
+    };
   }
 
   const build = whenChanged((variable, inputs) => {
     const names = [...variable.covariates.slice(0, inputs), variable].map(({ name }) => name);
-    fill(head, names.map((name) => h("th", { scope: "col" }, name)), h("td"));
-    rows = all().slice(page * PAGE, (page + 1) * PAGE).map(row);
-    fill(body, rows.map(({ element }) => element));
+    fill(
+      head,
+      names.map((name) => h("th", { scope: "col" }, name)),
+      h("td"),
+    );
+    rows = all()
+      .slice(page * PAGE, (page + 1) * PAGE)
+      .map(row);
+    fill(
+      body,
+      rows.map(({ element }) => element),
+    );
   });
 
   const turnToCulprit = whenChanged((culprit) => {
@@ -73,7 +95,9 @@ export function observationTable(session) {
       rows[i].value.show(value);
       rows[i].element.classList.toggle("refused", id === culprit);
     });
-    range.textContent = shown.length ? `${page * PAGE + 1} to ${page * PAGE + shown.length} of ${observations.length}` : "none yet";
+    range.textContent = shown.length
+      ? `${page * PAGE + 1} to ${page * PAGE + shown.length} of ${observations.length}`
+      : "none yet";
     back.hidden = on.hidden = pages === 1;
     back.setAttribute("aria-disabled", page === 0);
     on.setAttribute("aria-disabled", page === pages - 1);

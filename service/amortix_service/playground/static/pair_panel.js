@@ -2,6 +2,7 @@
 import { toggle } from "./controls.js";
 import { h, whenChanged } from "./dom.js";
 import { isFree } from "./facts.js";
+import { sentence } from "./format.js";
 import { pairPlot } from "./pair_plot.js";
 import { withRole } from "./variables.js";
 
@@ -15,7 +16,7 @@ export function pairPanel(session, exactSwitch) {
   };
   const picks = latents.length > session.view.paired.length ? latents : [];
   const boxes = picks.map((latent) => toggle(latent.name, "", (on) => pick(latent, on)));
-  const empty = h("p", { class: "empty" }, "No latent here is left to infer.");
+  const empty = h("p", { class: "empty" });
   const element = h(
     "section",
     { class: "card pair-panel", "aria-label": "Joint posterior" },
@@ -30,7 +31,12 @@ export function pairPanel(session, exactSwitch) {
   function update() {
     const { facts, view, answers } = session;
     boxes.forEach((box, i) => box.show(view.paired.includes(picks[i])));
-    empty.hidden = view.paired.some((latent) => isFree(facts, latent));
+    const failure =
+      !answers.draws && !answers.refusal && answers.whyNoDraws ? `No draws: ${sentence(answers.whyNoDraws)}` : "";
+    empty.textContent = view.paired.some((latent) => isFree(facts, latent))
+      ? failure
+      : "No latent here is left to infer.";
+    empty.hidden = !empty.textContent;
     redraw(answers.draws, answers.marginals, answers.exact, answers.refusal, view.revealed && facts.hidden);
   }
 

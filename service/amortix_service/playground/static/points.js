@@ -1,9 +1,14 @@
 // Observations that can be added, moved and removed, by pointer, touch or keyboard, on any plot.
 import { part, set } from "./chart.js";
 import { placeText, valueText } from "./format.js";
-import { measure } from "./hidden.js";
+import { hiddenHere, measure } from "./hidden.js";
 
-export const ARROWS = new Map([["ArrowLeft", [-1, 0]], ["ArrowRight", [1, 0]], ["ArrowUp", [0, -1]], ["ArrowDown", [0, 1]]]);
+export const ARROWS = new Map([
+  ["ArrowLeft", [-1, 0]],
+  ["ArrowRight", [1, 0]],
+  ["ArrowUp", [0, -1]],
+  ["ArrowDown", [0, 1]],
+]);
 const DOUBLE_CLICK_MILLISECONDS = 450;
 
 /**
@@ -14,11 +19,13 @@ export function points(svg, session) {
   let mapping, drawn, shown, current, lastClick;
   let refocus = false;
   const inside = (pixel) => [mapping.x, mapping.y].map((scale, d) => d3.median([...scale.range(), pixel[d]]));
-  const isMovable = () => !session.facts.hidden;
+  const isMovable = () => !hiddenHere(session);
 
   function add(event) {
     const { x, value } = mapping.read(inside(d3.pointer(event, svg.node())));
-    const added = session.facts.hidden ? measure(session, x) : session.add({ name: session.view.variable.name, x, value });
+    const added = hiddenHere(session)
+      ? measure(session, x)
+      : session.add({ name: session.view.variable.name, x, value });
     current = added?.id;
   }
 
@@ -65,8 +72,12 @@ export function points(svg, session) {
     const start = at(0);
     for (let distance = step; distance < 1000; distance += step) {
       const { x, value } = at(distance);
-      const moved = { x: x.map((to, d) => (to === start.x[d] ? each.x[d] : to)), value: value === start.value ? each.value : value };
-      if (moved.value !== each.value || moved.x.some((to, d) => to !== each.x[d])) return session.change(each.id, moved);
+      const moved = {
+        x: x.map((to, d) => (to === start.x[d] ? each.x[d] : to)),
+        value: value === start.value ? each.value : value,
+      };
+      if (moved.value !== each.value || moved.x.some((to, d) => to !== each.x[d]))
+        return session.change(each.id, moved);
     }
   }
 
@@ -85,7 +96,8 @@ export function points(svg, session) {
     set(part(svg, "rect", "surface"), box).on("click", add);
     if (!shown.some(({ id }) => id === current)) current = shown[0]?.id;
     const { variable } = session.view;
-    const text = ({ x, value }) => `${variable.name} ${valueText(value)}${x.length ? ` at ${placeText(variable, x)}` : ""}`;
+    const text = ({ x, value }) =>
+      `${variable.name} ${valueText(value)}${x.length ? ` at ${placeText(variable, x)}` : ""}`;
     const point = part(svg, "g", "points")
       .selectChildren()
       .data(observations, ({ id }) => id)
@@ -98,7 +110,11 @@ export function points(svg, session) {
     });
     point.select(".dot").attr("r", observations.length > 60 ? 3 : 5);
     point.select("title").text(text);
-    if (refocus) point.filter(({ id }) => id === current).node()?.focus({ preventScroll: true });
+    if (refocus)
+      point
+        .filter(({ id }) => id === current)
+        .node()
+        ?.focus({ preventScroll: true });
     refocus = false;
   }
 

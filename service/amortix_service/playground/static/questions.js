@@ -19,9 +19,9 @@ export async function askMarginals(session) {
   const [kind, body, latents] = [plotKind(session), contextOf(facts), withRole(card, "latent")];
   const places = kind === "map" ? placesAcross(session) : placesAlong(session, BAND_POINTS);
   const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(view.variable.name, x))];
-  const started = performance.now();
-  const reply = await (queries.length ? ask(card, "predict", { ...body, queries, quantiles: LEVELS }) : ask(card, "condition", body));
-  const milliseconds = performance.now() - started;
+  const reply = await (queries.length
+    ? ask(card, "predict", { ...body, queries, quantiles: LEVELS })
+    : ask(card, "condition", body));
   const rows = (reply.predictions ?? []).map(summary);
   const marginals = new Map(latents.map((latent, i) => [latent, rows[i]]));
   const band = rows.slice(latents.length).map((row, i) => ({ ...row, x: places[i] }));
@@ -31,7 +31,7 @@ export async function askMarginals(session) {
   if (kind === "values" && band.length) wanted.push([view.variable, band[0]]);
   await addDensities(card, body, wanted);
   const { fit, warnings } = reply;
-  return { verdict: { fit, warnings, milliseconds, facts }, marginals, band: { ...view, kind, rows: band } };
+  return { refusal: null, verdict: { fit, warnings, facts }, marginals, band: { ...view, kind, rows: band } };
 }
 
 /** The priors as the server reads them: its answer before any observation. */
@@ -39,7 +39,11 @@ export async function askPriors({ card, facts }) {
   const stated = withRole(card, "latent").filter(({ name }) => facts.beliefs.get(name)?.prior);
   if (!stated.length || card.limits.min_observations) return { priors: new Map() };
   const body = contextOf({ ...facts, observations: [] });
-  const { predictions } = await ask(card, "predict", { ...body, queries: stated.map(({ name }) => query(name)), quantiles: LEVELS });
+  const { predictions } = await ask(card, "predict", {
+    ...body,
+    queries: stated.map(({ name }) => query(name)),
+    quantiles: LEVELS,
+  });
   const priors = new Map(stated.map((latent, i) => [latent, summary(predictions[i])]));
   await addDensities(card, body, [...priors]);
   return { priors };
@@ -80,11 +84,22 @@ async function addDensities(card, body, wanted) {
 }
 
 function densityPoints(variable, { least, low, high, most }) {
-  const between = (ends, share) => evenly(padded(ends.map((end) => warp(variable, end)), share), 45).map((at) => unwarp(variable, at));
+  const between = (ends, share) =>
+    evenly(
+      padded(
+        ends.map((end) => warp(variable, end)),
+        share,
+      ),
+      45,
+    ).map((at) => unwarp(variable, at));
   // Just inside the bounds, where a Beta's density is still what its neighbours suggest.
   const isBounded = variable.role === "latent" && variable.bounds;
   const everywhere = isBounded ? evenly([1e-4, 1 - 1e-4], 41).map((place) => valueAt(variable, place)) : [];
   const points = [...between([least, most], 0.1), ...between([low, high], 0.2), ...everywhere];
   const inside = (value) => !isBounded || Math.abs(placeOf(variable, value) - 0.5) < 0.5;
-  return d3.sort(new Set(points.filter((value) => Number.isFinite(value) && inside(value)).map((value) => legal(variable, value, 0))));
+  return d3.sort(
+    new Set(
+      points.filter((value) => Number.isFinite(value) && inside(value)).map((value) => legal(variable, value, 0)),
+    ),
+  );
 }

@@ -12,7 +12,10 @@ export function randomFunction(box, centre, spread) {
 
   /** The best of many random places, then of ever nearer ones. */
   function extreme(pick) {
-    let best = pick(d3.range(PROBES).map(() => box.map(Math.random)), height);
+    let best = pick(
+      d3.range(PROBES).map(() => box.map(Math.random)),
+      height,
+    );
     for (let step = 0.1; step > 1e-4; step *= 0.7) {
       const near = () => best.map((at) => d3.median([0, 1, at + step * (2 * Math.random() - 1)]));
       best = pick([best, ...d3.range(20).map(near)], height);

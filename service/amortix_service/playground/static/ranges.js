@@ -1,7 +1,8 @@
 // Arithmetic on ranges, each [low, high].
 
 export const clamp = (value, [low, high]) => Math.min(Math.max(value, low), high);
-export const evenly = ([low, high], count) => d3.range(count).map((i) => clamp(low + ((high - low) * i) / (count - 1), [low, high]));
+export const evenly = ([low, high], count) =>
+  d3.range(count).map((i) => clamp(low + ((high - low) * i) / (count - 1 || 1), [low, high]));
 
 /** The old range, while it shows what is wanted and not much more: axes that jump at each click are hard to aim at. */
 export function steady(old, wanted, slack = 1.8) {

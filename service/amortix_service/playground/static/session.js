@@ -47,7 +47,9 @@ export class Session extends EventTarget {
   }
 
   change(id, changes) {
-    this.edit({ observations: this.facts.observations.map((each) => (each.id === id ? { ...each, ...changes } : each)) });
+    this.edit({
+      observations: this.facts.observations.map((each) => (each.id === id ? { ...each, ...changes } : each)),
+    });
   }
 
   remove(id) {

@@ -18,5 +18,8 @@ export function smoothed(variable, draws) {
   const bell = (distance) => (Math.abs(distance) > 4 * band ? 0 : Math.exp(-0.5 * (distance / band) ** 2));
   const folded = (at) => (each) => bell(at - each) + bell(at + each - 2 * ends[0]) + bell(at + each - 2 * ends[1]);
   const reach = [d3.min(warped) - 2 * band, d3.max(warped) + 2 * band].map((end) => clamp(end, ends));
-  return evenly(reach, 81).map((at) => [unwarp(variable, at), d3.mean(warped, folded(at)) / (band * Math.sqrt(2 * Math.PI))]);
+  return evenly(reach, 81).map((at) => [
+    unwarp(variable, at),
+    d3.mean(warped, folded(at)) / (band * Math.sqrt(2 * Math.PI)),
+  ]);
 }

@@ -15,7 +15,10 @@ const RESERVED = new Set(
 export function asCurl(session) {
   const { card, facts, view } = session;
   const { context, ...rest } = contextOf(facts);
-  const queries = [...withRole(card, "latent").map(({ name }) => query(name)), ...somePlaces(session).map((x) => query(view.variable.name, x))];
+  const queries = [
+    ...withRole(card, "latent").map(({ name }) => query(name)),
+    ...somePlaces(session).map((x) => query(view.variable.name, x)),
+  ];
   const list = (items) => `[${wrapped(items.map(json), "    ")}]`;
   const fields = [
     `"context": ${list(context)}`,
@@ -34,13 +37,21 @@ export function asPython(session) {
   const given = [...facts.beliefs].map(([name, { value, prior }]) => [name, prior ? priorCall(prior) : json(value)]);
   for (const variable of withRole(card, "data")) {
     const observations = observationsOf(facts, variable);
-    const column = (read, indent) => `[${wrapped(observations.map((each) => json(read(each))), indent)}]`;
-    const pair = () => `(\n        ${[placeOf, valueOf].map((read) => column(read, " ".repeat(12))).join(",\n        ")},\n    )`;
-    if (observations.length) given.push([variable.name, variable.covariates.length ? pair() : column(valueOf, " ".repeat(8))]);
+    const column = (read, indent) =>
+      `[${wrapped(
+        observations.map((each) => json(read(each))),
+        indent,
+      )}]`;
+    const pair = () =>
+      `(\n        ${[placeOf, valueOf].map((read) => column(read, " ".repeat(12))).join(",\n        ")},\n    )`;
+    if (observations.length)
+      given.push([variable.name, variable.covariates.length ? pair() : column(valueOf, " ".repeat(8))]);
   }
   const options = facts.bounds ? [`bounds=${json(facts.bounds)}`, `goal=${json(facts.goal)}`] : [];
   const [places, { name }] = [somePlaces(session), view.variable];
-  const asked = view.variable.covariates.length ? callArguments([[name, json(places.map((x) => placeOf({ x })))]], "")[0] : json(name);
+  const asked = view.variable.covariates.length
+    ? callArguments([[name, json(places.map((x) => placeOf({ x })))]], "")[0]
+    : json(name);
   const lines = [
     "import amortix\n",
     `client = amortix.connect(${json(serverUrl())})${hasKey() ? "  # The key is read from AMORTIX_API_KEY." : ""}`,
@@ -64,19 +75,29 @@ function somePlaces(session) {
 const placeOf = ({ x }) => (x.length > 1 ? x : x[0]);
 const valueOf = ({ value }) => value;
 const shellWord = (text) => (/^[\w@:/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-const priorCall = (prior) => `amortix.Prior(${Object.entries(prior).map(([name, value]) => `${name}=${json(value)}`).join(", ")})`;
+const priorCall = (prior) =>
+  `amortix.Prior(${Object.entries(prior)
+    .map(([name, value]) => `${name}=${json(value)}`)
+    .join(", ")})`;
 
 /** JSON that is Python too. What cannot be seen is escaped, lest it change how the text reads or pastes. */
 function json(value) {
   if (Array.isArray(value)) return `[${value.map(json).join(", ")}]`;
-  if (typeof value === "object") return `{${Object.entries(value).map((pair) => pair.map(json).join(": ")).join(", ")}}`;
+  if (typeof value === "object")
+    return `{${Object.entries(value)
+      .map((pair) => pair.map(json).join(": "))
+      .join(", ")}}`;
   const escape = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value).replace(/[\u007f-\u009f\u00ad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g, escape);
+  return JSON.stringify(value).replace(
+    /[\u007f-\u009f\u00ad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g,
+    escape,
+  );
 }
 
 /** By keyword, or all in one dictionary if some name will not do as a keyword. */
 function callArguments(pairs, between) {
-  if (pairs.every(([name]) => /^[A-Za-z_]\w*$/.test(name) && !RESERVED.has(name))) return pairs.map((pair) => pair.join("="));
+  if (pairs.every(([name]) => /^[A-Za-z_]\w*$/.test(name) && !RESERVED.has(name)))
+    return pairs.map((pair) => pair.join("="));
   return [`{${pairs.map(([name, text]) => `${json(name)}: ${text}`).join(`,${between} `)}}`];
 }
 

@@ -41,15 +41,20 @@ const STORIES = new Map([
 ]);
 
 /** Those with a story first, as listed here, and then the others. */
-export const inOrder = (cards) => d3.sort(cards, ({ name }) => (STORIES.has(name) ? [...STORIES.keys()].indexOf(name) : STORIES.size));
+export const inOrder = (cards) =>
+  d3.sort(cards, ({ name }) => (STORIES.has(name) ? [...STORIES.keys()].indexOf(name) : STORIES.size));
 
 export function storyOf(card) {
   if (STORIES.has(card.name)) return STORIES.get(card.name);
   const [data, latents] = ["data", "latent"].map((role) => withRole(card, role).map(({ name }) => name));
   const count = card.example.filter((token) => data.includes(token.var)).length;
-  const opening = count ? `The example is ${counted(count, "observation")} of the kind that this model was trained on.` : "There are no observations yet.";
-  const follower = latents.length ? `what is inferred of ${listed(latents)}` : "the predictions";
+  const origin = card.drawn ? "drawn from the model itself" : "from its simulator";
+  const opening = count
+    ? `The example has ${counted(count, "observation")} ${origin}.`
+    : "There are no observations yet.";
+  const follower = latents.length ? "the latents" : "the predictions";
   return `${opening} Add, drag or remove values of ${listed(data)}, and watch ${follower} follow.`;
 }
 
-const listed = (names) => new Intl.ListFormat("en").format(names.length > 4 ? [...names.slice(0, 3), `${names.length - 3} more`] : names);
+const listed = (names) =>
+  new Intl.ListFormat("en-GB").format(names.length > 4 ? [...names.slice(0, 3), `${names.length - 3} more`] : names);

@@ -3,24 +3,29 @@ import { ask, Refusal } from "./api.js";
 import { contextOf, isFree } from "./facts.js";
 import { sentence } from "./format.js";
 import { goalOnWire } from "./goals.js";
-import { unmeasured } from "./hidden.js";
+import { hiddenHere, unmeasured } from "./hidden.js";
 import { legalX, withRole } from "./variables.js";
 import { askable } from "./view.js";
 
 /** Within what is in sight, or where the hidden function has values left. */
 function whereabouts(session) {
-  const { hidden, bounds } = session.facts;
-  if (hidden?.rows && hidden.variable === session.view.variable) return { candidates: unmeasured(session).map(({ x }) => x) };
-  if (bounds) return {};
+  const hidden = hiddenHere(session);
+  if (hidden?.rows) return { candidates: unmeasured(session).map(({ x }) => x) };
+  if (session.facts.bounds) return {};
   const inSight = session.view.ranges.map((_, d) => askable(session, d));
-  return { bounds: hidden?.at ? inSight.map((ends, d) => ends.map((end) => d3.median([end, ...hidden.box[d]]))) : inSight };
+  return {
+    bounds: hidden?.at ? inSight.map((ends, d) => ends.map((end) => d3.median([end, ...hidden.box[d]]))) : inSight,
+  };
 }
 
 export async function askSuggestion(session, signal) {
   const { card, facts, view } = session;
   const { name, covariates } = view.variable;
   if (!covariates.length) return {};
-  const goal = goalOnWire(facts.goal, withRole(card, "latent").filter((latent) => isFree(facts, latent)));
+  const goal = goalOnWire(
+    facts.goal,
+    withRole(card, "latent").filter((latent) => isFree(facts, latent)),
+  );
   const body = { ...contextOf(facts), ...whereabouts(session), goal, var: name, seed: facts.observations.length };
   if (body.candidates?.length === 0) return { suggestionNote: "Every place is measured." };
   try {

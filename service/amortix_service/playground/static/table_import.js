@@ -20,13 +20,21 @@ export function tableImport(session, signal) {
     const { wholeCard: card, facts } = session;
     const file = source instanceof File ? source : new File([source], "table.csv");
     try {
-      if (file.size > MOST_BYTES) throw new Refusal(413, { message: `a table may have ${MOST_BYTES / 1000} kB here; keep only the rows and columns that you need` });
+      if (file.size > MOST_BYTES)
+        throw new Refusal(413, {
+          message: `a table may have ${MOST_BYTES / 1000} kB here; keep only the rows and columns that you need`,
+        });
       const body = { name: file.name.slice(-200), content: await base64(file), ...options };
       const reply = await request(`playground/tables/${encodeURIComponent(`${card.name}@${card.version}`)}`, body);
       const { observations, beliefs } = readTokens(card, reply.context);
       const domain = facts.bounds && { bounds: boundsAround(observations), beliefs };
       session.replace({ observations, beliefs: new Map([...facts.beliefs, ...beliefs]), hidden: null, ...domain });
-      loaded = { observations, text: `Read ${counted(observations.length, "observation")}${reply.notes.map((note) => `; ${note}`).join("")}.` };
+      const said = [
+        `Read ${counted(observations.length, "observation")}`,
+        ...reply.notes,
+        ...(domain ? ["the bounds were set around them"] : []),
+      ];
+      loaded = { observations, text: `${said.join("; ")}.` };
       dialog.close(source, reply.columns);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
@@ -42,7 +50,10 @@ export function tableImport(session, signal) {
   const isTyping = ({ target }) => target.closest?.("input, textarea, dialog");
   const contentOf = (transfer) => transfer.getData("text/plain") || transfer.files[0];
   const listen = (kind, listener) => document.addEventListener(kind, listener, { signal });
-  listen("paste", (event) => !isTyping(event) && contentOf(event.clipboardData) && take(contentOf(event.clipboardData)));
+  listen(
+    "paste",
+    (event) => !isTyping(event) && contentOf(event.clipboardData) && take(contentOf(event.clipboardData)),
+  );
   listen("dragover", (event) => {
     event.preventDefault();
     document.body.classList.add("dropping");
@@ -56,7 +67,18 @@ export function tableImport(session, signal) {
     take(source);
   });
 
-  const show = whenChanged((text) => fill(notes, text && h("p", { class: "notice plain" }, h("span", {}, text), button("Change…", () => dialog.open()))));
+  const show = whenChanged((text) =>
+    fill(
+      notes,
+      text &&
+        h(
+          "p",
+          { class: "notice plain" },
+          h("span", {}, text),
+          button("Change…", () => dialog.open()),
+        ),
+    ),
+  );
   const update = () => show(loaded?.observations === session.facts.observations && loaded.text);
   return { element: dialog.element, notes, open: () => dialog.open(), update };
 }
@@ -64,7 +86,13 @@ export function tableImport(session, signal) {
 function base64(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(";base64,").at(-1).replace(/^data:$/, ""));
+    reader.onload = () =>
+      resolve(
+        reader.result
+          .split(";base64,")
+          .at(-1)
+          .replace(/^data:$/, ""),
+      );
     reader.onerror = () => reject(new Refusal(0, { message: `${file.name} cannot be opened` }));
     reader.readAsDataURL(file);
   });

@@ -17,21 +17,37 @@ export function valuesPlot(session) {
     const { band } = session.answers;
     const row = band?.variable === variable && band.epoch === session.view.epoch ? band.rows[0] : undefined;
     const observations = observationsOf(session.facts, variable);
-    const x = values(observations.map(({ value }) => value), row ? [row.least, row.most] : [], 2).range([12, width - 12]);
+    const x = values(
+      observations.map(({ value }) => value),
+      row ? [row.least, row.most] : [],
+      2,
+    ).range([12, width - 12]);
     const floor = height - 42;
-    axis(svg, x, "bottom", floor, { grid: floor - 26, whole: isCount(variable), letters: Math.max(Math.floor((x.step?.() ?? 0) / 7), 3) });
+    axis(svg, x, "bottom", floor, {
+      grid: floor - 26,
+      whole: isCount(variable),
+      letters: Math.max(Math.floor((x.step?.() ?? 0) / 7), 3),
+    });
     caption(svg, "across", shortened(titled(variable), 40), width - 12, height - 4, "end");
     caption(svg, "up", row ? "the next observation" : "", 0, 12, "start");
 
     const onLinear = variable.scale === "log" && !isLogShown(session.view);
-    const onAxis = (pairs = []) => pairs.map(([value, tall]) => [value, onLinear ? tall / (value + isCount(variable)) : tall]);
+    const onAxis = (pairs = []) =>
+      pairs.map(([value, tall]) => [value, onLinear ? tall / (value + isCount(variable)) : tall]);
     const density = onAxis(row?.density);
     const y = d3.scaleLinear([0, 1.08 * (d3.max(row?.probs ?? density, ([, tall]) => tall) || 1)], [floor, 26]);
     const layer = clipped(svg, x, y);
     const curve = isCount(variable) ? d3.curveStep : d3.curveMonotoneX;
-    const area = d3.area(([value]) => x(value), floor, ([, tall]) => y(tall)).curve(curve);
+    const area = d3
+      .area(
+        ([value]) => x(value),
+        floor,
+        ([, tall]) => y(tall),
+      )
+      .curve(curve);
     const heightAt = d3.scaleLinear(...d3.transpose(density.length ? density : [[0, 0]]));
-    const within = (low, high) => area([[low, heightAt(low)], ...density.filter(([value]) => value > low && value < high), [high, heightAt(high)]]);
+    const within = (low, high) =>
+      area([[low, heightAt(low)], ...density.filter(([value]) => value > low && value < high), [high, heightAt(high)]]);
     part(layer, "path", "outer band").attr("d", density.length ? within(row.low, row.high) : null);
     part(layer, "path", "inner band").attr("d", density.length ? within(row.lower, row.upper) : null);
     part(layer, "path", "median").attr("d", area.lineY1()(density));
@@ -46,7 +62,9 @@ export function valuesPlot(session) {
 
     const stacked = new Map();
     for (const pile of d3.group(observations, ({ value }) => Math.round(x(value) / DOT)).values()) {
-      pile.forEach(({ id }, level) => stacked.set(id, floor - DOT * (1 + level * Math.min(1, (floor - 50) / DOT / pile.length))));
+      pile.forEach(({ id }, level) =>
+        stacked.set(id, floor - DOT * (1 + level * Math.min(1, (floor - 50) / DOT / pile.length))),
+      );
     }
     drawPoints(observations, {
       x,

@@ -13,7 +13,8 @@ export const warp = (variable, value) => (variable.scale === "log" ? Math.log(va
 export const unwarp = (variable, warped) => (variable.scale === "log" ? Math.exp(warped) - isCount(variable) : warped);
 
 /** The bounds, with half a step more at each end for a count. */
-export const span = (variable) => (variable.bounds ?? [-Infinity, Infinity]).map((end, side) => end + (side - 0.5) * isCount(variable));
+export const span = (variable) =>
+  (variable.bounds ?? [-Infinity, Infinity]).map((end, side) => end + (side - 0.5) * isCount(variable));
 
 export function placeOf(variable, value) {
   const [low, high] = span(variable).map((end) => warp(variable, end));
@@ -50,4 +51,7 @@ export function scaleFor(variable, log = variable.scale === "log") {
   return isCount(variable) ? d3.scaleSymlog() : d3.scaleLog();
 }
 
-export const middleOf = (variable) => (isCategory(variable) ? variable.labels[0] : legal(variable, valueAt(variable, 0.5), (valueAt(variable, 0.51) - valueAt(variable, 0.5))));
+export const middleOf = (variable) =>
+  isCategory(variable)
+    ? variable.labels[0]
+    : legal(variable, valueAt(variable, 0.5), valueAt(variable, 0.51) - valueAt(variable, 0.5));

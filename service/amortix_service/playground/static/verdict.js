@@ -6,20 +6,32 @@ import { named } from "./variables.js";
 
 export function verdict(session) {
   const chip = h("p", { class: "chip" });
-  const timing = h("span", { class: "note timing", title: "The round trip for the bands and marginals" });
   const notices = h("div", { class: "notices", role: "status" });
 
   function refusalNotice({ message, culprit, status, passing }) {
     const point = session.facts.observations.find(({ id }) => id === culprit);
     const where = point?.x.length ? ` at ${placeText(named(session.card, point.name), point.x)}` : "";
-    const subject = point ? `The observation${where} is refused` : culprit ? `What is said of ${culprit} is refused` : "No answer";
-    const action = status === 401 ? h("a", { href: "#/key" }, "Enter a key") : status === 422 && session.canUndo && button("Undo", () => session.undo());
-    return h("p", { class: "notice bad" }, h("span", {}, h("strong", {}, `${subject}: `), sentence(message), passing && " Trying again…"), action);
+    const subject = point
+      ? `The observation${where} is refused`
+      : culprit
+        ? `What is said of ${culprit} is refused`
+        : "No answer";
+    const action =
+      status === 401
+        ? h("a", { href: "#/key" }, "Enter a key")
+        : status === 422 && session.canUndo && button("Undo", () => session.undo());
+    return h(
+      "p",
+      { class: "notice bad" },
+      h("span", {}, h("strong", {}, `${subject}: `), sentence(message), passing && " Trying again…"),
+      action,
+    );
   }
 
   const showNotices = whenChanged(() => {
     const { refusal, verdict } = session.answers;
-    const warning = ({ code, message }) => h("p", { class: `notice ${code === "poor_fit" ? "bad" : ""}` }, sentence(message));
+    const warning = ({ code, message }) =>
+      h("p", { class: `notice ${code === "poor_fit" ? "bad" : ""}` }, sentence(message));
     fill(notices, refusal ? refusalNotice(refusal) : verdict?.warnings.map(warning));
   });
 
@@ -28,12 +40,11 @@ export function verdict(session) {
     const [kind, text] = refusal ? ["bad", refusal.status === 422 ? "Refused" : "No answer"] : describe(verdict);
     chip.className = `chip ${kind}`;
     chip.textContent = text;
-    timing.textContent = verdict ? `answered in ${Math.round(verdict.milliseconds)} ms` : "";
     showNotices(JSON.stringify([refusal?.message, refusal?.culprit, verdict?.warnings]));
   }
 
   chip.title = "Whether the model could have produced these observations. About 1% of its own data fail.";
-  return { element: h("div", { class: "verdict" }, timing, chip), notices, update };
+  return { element: chip, notices, update };
 }
 
 function describe(verdict) {

@@ -19,18 +19,27 @@ export function firstView(card) {
 /** With `ranges` in sight for each covariate in use, and `slice` the place of those that are not on an axis. */
 export function settledView(session, view) {
   const wanted = covariatesInUse(session).map((_, d) => wantedRange(session, view, d));
-  const kept = wanted.map((range, d) => (session.dragging ? view.ranges[d] : steady(view.ranges[d], range)) ?? range ?? [0, 1]);
+  const kept = wanted.map(
+    (range, d) => (session.dragging ? view.ranges[d] : steady(view.ranges[d], range)) ?? range ?? [0, 1],
+  );
   const same = kept.length === view.ranges.length && kept.every((range, d) => range === view.ranges[d]);
   const slice = covariatesInUse(session).map((covariate, d) => {
     const [low, high] = kept[d];
-    return legalX(covariate, clamp(view.slice[d] ?? d3.median(placesOf(session, d)) ?? (low + high) / 2, kept[d]), (high - low) / 100);
+    return legalX(
+      covariate,
+      clamp(view.slice[d] ?? d3.median(placesOf(session, d)) ?? (low + high) / 2, kept[d]),
+      (high - low) / 100,
+    );
   });
   return { ...view, ranges: same ? view.ranges : kept, slice, axis: view.axis < kept.length ? view.axis : 0 };
 }
 
 export function covariatesInUse({ card, facts }) {
   const all = card.variables.find(({ covariates }) => covariates.length)?.covariates ?? [];
-  return all.slice(0, facts.observations.find(({ x }) => x.length)?.x.length ?? all.filter((each) => !each.optional).length);
+  return all.slice(
+    0,
+    facts.observations.find(({ x }) => x.length)?.x.length ?? all.filter((each) => !each.optional).length,
+  );
 }
 
 export const boundsOf = (session, d) => covariatesInUse(session)[d].bounds;
@@ -62,7 +71,12 @@ export function placesAlong(session, count) {
   const { variable, axis } = session.view;
   if (!variable.covariates.length) return isOpen(session, []) ? [[]] : [];
   const [range, fixed, through] = [askable(session, axis), variable.covariates[axis].values, slicePlace(session)];
-  const xs = fixed.length ? thinned(fixed.filter((x) => x >= range[0] && x <= range[1]), MOST_FIXED) : evenly(range, count);
+  const xs = fixed.length
+    ? thinned(
+        fixed.filter((x) => x >= range[0] && x <= range[1]),
+        MOST_FIXED,
+      )
+    : evenly(range, count);
   return [...new Set(xs)].map((x) => through.with(axis, x)).filter((x) => isOpen(session, x));
 }
 
@@ -76,7 +90,8 @@ export function placesAcross(session) {
 /** A model whose simulations had one value at a place says nothing of a second one there. */
 export function isOpen({ facts, view: { variable } }, x) {
   if (!variable.repeats) return true;
-  const near = (other, d) => Math.abs(other - x[d]) <= 1e-6 * (variable.covariates[d].bounds[1] - variable.covariates[d].bounds[0]);
+  const near = (other, d) =>
+    Math.abs(other - x[d]) <= 1e-6 * (variable.covariates[d].bounds[1] - variable.covariates[d].bounds[0]);
   return observationsOf(facts, variable).filter((each) => each.x.every(near)).length < variable.repeats;
 }
 
@@ -84,6 +99,8 @@ const placesOf = ({ facts }, d) => facts.observations.filter(({ x }) => x.length
 
 function wantedRange(session, view, d) {
   const [bounds, [low, high]] = [boundsOf(session, d), d3.extent(placesOf(session, d))];
+  const box = session.facts.hidden?.box[d];
+  if (box && !view.whole && !(low < box[0] || high > box[1])) return bounds ? box : padded(box, 0.02);
   if (low === undefined) return view.whole || !view.ranges[d] ? bounds : null;
   if (!bounds) return padded([low, high], view.whole ? EXTRAPOLATION : 0.15);
   const whole = [Math.min(low, bounds[0]), Math.max(high, bounds[1])];

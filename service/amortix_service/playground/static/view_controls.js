@@ -9,23 +9,53 @@ import { boundsOf, canMap, plotKind, secondAxis } from "./view.js";
 /** `element` goes above the plot, and `slices` below it. */
 export function viewControls(session) {
   const data = withRole(session.card, "data");
-  const variables = choice("Variable", data.map((each) => [each, each.name]), (variable) => session.look({ variable, log: null }));
+  const variables = choice(
+    "Variable",
+    data.map((each) => [each, each.name]),
+    (variable) => session.look({ variable, log: null }),
+  );
   const switchFor = (label, name) => toggle(label, name, (on) => session.look({ [name]: on }));
-  const [curves, log, whole] = [switchFor("Joint curves", "curves"), switchFor("Log axis", "log"), switchFor("Whole range", "whole")];
-  const shape = segments("Plot", [[true, "Map"], [false, "Slice"]], (map) => session.look({ map }));
+  const [curves, log, whole] = [
+    switchFor("Joint curves", "curves"),
+    switchFor("Log axis", "log"),
+    switchFor("Whole range", "whole"),
+  ];
+  const shape = segments(
+    "Plot",
+    [
+      [true, "Map"],
+      [false, "Slice"],
+    ],
+    (map) => session.look({ map }),
+  );
   const slices = h("div", { class: "toolbar slices" });
   let showSlices;
 
   const build = whenChanged((variable, inputs, kind, axis) => {
     const covariates = variable.covariates.slice(0, inputs);
     const focused = slices.contains(document.activeElement) && document.activeElement.textContent;
-    const axes = choice("Across", covariates.map(({ name }, d) => [d, name]), (chosen) => session.look({ axis: chosen }));
-    const held = d3.range(covariates.length).filter((d) => d !== axis && !(kind === "map" && d === secondAxis(session.view)));
+    const axes = choice(
+      "Across",
+      covariates.map(({ name }, d) => [d, name]),
+      (chosen) => session.look({ axis: chosen }),
+    );
+    const held = d3
+      .range(covariates.length)
+      .filter((d) => d !== axis && !(kind === "map" && d === secondAxis(session.view)));
     const range = (d) => d3.scaleLinear(session.view.ranges[d]);
-    const sliders = held.map((d) => slider(covariates[d].name, (share) => session.look({ slice: session.view.slice.with(d, range(d)(share)) })));
+    const sliders = held.map((d) =>
+      slider(covariates[d].name, (share) => session.look({ slice: session.view.slice.with(d, range(d)(share)) })),
+    );
     const figures = held.map(() => h("span", { class: "figure" }));
     const holds = held.map((d, i) => field(`at ${covariates[d].name}`, sliders[i], figures[i]));
-    fill(slices, covariates.length > 1 && [canMap(session) && shape, h("div", { class: "field" }, h("span", {}, "across"), axes), holds]);
+    fill(
+      slices,
+      covariates.length > 1 && [
+        canMap(session) && shape,
+        h("div", { class: "field" }, h("span", {}, "across"), axes),
+        holds,
+      ],
+    );
     [...slices.querySelectorAll("button, select")].find(({ textContent }) => textContent === focused)?.focus();
     axes.show(axis);
     showSlices = ({ slice }) =>
@@ -50,5 +80,10 @@ export function viewControls(session) {
     showSlices(view);
   }
 
-  return { variables: data.length > 1 && variables, element: h("div", { class: "toolbar" }, curves, log, whole), slices, update };
+  return {
+    variables: data.length > 1 && variables,
+    element: h("div", { class: "toolbar" }, curves, log, whole),
+    slices,
+    update,
+  };
 }

@@ -19,7 +19,14 @@ export function workbench(session, signal) {
   const [check, tables, given] = [verdict(session), tableImport(session, signal), givens(session)];
   const grid = h("div", { class: "panels" });
   const heading = intro(session.card, check.element, given.element);
-  const element = h("div", { class: "workbench", "aria-busy": "true" }, heading, grid, smallPrint(session.card), tables.element);
+  const element = h(
+    "div",
+    { class: "workbench", "aria-busy": "true" },
+    heading,
+    grid,
+    smallPrint(session.card),
+    tables.element,
+  );
 
   // The card changes with the bounds of a model that searches them.
   const build = whenChanged((card) => {
@@ -28,7 +35,21 @@ export function workbench(session, signal) {
     const data = dataPanel(session, { notices: check.notices, tables });
     const pairs = latents.length > 0 && pairPanel(session, exact || undefined);
     const [table, code] = [observationTable(session), codePanel(session)];
-    const marginals = latents.length > 0 && h("div", { class: "latents" }, latents.map((each) => each.element));
+    const advice = card.limits.takes_priors ? " Drag the handles under a curve to state a prior." : "";
+    const title = h(
+      "div",
+      { class: "latents-title" },
+      h("h2", {}, "Latents"),
+      h("p", { class: "note" }, `Medians and 90% intervals.${advice}`),
+    );
+    const marginals = latents.length > 0 && [
+      title,
+      h(
+        "div",
+        { class: "latents" },
+        latents.map((each) => each.element),
+      ),
+    ];
     fill(grid, data.element, pairs && pairs.element, marginals, table.element, code.element);
     panels = [data, pairs, exact, ...latents, table, code].filter(Boolean);
   });
