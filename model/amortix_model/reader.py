@@ -74,7 +74,7 @@ class Reader:
                     if self.layout.x_opt and token.x is not None:
                         # Only a place that could be suggested is worth remembering.
                         with suppress(InvalidInput):
-                            failed.append(tuple(self._location(variable, token.x, inputs, ranges)[0]))
+                            failed.append(tuple(map(float, self._location(variable, token.x, inputs, ranges)[0])))
                 else:
                     value = self._value(var, token.value)
                     x, inputs = self._location(variable, token.x, inputs, ranges)

@@ -56,9 +56,12 @@ class Scenes:
             self.model.codec, self.model.runner.components, raw, points, np.ones(raw.shape[:2], bool), frame
         )
 
-    def draw(self, points: Floats, levels: Floats) -> Steps[Floats]:
-        """The points with values, each drawn given those before it in its row, at its uniform level."""
-        supposed = points[:, :, :0]
+    def draw(self, points: Floats, levels: Floats, after: Floats | None = None) -> Steps[Floats]:
+        """The points with values, each drawn given those before it in its row, at its uniform level.
+
+        `after` are points that have their values already; they come first, and are returned too.
+        """
+        supposed = points[:, :, :0] if after is None else after
         for j in range(points.shape[2]):
             point, level = points[:, :, j : j + 1].copy(), np.clip(levels[:, :, j].reshape(-1, 1), 1e-6, 1 - 1e-6)
             answers = yield from self.answers(supposed, point)

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from amortix_model import layout as col
-from amortix_model.acquisition.optimum_views import View, stratified
+from amortix_model.acquisition.design_scenes import even_levels
+from amortix_model.acquisition.optimum_views import View
 from amortix_model.acquisition.search import even_points
 from amortix_model.layout import Floats
 from amortix_model.runners.base import Steps
@@ -21,7 +22,7 @@ TRIED, PIECE = 12, 256
 MARGIN = 0.01
 # Entropy search compares so many places, under so many values of the optimum.
 COMPARED, OPTIMA = 20, 8
-AUGMENT = 1.0
+AUGMENT = 0.0
 XI = 0.0
 
 
@@ -55,8 +56,8 @@ def entropy_search(view: View, rng: np.random.Generator) -> Steps[Scored]:
     unsure = COMPARED // 5
     improving = yield from _improving_optima(view, COMPARED - unsure, rng)
     places = _allowed(view, np.concatenate([improving, (yield from _draw_places(view, _rows(view, unsure), rng))]))
-    before = _entropy(*(yield from view.predict(places)))
-    after = _entropy(*(yield from view.predict(places, (yield from _draw_values(view, OPTIMA, -np.inf, rng)))))
+    before = entropy(*(yield from view.predict(places)))
+    after = entropy(*(yield from view.predict(places, (yield from _draw_values(view, OPTIMA, -np.inf, rng)))))
     return places, before.mean(0) - after.mean(0)
 
 
@@ -81,8 +82,7 @@ def _improvement(view: View, places: Floats) -> Steps[Floats]:
     weight, mean, scale = np.concatenate(pieces, 2)
     centre = (weight * mean).sum(-1)
     best = view.best_costs() if len(view.places) or view.supposed.shape[2] else centre.min(1)
-    gap = (best[:, None, None] - XI - mean) / scale
-    gain = (weight * scale * (gap * special.ndtr(gap) + np.exp(-0.5 * gap**2) / np.sqrt(2 * np.pi))).sum(-1)
+    gain = improvement(weight, mean, scale, best - XI)
     if not len(view.places):
         return np.asarray(gain.mean(0))
     variance = (weight * (scale**2 + (mean - centre[..., None]) ** 2)).sum(-1)
@@ -121,7 +121,7 @@ def _draw_values(view: View, count: int, margin: float, rng: np.random.Generator
     y, flipped = view.search.var, frame.spread[0, var] < 0
     limit = frame.centre[0, y] + frame.spread[0, y] * (np.resize(view.best_costs(), count) - margin)
     share = optima.tails((limit[:, None] - optima.centre) / optima.spread)[int(flipped)]
-    levels = np.clip(share * stratified(count, 1, rng), 1e-9, 1 - 1e-9)
+    levels = np.clip(share * even_levels(count, 1, rng), 1e-9, 1 - 1e-9)
     point[0, :, :, col.POINT_VALUE] = optima.quantiles(1 - levels if flipped else levels)
     return np.concatenate([rows, point], 2)
 
@@ -131,7 +131,7 @@ def _draw_places(view: View, rows: Floats, rng: np.random.Generator) -> Steps[Fl
     count, (low, high) = rows.shape[1], view.search.bounds.T
     free = np.flatnonzero(low < high)
     points = _latents(view, [view.model.layout.x_opt[d] for d in free], count)
-    drawn = yield from view.scenes.suppose(rows, points, rng.random((1, count, len(free))))
+    drawn = yield from view.scenes.draw(points, rng.random((1, count, len(free))), rows)
     places = np.tile(low, (count, 1))
     places[:, free] = drawn[0, :, rows.shape[2] :, col.POINT_VALUE]
     return places
@@ -156,7 +156,13 @@ def _allowed(view: View, places: Floats) -> Floats:
     return np.asarray(search.candidates[np.square(offsets).sum(2).argmin(1)])
 
 
-def _entropy(weight: Floats, mean: Floats, scale: Floats) -> Floats:
+def improvement(weight: Floats, mean: Floats, scale: Floats, best: Floats) -> Floats:
+    """How far each mixture [rows, places, components] is expected to fall below its row's best."""
+    gap = (best[:, None, None] - mean) / scale
+    return np.asarray((weight * scale * (gap * special.ndtr(gap) + np.exp(-0.5 * gap**2) / np.sqrt(2 * np.pi))).sum(-1))
+
+
+def entropy(weight: Floats, mean: Floats, scale: Floats) -> Floats:
     """Of each mixture, by Gauss-Hermite quadrature over each of its components."""
     nodes, node_weights = np.polynomial.hermite_e.hermegauss(5)
     at = (mean[..., None] + scale[..., None] * nodes)[..., None]

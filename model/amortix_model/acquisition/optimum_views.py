@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from amortix_model import layout as col
-from amortix_model.acquisition.design_scenes import Scenes
+from amortix_model.acquisition.design_scenes import Scenes, even_levels
 from amortix_model.acquisition.search import Search
 from amortix_model.context import Beliefs, Context
 from amortix_model.domain import NARROWEST, make_domain
@@ -22,10 +22,13 @@ from amortix_model.runners.base import Steps
 # Pending points get so many drawn outcomes.
 FANTASIES = 4
 # Values this many median gaps above the best, or more, are put on a log scale.
-KNEE = 1.0
+KNEE = 0.3
 # A box is never narrower than this share of the bounds.
 SMALLEST_BOX = 1e-7
-MARGIN = 1.0
+WIDEN = 1.0
+THIN = 0.05
+DROP = 0.01
+SETTLED = 0.0
 
 
 @dataclass
@@ -70,7 +73,7 @@ class View:
         if len(new):
             rows = np.broadcast_to(self.supposed, (1, FANTASIES, *self.supposed.shape[2:]))
             points = np.tile(self.search.points(new), (1, FANTASIES, 1, 1))
-            self.supposed = yield from self.scenes.suppose(rows, points, stratified(FANTASIES, len(new), rng)[None])
+            self.supposed = yield from self.scenes.draw(points, even_levels(FANTASIES, len(new), rng)[None], rows)
 
     def predict(self, places: Floats, supposed: Floats | None = None) -> Steps[tuple[Floats, Floats, Floats]]:
         """The weights, means and scales [rows, places, components] of the cost, given each row of supposed points."""
@@ -84,19 +87,13 @@ class View:
         return np.asarray(self.scenes.frame.x_spread[0, : len(self.search.bounds)] * (1 + 1e-9))
 
 
-def stratified(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
-    """Uniform numbers [count, dimensions], one in each of `count` equal parts of every column."""
-    parts = rng.permuted(np.arange(count)[:, None].repeat(dimensions, 1), axis=0)
-    return np.asarray((parts + rng.random(parts.shape)) / count)
-
-
 def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
     context = encoded.context
     points = _results(model, search, context)
     if model.layout.has_domain and np.isnan(context.beliefs.known[model.layout.y_opt]):
-        points = _tamed(search, points)
+        points = _tamed(search, points[_apart(search, points, DROP)])
     if np.array_equal(points, context.points) or not model.layout.x_opt:
-        return _view(search, Scenes(model, [encoded.memory], model.frame([encoded])), points)
+        return _view(search, Scenes.of(model, [encoded]), points)
     return _view(search, _encode(model, points, context.beliefs), points)
 
 
@@ -108,15 +105,18 @@ def close_view(model: Model, search: Search, context: Context, neighbours: int) 
     unit = search.to_unit(_places(search, points))
     best = unit[(goal_sign(search) * points[:, col.POINT_VALUE]).argmin()]
     distance = np.abs(unit - best).max(1)
-    reach = MARGIN * max(np.sort(distance)[neighbours], SMALLEST_BOX)
+    reach = WIDEN * max(np.sort(distance)[neighbours], SMALLEST_BOX)
     bounds = search.from_unit(np.array([best - reach, best + reach]).clip(0, 1)).T
+    if np.ptp(points[distance <= reach, 1]) < SETTLED * np.std(points[:, 1]):
+        return None
     points, (low, high) = points[distance <= reach], bounds.T
     if np.ptp(points[:, col.POINT_VALUE]) == 0 or (high - low <= NARROWEST * np.abs(low)).any():
         return None
     # Priors were stated for the whole of the bounds, and say little about a part this small.
     beliefs = model.reader.empty_within(make_domain(model.layout, bounds.tolist(), goal_sign(search))).beliefs
+    search = replace(search, bounds=bounds)
     points = _tamed(search, points)
-    return _view(replace(search, bounds=bounds), _encode(model, points, beliefs), points)
+    return _view(search, _encode(model, points, beliefs), points)
 
 
 def goal_sign(search: Search) -> float:
@@ -142,11 +142,18 @@ def _tamed(search: Search, points: Floats) -> Floats:
     gaps = costs - costs.min(initial=np.inf)
     if not gaps.any() or not KNEE:
         return points
-    knee, tamed = KNEE * np.median(gaps[gaps > 0]), points.copy()
+    apart = _apart(search, points, THIN) & (gaps > 0)
+    knee, tamed = KNEE * np.median(gaps[apart if apart.any() else gaps > 0]), points.copy()
     tamed[:, col.POINT_VALUE] = goal_sign(search) * np.where(
         gaps > knee, 1 + np.log(np.maximum(gaps, knee)) - np.log(knee), np.minimum(gaps, knee) / knee
     )
     return tamed
+
+
+def _apart(search, points, radius):
+    unit, costs = search.to_unit(_places(search, points)), goal_sign(search) * points[:, col.POINT_VALUE]
+    near = np.abs(unit[:, None] - unit).max(2) < radius
+    return ~(near & (costs < costs[:, None])).any(1)
 
 
 def _encode(model: Model, points: Floats, beliefs: Beliefs) -> Scenes:
