@@ -5,6 +5,7 @@ python -m benchmarks.refinement
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -77,14 +78,13 @@ def costs(client, name, steps=STEPS):
 
 
 def neighbours(url, seconds=3.0):
-    """Milliseconds of small requests, alone and then while both lanes are kept busy."""
-    done = threading.Event()
+    """Milliseconds of small requests, alone and then beside two callers who keep asking for the flu's draws."""
 
-    def refine():
+    def keep_drawing(refine, done):
         with amortix.connect(url) as own:
             post = example(own, "epidemic")
             while not done.is_set():
-                post.sample(DRAWS, refine=True)
+                post.sample(DRAWS, refine=refine)
 
     def latencies(post):
         times = [time.perf_counter()]
@@ -95,14 +95,18 @@ def neighbours(url, seconds=3.0):
         return [f"{1000 * (each - 0.01):.1f}" for each in np.quantile(np.diff(times), [0.5, 0.99])]
 
     with amortix.connect(url) as client:
-        post, threads = example(client, "gaussian"), [threading.Thread(target=refine) for _ in range(2)]
+        post = example(client, "gaussian")
         table = [["alone", *latencies(post)]]
-        for thread in threads:
-            thread.start()
-        table.append(["beside two refinements", *latencies(post)])
-        done.set()
-        for thread in threads:
-            thread.join()
+        for name, refine in (("beside plain draws", False), ("beside refined draws", True)):
+            with ThreadPoolExecutor(2) as pool:
+                done = threading.Event()
+                callers = [pool.submit(keep_drawing, refine, done) for _ in range(2)]
+                try:
+                    table.append([name, *latencies(post)])
+                finally:
+                    done.set()
+                for caller in callers:
+                    caller.result()
     return format_table(["small requests, ms", "median", "99th percentile"], table)
 
 

@@ -67,7 +67,9 @@ def test_the_likelihood_gets_chunks_and_no_more_than_its_budget_and_then_there_i
     assert sum(sizes) <= 60_000
 
 
-@pytest.mark.parametrize(("value", "message"), [(-np.inf, "no latents were found"), (np.nan, "is nan for x")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(-np.inf, "no latents"), (-1e308, "no latents"), (np.nan, "is nan for x")]
+)
 def test_a_likelihood_that_is_nowhere_a_number_is_an_error(value, message):
     with pytest.raises(RefinementFailed, match=message):
         integrals.evidence(lambda x: np.full(len(x), value), None, 1000, 0, budget=20_000)

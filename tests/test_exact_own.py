@@ -98,8 +98,9 @@ def test_a_likelihood_that_fails_costs_one_request_and_tells_the_operator_alone(
         response = operated.http.post("/v1/models/line@1/evidence", json=body(dose))
         assert problem(response) == (422, "likelihood_failed")
         assert "business" not in response.text
-    eventually(lambda: "raised ValueError at" in operated.log() and "ended abruptly" in operated.log())
-    assert "exact_simulators.py:" in operated.log()
+    eventually(
+        lambda: "raised ValueError in line_likelihood line" in operated.log() and "ended abruptly" in operated.log()
+    )
     assert "business" not in operated.log()
     assert operated.http.post("/v1/models/line@1/evidence", json=body(5)).status_code == 200
 

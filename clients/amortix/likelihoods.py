@@ -93,8 +93,8 @@ def score_rows(
     except RefinementFailed as error:
         if not (cause := error.__cause__):
             raise
-        places = ", ".join(f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(cause.__traceback__))
-        raise RefinementFailed(f"it raised {type(cause).__name__} at {places}", code=error.code) from None
+        places = ", ".join(f"{f.name} line {f.lineno}" for f in traceback.extract_tb(cause.__traceback__)[1:])
+        raise RefinementFailed(f"it raised {type(cause).__name__} in {places}", code=error.code) from None
 
 
 def _observed(variables: Sequence[Variable], series: Mapping[str, Series], wanted: Sequence[str]) -> dict[str, Any]:

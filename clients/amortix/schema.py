@@ -118,7 +118,7 @@ def as_arguments(variables: Sequence[Variable], columns: Mapping[str, Floats]) -
 
 
 def as_declared(variable: Variable, values: Floats) -> NDArray[Any]:
-    numbers = values.astype(np.float64 if variable.type == "continuous" else np.int64)
+    numbers: NDArray[Any] = values.astype(np.float64 if variable.type == "continuous" else np.int64)
     return np.array(variable.labels)[numbers] if variable.labels else numbers
 
 

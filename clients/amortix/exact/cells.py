@@ -11,6 +11,8 @@ from amortix.schema import MOST_VARIABLES, Floats
 
 Corners = NDArray[np.int64]
 
+# The most coordinates that a dilated cover may hold.
+LARGEST_COVER = 2**21
 # A cell's key is its corner times these, modulo 2^64.
 _HASH = np.random.default_rng(0).integers(2**62, size=MOST_VARIABLES) * 2 + 1
 
@@ -46,8 +48,10 @@ class Cells:
         self._log_densities = np.log(self._masses) - np.log(grid.edges.diagonal()).sum()
 
     def dilated(self) -> Cells:
-        """With every cell that shares a face with one of these."""
+        """With every cell that shares a face with one of these, unless there are too many dimensions for that."""
         size = self.corners.shape[1]
+        if self.corners.size * (2 * size + 1) > LARGEST_COVER:
+            return Cells(self.grid, self.corners)
         steps = np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)]).astype(np.int64)
         keys = (self._keys[:, None] + _keys(steps)).ravel()
         cell, step = np.divmod(np.unique(keys, return_index=True)[1], len(steps))

@@ -48,7 +48,7 @@ class Clusters:
     def log_density(self, places: Floats) -> Floats:
         size, power = places.shape[1], (FREEDOM + places.shape[1]) / 2
         constant = math.lgamma(power) - math.lgamma(FREEDOM / 2) - size / 2 * math.log(FREEDOM * math.pi)
-        return constant + log_sum_rows(self._log_heights[:, None] - power * np.log1p(self._distances(places) / FREEDOM))
+        return log_sum_rows(constant + self._log_heights[:, None] - power * np.log1p(self._distances(places) / FREEDOM))
 
     def _distances(self, places: Floats) -> Floats:
         """Squared, [clusters, places]."""

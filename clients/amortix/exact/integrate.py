@@ -14,12 +14,12 @@ from amortix.exact.volume import CYCLE, find_volume
 from amortix.exact.weighted import Weighted
 
 EVIDENCE_ESS, EVALUATIONS = 4000, 2_000_000
-ATTEMPTS = 4
+ATTEMPTS = 8
 # With fewer evaluations than this left, nothing is held back for another try.
 RESERVE = 6 * CYCLE
 AUDIT = 3072
 # An audit's evidence may exceed the network's by three standard errors, and by this many nats at most.
-LARGEST_EXCESS = 0.3
+LARGEST_EXCESS, SLIGHT_EXCESS = 0.3, 0.05
 
 
 def aim_for(ess: int | None, draws: int = 0) -> Aim:
@@ -42,7 +42,7 @@ def integrate(target: Target, propose: Propose | None, aim: Aim, rng: np.random.
     runs = [network := Run(target, aim, rng).sample(propose, allowance, FIRST_BATCH, last)]
     if not network.answers(last):
         problem = network.shortfall
-    elif (audit := _audit(network)) and _finds_more(audit, network):
+    elif audit := _missed_mass(network):
         runs.append(audit)
         problem = "a second estimate found mass that the network missed"
     else:
@@ -52,22 +52,27 @@ def integrate(target: Target, propose: Propose | None, aim: Aim, rng: np.random.
     return _searched(target, runs, aim, rng)
 
 
-def _audit(network: Run) -> Run | None:
-    """A small search and a second estimate. Weights cannot tell of mass where no draw fell, and this often can."""
+def _missed_mass(network: Run) -> Run | None:
+    """A small search and a second estimate, if that finds more than the network did.
+
+    Weights cannot tell of mass where no draw fell, and this often can.
+    """
     target, rng = network.target, network.rng
     third = min(max(AUDIT, network.tally.count // 4), target.left) // 3
     if not target.has_likelihood or third < 200:
         return None
-    volume = find_volume(target, 2 * third, rng, min(third // 2, CYCLE))
-    mixture = Mixture.around(volume, target.space, rng).joined(*network.tally.pool(), rng).leaning_on_last()
-    return Run(target, Aim(third), rng).sample(mixture.propose, third, last=True)
-
-
-def _finds_more(audit: Run, network: Run) -> bool:
-    if not audit.tally.ess:
-        return False
-    error = math.hypot(audit.tally.standard_error, network.tally.standard_error)
-    return audit.tally.log_mean - network.tally.log_mean > min(3 * error, LARGEST_EXCESS)
+    mixture = Mixture.around(find_volume(target, 2 * third, rng, min(third // 2, CYCLE)), target.space, rng)
+    guide = network
+    # A slight excess may be the edge of something larger, so a second try follows the first one's draws.
+    for count in (third, 2 * third):
+        mixture = mixture.joined(*guide.tally.pool(), rng).leaning_on_last()
+        guide = Run(target, Aim(count), rng).sample(mixture.propose, count, last=True)
+        excess = guide.tally.log_mean - network.tally.log_mean if guide.tally.ess else -math.inf
+        if excess < SLIGHT_EXCESS:
+            break
+        if excess > min(3 * math.hypot(guide.tally.standard_error, network.tally.standard_error), LARGEST_EXCESS):
+            return guide
+    return None
 
 
 def _searched(target: Target, hints: list[Run], aim: Aim, rng: np.random.Generator) -> Weighted:
@@ -100,7 +105,8 @@ def _direct(target: Target) -> Weighted:
 
 
 def _failure(target: Target, problem: str) -> RefinementFailed:
+    more = ", or allow more evaluations" if target.left < target.budget / 2 else ""
     return RefinementFailed(
         f"no exact answer after {target.evaluations} of at most {target.budget} evaluations of the likelihood: "
-        f"{problem}. Check the observations, state priors or known latents, or allow more evaluations"
+        f"{problem}. Check the observations, or narrow the search with priors or known latents{more}"
     )

@@ -64,7 +64,8 @@ class Run:
     def result(self, method: Method, volume: Volume | None = None) -> Weighted:
         tally = self.tally
         figures = tally.log_mean, tally.standard_error, tally.ess, self.pareto_k, self.target.evaluations
-        return Weighted(*tally.pool(), *figures, method, volume)
+        places, log_weights = tally.pool()
+        return Weighted(places, log_weights, *figures, method, volume)
 
     @property
     def shortfall(self) -> str:

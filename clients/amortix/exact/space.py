@@ -69,7 +69,7 @@ def _log_stated(belief: Belief, places: Floats) -> Floats | float:
     if a == b == 1:
         return 0.0
     constant = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
-    return constant + (a - 1) * np.log(places) + (b - 1) * np.log1p(-places)
+    return np.asarray(constant + (a - 1) * np.log(places) + (b - 1) * np.log1p(-places))
 
 
 class Cube:

@@ -8,7 +8,7 @@ import numpy as np
 
 from amortix.errors import RefinementFailed
 from amortix.exact.space import Space
-from amortix.schema import Floats
+from amortix.schema import LARGEST, Floats
 
 # The log likelihood of one context's observations, under each row of latents and settings.
 Score = Callable[[Mapping[str, Floats]], Floats]
@@ -45,10 +45,10 @@ class Target:
 
 
 def _checked(logs: Floats, parameters: Mapping[str, Floats]) -> Floats:
-    if len(wrong := np.flatnonzero(~(logs < np.inf))):
+    if len(wrong := np.flatnonzero(~(logs < LARGEST))):
         shown = ", ".join(f"{name}={values[wrong[0]]:.6g}" for name, values in parameters.items())
         raise RefinementFailed(
             f"the log likelihood is {logs[wrong[0]]} for {shown}; it must be a number, or -inf for the impossible",
             code="likelihood_failed",
         )
-    return logs
+    return np.where(logs > -LARGEST, logs, -np.inf)

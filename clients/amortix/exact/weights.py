@@ -77,7 +77,7 @@ def resample(places: Floats, log_weights: Floats, count: int, rng: np.random.Gen
     """Systematically, which adds the least noise, and then shuffled."""
     cumulative = shares_of(log_weights).cumsum()
     levels = (rng.random() + np.arange(count)) / count
-    return places[rng.permutation(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right"))]
+    return places.take(rng.permutation(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right")), 0)
 
 
 def shares_of(log_weights: Floats) -> Floats:

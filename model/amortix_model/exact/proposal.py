@@ -80,7 +80,7 @@ def _number(plan: DrawPlan, j: int, raw: Floats, places: Floats, sources: Ints, 
     else:
         each = -0.5 * ((z[:, None] - means) / scales) ** 2 - np.log(scales) - LOG_ROOT_TWO_PI
     places[:] = ((z + 1) / 2).clip(MARGIN, 1 - MARGIN)
-    return log_sum_rows(np.moveaxis(log_weights - log_kept + each, -1, 0)) + np.log(2.0)
+    return log_sum_rows(np.moveaxis(log_weights - log_kept + each + np.log(2.0), -1, 0))
 
 
 def _both_weights(logits: Floats, rows: int) -> Floats:

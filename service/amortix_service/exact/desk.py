@@ -104,7 +104,7 @@ class ExactDesk:
     ) -> Refiner:
         process, most = self.likelihoods.require(model.card, field), self.limits.evaluations
         within(request.max_evaluations or 0, most, "evaluations", "max_evaluations")
-        within(request.ess or 0, most, "effective draws", "ess")
+        within(request.ess or 0, most // 10, "effective draws", "ess")
         aim, evaluations = aim_for(request.ess, draws), request.max_evaluations or most
         return Refiner(self.engine, model, context, process, aim, evaluations, request.search, seed)
 
