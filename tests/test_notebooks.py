@@ -144,6 +144,14 @@ def test_arviz_reads_the_draws(post, own):
     assert (mixed["w"].shape, mixed["kind"].shape) == ((1, 10, 2), (1, 10))
 
 
+def test_asking_for_what_is_not_there_says_what_is(post, client):
+    for result in (post.summary(), post.predict(), post.sample(5)):
+        with pytest.raises(KeyError, match="by name: beta, gamma"):
+            result["R0"]
+    with pytest.raises(amortix.InvalidInput, match=r"no latents.*y=\[\.\.\.\]"):
+        client.model("regression").condition(y=([1, 2, 3], [1, 2, 4])).to_arviz()
+
+
 def test_a_missing_library_is_named(post, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(amortix.MissingExtra, match=r"pandas.*\[notebook\]"):

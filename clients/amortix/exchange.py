@@ -60,7 +60,8 @@ def decode(response: httpx.Response, kind: type[T]) -> T:
         message = f"{response.url} gave a {response.status_code} that is not an Amortix reply: {response.text[:200]!r}"
         raise _BY_STATUS.get(response.status_code, errors.AmortixError)(message) from None
     error = _BY_CODE.get(problem.code) or _BY_STATUS.get(response.status_code, errors.AmortixError)
-    raise error(problem.message, problem.field, problem.code)
+    advice = ", which the SDK does with AMORTIX_API_KEY or api_key=" if error is errors.Unauthorized else ""
+    raise error(problem.message + advice, problem.field, problem.code)
 
 
 def run(exchange: Exchange[T], http: httpx.Client, retries: int) -> T:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,7 +122,7 @@ class Prediction(Result):
 
     def __getitem__(self, name: str) -> Prediction:
         if not (chosen := [m for m in self.marginals if name in (m.var, m.var.partition("[")[0])]):
-            raise KeyError(name)
+            raise _absent(name, [m.var for m in self.marginals], "predicted")
         return Prediction(self._answer, chosen, self._levels, self._origin, self._fetch)
 
     def __repr__(self) -> str:
@@ -191,6 +191,8 @@ class Summary(Result, Mapping[str, Estimate]):
         return conversions.data_frame(self.records(), ["variable"], self)
 
     def __getitem__(self, name: str) -> Estimate:
+        if name not in self._estimates:
+            raise _absent(name, self._estimates, "summarized")
         return self._estimates[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -281,6 +283,8 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
             return np.stack(parts, -1)
+        if name not in self._arrays:
+            raise _absent(name, self._arrays, "drawn")
         return self._arrays[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -330,6 +334,10 @@ class LogProb(Result):
 
     def __repr__(self) -> str:
         return self._with_warnings(f"LogProb(joint={self.joint:.6g}, marginals={self.marginals})")
+
+
+def _absent(name: object, present: Iterable[str], verb: str) -> KeyError:
+    return KeyError(f"{name!r} was not {verb}; pick a variable by name: {', '.join(dict.fromkeys(present))}")
 
 
 def query_name(var: str, x: float | list[float] | None) -> str:

@@ -44,6 +44,10 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
 def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Mapping[str, Any]) -> list[Query]:
     """`names` are asked for as they are; `located` gives the covariates at which to ask for data."""
     wanted = [pair for name in names for pair in (name.items() if isinstance(name, Mapping) else [(name, None)])]
+    if not wanted and not located and all(v.role != "latent" for v in card.variables):
+        data = next(v for v in card.variables if v.role == "data")
+        example = f"{data.name}=[...]" if data.covariates else repr(data.name)
+        raise InvalidInput(f"{card.name} has no latents; say what to ask for, such as {example}", "queries")
     queries = []
     for name, x in [*wanted, *located.items()]:
         for variable in find_variables(card, name):

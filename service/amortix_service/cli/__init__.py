@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -25,6 +27,19 @@ app.command()(evaluate.evaluate)
 app.command("import")(import_model.import_model)
 app.command()(models.models)
 app.add_typer(export.app, name="export")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"amortix {metadata.version('amortix')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
