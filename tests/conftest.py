@@ -52,6 +52,15 @@ def client(server):
         yield connected
 
 
+@pytest.fixture(scope="module")
+def browser(needs):
+    """No longer than a module, because Playwright holds the thread's event loop while it runs."""
+    import browsers
+
+    with browsers.chromium(needs(browsers.program())) as opened:
+        yield opened
+
+
 @pytest.fixture(scope="session")
 def shelf(tmp_path_factory):
     return Shelf(tmp_path_factory.mktemp("no-models"))

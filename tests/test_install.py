@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import amortix_server, clean_environment
+from processes import amortix_server, clean_environment, http_client
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,6 +40,11 @@ def test_an_installed_copy_serves_the_readme_example(tmp_path, source):
     assert len(example.splitlines()) < 10
     with amortix_server(program=[site / "bin" / "amortix"], cwd=tmp_path, PYTHONPATH=str(site)) as server:
         printed = run("-W", "error::UserWarning", "-c", example.replace("http://127.0.0.1:8000", server.url), **outside)
+        with http_client(server.url) as http:
+            page = http.get("/").text
+            files = [*re.findall(r'"(playground/[^"]+)"', page), "playground/workbench.js", "playground/d3.LICENSE.txt"]
+            assert "playground/d3.min.js" in files
+            assert {http.get(file).status_code for file in files} == {200}
     assert "fit check passed" in printed
     assert float(re.search(r"R0 = ([\d.]+)", printed)[1]) == pytest.approx(3.66, abs=0.2)
 

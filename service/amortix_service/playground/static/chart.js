@@ -73,7 +73,9 @@ export function caption(parent, kind, text, x, y, anchor) {
 export const dots = (points) => points.map(([x, y]) => `M${x.toFixed(1)},${y.toFixed(1)}h0`).join("");
 
 function tickText(value, step) {
-  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e12 && step >= 1e3 ? d3.format("~s")(value) : number(value, step);
+  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e12 && step >= Math.max(1e3, Math.abs(value) / 1e4)
+    ? d3.format("~s")(value)
+    : number(value, step);
 }
 
 function tickValues(scale, count, whole) {

@@ -6,7 +6,7 @@ export function number(value, resolution = Math.abs(value) / 100) {
   const size = Math.abs(value);
   const needed = Math.floor(Math.log10(size)) - Math.floor(Math.log10(resolution || size / 100)) + 1;
   const digits = Math.min(Math.max(needed, 2), 12);
-  return d3.format(size < 1e-4 || size >= 1e9 ? `.${digits - 1}~e` : `,.${digits}~r`)(value);
+  return d3.format(size < 1e-4 || size >= 1e9 ? `.${digits - 1}~e` : `${size >= 1e4 ? "," : ""}.${digits}~r`)(value);
 }
 
 export const valueText = (value) => (typeof value === "string" ? value : number(value, Math.abs(value) / 1000));
@@ -18,7 +18,7 @@ export const sentence = (text) => (/[.!?]$/.test(text) ? text : `${text}.`);
 
 /** Such as "day = 3, depth = 0.5". */
 export const placeText = (variable, x) =>
-  x.map((each, d) => `${variable.covariates[d].name} = ${valueText(each)}`).join(", ");
+  x.map((each, d) => `${variable.covariates[d].name} = ${number(each, Math.abs(each) / 1e7)}`).join(", ");
 
 /** Rounded to a power of ten near `resolution`, so that a dragged value reads well in a request. */
 export function rounded(value, resolution) {

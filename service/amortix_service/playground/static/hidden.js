@@ -90,13 +90,15 @@ async function drawn(session, box) {
   // A model that needs observations to start from draws given the present ones.
   const before = card.limits.min_observations ? facts : { ...facts, observations: [] };
   const most = Math.min(card.limits.max_joint, MOST_ROWS);
+  const tidyPlace = (x) => x.map((at, d) => legalX(variable.covariates[d], at, (box[d][1] - box[d][0]) / 1000));
   const places = {
     values: () => d3.range(Math.min(variable.repeats || most, most)).map(() => []),
-    series: () => thinned(placesAlong({ card, view, facts: before }, most), most),
+    series: () => thinned(placesAlong({ card, view, facts: before }, most), most).map(tidyPlace),
     map: () => scattered(session, box, most),
   }[kind]();
   const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(variable.name, x))];
-  const { draws } = await ask(card, "sample", { ...contextOf(before), queries, n: TRIES });
+  const seed = Math.floor(2 ** 32 * Math.random());
+  const { draws } = await ask(card, "sample", { ...contextOf(before), queries, n: TRIES, seed });
   // Much of a prior may give a flat line, which is no fun to find.
   const liveliness = (row) =>
     isCategory(variable)

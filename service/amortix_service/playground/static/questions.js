@@ -35,9 +35,10 @@ export async function askMarginals(session) {
 }
 
 /** The priors as the server reads them: its answer before any observation. */
-export async function askPriors({ card, facts }) {
+export async function askPriors({ card, facts, answers }) {
+  if (answers.priors && answers.priorsOf === facts.beliefs) return {};
   const stated = withRole(card, "latent").filter(({ name }) => facts.beliefs.get(name)?.prior);
-  if (!stated.length || card.limits.min_observations) return { priors: new Map() };
+  if (!stated.length || card.limits.min_observations) return { priors: new Map(), priorsOf: facts.beliefs };
   const body = contextOf({ ...facts, observations: [] });
   const { predictions } = await ask(card, "predict", {
     ...body,
@@ -46,7 +47,7 @@ export async function askPriors({ card, facts }) {
   });
   const priors = new Map(stated.map((latent, i) => [latent, summary(predictions[i])]));
   await addDensities(card, body, [...priors]);
-  return { priors };
+  return { priors, priorsOf: facts.beliefs };
 }
 
 export async function askDraws({ card, facts, view }) {

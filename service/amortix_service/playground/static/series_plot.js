@@ -1,7 +1,7 @@
 // Data along one covariate: bands, joint curves and the observations.
 import { axis, caption, chart, clipped, leftRoom, part, parts, set } from "./chart.js";
 import { observationsOf } from "./facts.js";
-import { number, percent, shortened, titled, valueText } from "./format.js";
+import { number, percent, shortened, titled } from "./format.js";
 import { hiddenAlong } from "./hidden.js";
 import { points } from "./points.js";
 import { padded } from "./ranges.js";
@@ -104,7 +104,9 @@ export function seriesPlot(session) {
     svg.on("pointermove", (event) => {
       const row = d3.least(band, (each) => Math.abs(across(each) - d3.pointer(event)[0]));
       readout.text(
-        row && width > 480 ? `${shortened(covariate.name, 16)} ${valueText(row.x[d])}: ${reading(row)}` : "",
+        row && width > 480
+          ? `${shortened(covariate.name, 16)} ${number(row.x[d], x.invert(5) - x.invert(0))}: ${reading(row)}`
+          : "",
       );
     });
   }
