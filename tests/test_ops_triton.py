@@ -11,6 +11,7 @@ from processes import amortix_server, free_port, http_client, run_amortix
 from random_models import QUERIES, encode, random_card_and_weights, random_tokens
 
 from amortix.errors import InvalidInput, Unavailable
+from amortix_model.exact.proposal import propose
 from amortix_model.inference import joint
 from amortix_model.loading import load_model
 from amortix_model.nanoace.importing import make_card, read_checkpoint
@@ -76,6 +77,13 @@ def test_the_fit_check_and_joint_densities_agree(model):
 @pytest.mark.parametrize("n", [1, 700])
 def test_a_seed_gives_the_same_joint_draws(model, n):
     np.testing.assert_allclose(draws(model, n, 3), draws(REFERENCE, n, 3), rtol=1e-4, atol=1e-4)
+
+
+def test_exact_answers_get_the_same_proposal(model):
+    def proposed(model):
+        return np.c_[finish(propose(model, encode(model, random_tokens(5))[0], 50, 0))]
+
+    assert proposed(model) == pytest.approx(proposed(load_model(CARD, WEIGHTS)), abs=1e-3)
 
 
 def test_the_engine_encodes_once_for_many_requests(model):

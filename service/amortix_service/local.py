@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import threading
 import weakref
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ import httpx
 from amortix_model.store import default_folder
 from amortix_service.http.app import create_app
 from amortix_service.service import Service
-from amortix_service.settings import Settings
+from amortix_service.settings import RequestLimits, Settings
 
 # The caller gets every error as an exception, and sees logs only by setting them up.
 logging.getLogger("amortix_service").addHandler(logging.NullHandler())
@@ -24,7 +25,9 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """The application has an event loop of its own, so this works from any thread, and in a notebook."""
 
     def __init__(self, models: Path | None, device: str) -> None:
-        self.service = Service(Settings(models or default_folder(), device))
+        # Nobody else waits for this server, and Ctrl-C stops it.
+        limits = RequestLimits(exact_seconds=math.inf)
+        self.service = Service(Settings(models or default_folder(), device, limits=limits))
         self._asgi, self._loop = httpx.ASGITransport(create_app(self.service)), asyncio.new_event_loop()
         threading.Thread(target=_serve, args=(self._loop, self.service), name="amortix-local", daemon=True).start()
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
