@@ -64,7 +64,7 @@ class Space:
 def _log_stated(belief: Belief, places: Floats) -> Floats | float:
     if probs := belief.probs:
         with np.errstate(divide="ignore"):
-            return np.log(len(probs) * np.array(probs))[(places * len(probs)).astype(np.int64)]
+            return np.asarray(np.log(len(probs) * np.array(probs))[(places * len(probs)).astype(np.int64)])
     a, b = belief.shapes
     if a == b == 1:
         return 0.0
