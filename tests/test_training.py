@@ -57,6 +57,16 @@ def assert_same_weights(first, second):
     np.testing.assert_equal(first.weights(), second.weights())
 
 
+def test_up_to_a_restart_a_run_is_one_that_ends_there(checkpoint):
+    short = start(SHIPPED["gaussian"], checkpoint.with_name("short"), steps=64)
+    longer = start(SHIPPED["gaussian"], checkpoint, steps=128, restart_at=64)
+    short.train()
+    with pytest.raises(Stop):
+        longer.train(stop_at(64))
+    assert_same_weights(short, longer)
+    assert max(map(longer._rate, range(64, 128))) == max(map(short._rate, range(64))) / 2
+
+
 @pytest.mark.parametrize(("subject", "more"), [(SHIPPED["gaussian"], {}), (level, {"simulations": 300})])
 def test_a_resumed_run_is_identical_to_an_unbroken_one(checkpoint, subject, more):
     unbroken = start(subject, checkpoint.with_name("other"), steps=80, **more)

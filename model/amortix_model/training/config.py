@@ -41,7 +41,8 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     In a share `whole_share` of the longest rows the context is as large as it can be, and a share `joint_share` of
     the rows that leave no data over put every latent in the buffer. The latents together weigh `latent_weight`
     times what the data do. With `simulations`, only so many are made, and kept in a pool.
-    `fused` compiles the step on a CPU.
+    `fused` compiles the step on a CPU. With `restart_at`, the learning rate reaches zero at that step, and then runs
+    its course again at half the height.
     """
 
     steps: Count | None = None
@@ -61,6 +62,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
     simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
     fused: bool = False
+    restart_at: Count | None = None
     policy: PolicyConfig | None = None
 
     def __post_init__(self) -> None:

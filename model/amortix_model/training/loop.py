@@ -125,9 +125,11 @@ class Run:
         return shared, safetensors.torch.load(self.team.share(safetensors.torch.save(tensors)))
 
     def _rate(self, step: int) -> float:
-        config, total = self.record.config, self.record.total_steps
+        config, total, peak = self.record.config, self.record.total_steps, self.record.config.learning_rate
+        if (restart := config.restart_at) and restart < total:
+            step, total, peak = (step, restart, peak) if step < restart else (step - restart, total - restart, peak / 2)
         warmup = min(config.warmup_steps, max(1, total // 10))
-        return config.learning_rate * min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
+        return peak * min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
 
     def _steps_in(self, minutes: float) -> int:
         """Time a few steps, then undo them."""
