@@ -74,7 +74,8 @@ class Reader:
                     if self.layout.x_opt and token.x is not None:
                         # Only a place that could be suggested is worth remembering.
                         with suppress(InvalidInput):
-                            failed.append(tuple(map(float, self._location(variable, token.x, inputs, ranges)[0])))
+                            x, given = self._location(variable, token.x, inputs, ranges)
+                            failed.append(tuple(map(float, x[:given])))
                 else:
                     value = self._value(var, token.value)
                     x, inputs = self._location(variable, token.x, inputs, ranges)

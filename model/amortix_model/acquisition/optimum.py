@@ -9,7 +9,7 @@ import numpy as np
 from amortix.errors import InvalidInput
 from amortix_model import layout as col
 from amortix_model.acquisition.optimum_methods import METHODS, Scored
-from amortix_model.acquisition.optimum_views import View, close_view, whole_view
+from amortix_model.acquisition.optimum_views import View, close_view, distances, whole_view
 from amortix_model.acquisition.search import Chosen, Search
 from amortix_model.context import Context
 from amortix_model.inference import joint
@@ -18,12 +18,12 @@ from amortix_model.layout import Floats
 from amortix_model.runners.base import Steps
 
 DEFAULT_METHOD = "expected_improvement"
-# Turn by turn, the search looks at everything (None), or at the best point and so many others for each input.
-LOOKS = (None, 4, 2)
-EXTRA = 2
-START = 1
+# Turn by turn, the search looks at everything (0), or at the best point and about so many others for each input.
+LOOKS = (0, 4, 2)
 # A new point keeps this share of its view's bounds away from pending points, and from earlier ones.
 FROM_PENDING, FROM_EARLIER = 0.02, 0.001
+# However close the view, pending points keep this share of the whole bounds between them.
+APART = 0.002
 # Of a user's candidates, a batch's later points consider only so many that scored best at first.
 SHORTLIST = 256
 
@@ -47,30 +47,34 @@ def checked(model: Model, context: Context, search: Search) -> Search:
     return replace(search, method=method)
 
 
-def choose(model: Model, search: Search, encoded: Encoded) -> Steps[Chosen]:
+def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> Steps[Chosen]:
     """One place at a time. Each becomes pending, with outcomes drawn for it, so that a batch spreads out."""
-    context, rng, inputs = encoded.context, np.random.default_rng(search.seed), len(search.bounds)
+    # The cache may have served a context that differs from this one in its failed evaluations.
+    encoded, rng, inputs = replace(encoded, context=context), np.random.default_rng(search.seed), len(search.bounds)
     failed = np.reshape(context.failed, (-1, inputs))
     earlier = np.concatenate([context.points[:, col.POINT_X : col.POINT_X + inputs], failed])
     starting = _knows_optimum(model, search) and _too_few(model, context, inputs)
     method, pending = "prior" if starting else search.method or DEFAULT_METHOD, search.pending
-    views: dict[int | None, View] = {}
+    views: dict[int, View | None] = {}
+    # A full context no longer grows, so its size cannot say whose turn it is.
+    full = len(earlier) >= model.card.limits.max_observations
+    turn = int(rng.integers(len(LOOKS))) if full else len(earlier)
     for _ in range(search.n):
         if starting:
             region, scored = search, (yield from _from_prior(model, search, encoded, [*earlier, *pending], rng))
         else:
-            view = _look(model, search, encoded, views, len(earlier) + len(pending))
+            view = _look(model, search, encoded, views, turn + len(pending), pending)
             yield from view.expect(pending, rng)
             region, scored = view.search, (yield from METHODS[method](view, rng))
-        place = _first_free(region, scored, earlier, pending, rng)
+        place = _first_free(search, region, scored, earlier, pending, rng)
         pending = np.concatenate([pending, place[None]])
         if search.candidates is not None:
             left = search.candidates
             if scored[0] is left:
                 left = left[np.argsort(-scored[1])[: SHORTLIST + search.n]]
             search = replace(search, candidates=left[(left != place).any(1)])
-            for view in views.values():
-                view.search = search
+            if whole := views.get(0):
+                whole.search = search
         yield
     return Chosen(pending[len(search.pending) :], method)
 
@@ -82,48 +86,52 @@ def _knows_optimum(model: Model, search: Search) -> bool:
 def _too_few(model: Model, context: Context, inputs: int) -> bool:
     """Where values come in any units, they say nothing until they differ."""
     values = context.points[:, col.POINT_VALUE]
-    return bool(len(values) < inputs + START or np.ptp(values) == 0) if model.layout.has_domain else not len(values)
+    return bool(len(values) <= inputs or np.ptp(values) == 0) if model.layout.has_domain else not len(values)
 
 
 def _from_prior(
     model: Model, search: Search, encoded: Encoded, taken: list[Floats], rng: np.random.Generator
 ) -> Steps[Scored]:
-    """A few draws of x_opt from its prior, of which the farthest from all other points is best."""
+    """Two draws of x_opt from its prior, of which the farther from all other points is the better."""
     parts, context = model.layout.x_opt[: len(search.bounds)], encoded.context
     points = np.zeros((len(parts), search.point_size))
     points[:, col.POINT_VAR] = parts
     unobserved = replace(encoded, context=replace(context, points=context.points[:0]))
     draws = yield from joint.sample(model, unobserved, points, 32, int(rng.integers(2**32)))
-    inside = ((draws >= search.bounds[:, 0]) & (draws <= search.bounds[:, 1])).all(1)
-    places = np.concatenate([draws[inside], search.from_unit(rng.random((2, len(parts))))])[:2]
+    places = np.concatenate([draws[search.holds(draws)], search.from_unit(rng.random((2, len(parts))))])[:2]
     if search.candidates is not None:
-        places = search.candidates[_distances(search, places, search.candidates).argmin(1)]
-    return places, _distances(search, places, np.reshape(taken, (-1, len(parts)))).min(1, initial=1.0)
+        places = search.candidates[distances(search, places, search.candidates).argmin(1)]
+    return places, distances(search, places, np.reshape(taken, (-1, len(parts)))).min(1, initial=1.0)
 
 
-def _look(model: Model, search: Search, encoded: Encoded, views: dict[int | None, View], turn: int) -> View:
-    share = LOOKS[turn % len(LOOKS)] if model.layout.has_domain and search.candidates is None else None
-    if share and share not in views:
-        if close := close_view(model, search, encoded.context, share * len(search.bounds) + EXTRA):
-            views[share] = close
-    if share not in views and None not in views:
-        views[None] = whole_view(model, search, encoded)
-    return views.get(share) or views[None]
+def _look(
+    model: Model, search: Search, encoded: Encoded, views: dict[int, View | None], turn: int, pending: Floats
+) -> View:
+    """Each view is made once. A box that pending points have filled gives way to the whole."""
+    free = model.layout.has_domain and search.candidates is None and np.ptp(search.bounds, axis=1).all()
+    if share := LOOKS[turn % len(LOOKS)] if free else 0:
+        if share not in views:
+            views[share] = close_view(model, search, encoded.context, share * len(search.bounds) + 2)
+        if close := views[share]:
+            width = np.ptp(search.to_unit(close.search.bounds.T), axis=0).max()
+            if 4 * APART * close.search.holds(pending).sum() < width:
+                return close
+    views[0] = whole = views.get(0) or whole_view(model, search, encoded)
+    return whole
 
 
-def _first_free(search: Search, scored: Scored, earlier: Floats, pending: Floats, rng: np.random.Generator) -> Floats:
+def _first_free(
+    search: Search, region: Search, scored: Scored, earlier: Floats, pending: Floats, rng: np.random.Generator
+) -> Floats:
     """The best place that repeats no other. If there is none, the one with the most room, among any."""
+
+    def room(places: Floats) -> Floats:
+        limits = (region, earlier, FROM_EARLIER), (region, pending, FROM_PENDING), (search, pending, APART)
+        shares = [distances(box, places, others).min(1, initial=np.inf) / least for box, others, least in limits]
+        return np.minimum(np.min(shares, 0), 1.0)
+
     places = scored[0][np.argsort(-scored[1], kind="stable")[:SHORTLIST]]
-    for _ in range(2):
-        room = np.minimum(
-            _distances(search, places, earlier).min(1, initial=np.inf) / FROM_EARLIER,
-            _distances(search, places, pending).min(1, initial=np.inf) / FROM_PENDING,
-        )
-        if (room >= 1).any():
-            return np.asarray(places[np.argmax(room >= 1)])
-        last, places = places, search.spread(SHORTLIST, rng)[:SHORTLIST]
-    return np.asarray(last[room.argmax()])
-
-
-def _distances(search: Search, places: Floats, others: Floats) -> Floats:
-    return np.asarray(np.abs(search.to_unit(places)[:, None] - search.to_unit(others)).max(2))
+    if room(places[:1])[0] < 1:
+        places = np.concatenate([places, region.spread(SHORTLIST, rng)[:SHORTLIST]])
+        places = places[[room(places).argmax()]]
+    return np.asarray(places[0])

@@ -21,14 +21,10 @@ from amortix_model.runners.base import Steps
 
 # Pending points get so many drawn outcomes.
 FANTASIES = 4
-# Values this many median gaps above the best, or more, are put on a log scale.
+# Values go on a log scale from this share of their median gap to the best.
 KNEE = 0.3
-# A box is never narrower than this share of the bounds.
-SMALLEST_BOX = 1e-7
-WIDEN = 1.0
-THIN = 0.05
-DROP = 0.01
-SETTLED = 0.0
+# As shares of the bounds: points this close are a bunch, and in a box this small the search has converged.
+BUNCH, SMALLEST_BOX = 0.05, 1e-5
 
 
 @dataclass
@@ -41,6 +37,7 @@ class View:
     costs: Floats
     sign: float  # a cost is this times the network's number
     supposed: Floats  # [1, fantasies, n, columns]: the pending points, with their drawn outcomes
+    magnified: bool = False
     taken: int = 0  # how many pending points were looked at
 
     @property
@@ -68,12 +65,14 @@ class View:
     def expect(self, pending: Floats, rng: np.random.Generator) -> Steps[None]:
         """Draw outcomes for the pending points that are new. A magnified view has no place for those outside it."""
         new, self.taken = pending[self.taken :], len(pending)
-        if self.model.layout.has_domain:
-            new = new[(np.abs(new - self.scenes.frame.x_centre[0, : new.shape[1]]) <= self._reach()).all(1)]
+        if self.magnified:
+            new = new[self.search.holds(new)]
         if len(new):
             rows = np.broadcast_to(self.supposed, (1, FANTASIES, *self.supposed.shape[2:]))
             points = np.tile(self.search.points(new), (1, FANTASIES, 1, 1))
-            self.supposed = yield from self.scenes.draw(points, even_levels(FANTASIES, len(new), rng)[None], rows)
+            levels = even_levels(FANTASIES, len(new), rng)[None]
+            # Mirrored, so that maximizing a function and minimizing its negative give the same points.
+            self.supposed = yield from self.scenes.draw(points, 0.5 + goal_sign(self.search) * (levels - 0.5), rows)
 
     def predict(self, places: Floats, supposed: Floats | None = None) -> Steps[tuple[Floats, Floats, Floats]]:
         """The weights, means and scales [rows, places, components] of the cost, given each row of supposed points."""
@@ -83,77 +82,71 @@ class View:
         log_weight, mean, scale = np.split(raw[..., : 3 * self.model.runner.components].astype(np.float64), 3, -1)
         return np.exp(log_weight), self.sign * mean, scale
 
-    def _reach(self) -> Floats:
-        return np.asarray(self.scenes.frame.x_spread[0, : len(self.search.bounds)] * (1 + 1e-9))
-
 
 def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
     context = encoded.context
     points = _results(model, search, context)
     if model.layout.has_domain and np.isnan(context.beliefs.known[model.layout.y_opt]):
-        points = _tamed(search, points[_apart(search, points, DROP)])
-    if np.array_equal(points, context.points) or not model.layout.x_opt:
+        points = _tamed(search, points)
+    if not model.layout.x_opt or np.array_equal(points, context.points):
         return _view(search, Scenes.of(model, [encoded]), points)
     return _view(search, _encode(model, points, context.beliefs), points)
 
 
 def close_view(model: Model, search: Search, context: Context, neighbours: int) -> View | None:
-    """A box around the best point that holds so many others, if that is any closer a look."""
-    points, free = _results(model, search, context), search.bounds[:, 0] < search.bounds[:, 1]
-    if len(points) <= neighbours + 1 or not free.all():
+    """A box around the best point that holds so many other places, if there is more to be seen that way."""
+    points = _results(model, search, context)
+    unit, distance = _from_best(search, points, _places(search, points))
+    ranked = np.sort(distance[np.unique(unit, axis=0, return_index=True)[1]])
+    if len(ranked) <= neighbours + 1 or (reach := ranked[neighbours]) < SMALLEST_BOX:
         return None
-    unit = search.to_unit(_places(search, points))
-    best = unit[(goal_sign(search) * points[:, col.POINT_VALUE]).argmin()]
-    distance = np.abs(unit - best).max(1)
-    reach = WIDEN * max(np.sort(distance)[neighbours], SMALLEST_BOX)
-    bounds = search.from_unit(np.array([best - reach, best + reach]).clip(0, 1)).T
-    if np.ptp(points[distance <= reach, 1]) < SETTLED * np.std(points[:, 1]):
-        return None
+    bounds = search.from_unit(unit[distance.argmin()] + np.array([[-reach], [reach]])).T
     points, (low, high) = points[distance <= reach], bounds.T
-    if np.ptp(points[:, col.POINT_VALUE]) == 0 or (high - low <= NARROWEST * np.abs(low)).any():
+    if not np.ptp(points[:, col.POINT_VALUE]) or (high - low <= NARROWEST * np.abs(low)).any():
         return None
-    # Priors were stated for the whole of the bounds, and say little about a part this small.
+    # Priors were stated for the whole of the bounds, and have led the search here already.
     beliefs = model.reader.empty_within(make_domain(model.layout, bounds.tolist(), goal_sign(search))).beliefs
     search = replace(search, bounds=bounds)
     points = _tamed(search, points)
-    return _view(search, _encode(model, points, beliefs), points)
+    return replace(_view(search, _encode(model, points, beliefs), points), magnified=True)
 
 
 def goal_sign(search: Search) -> float:
     return 1.0 if search.goal == "minimize" else -1.0
 
 
+def distances(search: Search, places: Floats, others: Floats) -> Floats:
+    """[places, others]: the largest difference in any input, as a share of its bounds."""
+    return np.asarray(np.abs(search.to_unit(places)[:, None] - search.to_unit(others)).max(2))
+
+
+def _from_best(search: Search, points: Floats, places: Floats) -> tuple[Floats, Floats]:
+    """The places within the unit cube, and how far each is from the best of the points."""
+    best = _places(search, points)[[(goal_sign(search) * points[:, col.POINT_VALUE]).argmin()]]
+    return search.to_unit(places), distances(search, places, best)[:, 0]
+
+
 def _results(model: Model, search: Search, context: Context) -> Floats:
     """The observations. Failed evaluations count as the worst so far, or the search would return to them."""
-    points = context.points[context.points[:, col.POINT_VAR] == search.var]
+    points, sign = context.points[context.points[:, col.POINT_VAR] == search.var], goal_sign(search)
     if not len(points) or not context.failed:
         return points
-    values, failed = goal_sign(search) * points[:, col.POINT_VALUE], np.array(context.failed)
-    room = model.card.limits.max_observations - len(points)
-    nearest = np.abs(failed - points[values.argmin(), col.POINT_X :]).max(1).argsort()[:room]
-    worst = search.points(failed[nearest])
-    worst[:, col.POINT_VALUE] = goal_sign(search) * values.max()
+    failed, room = np.array(context.failed), model.card.limits.max_observations - len(points)
+    worst = search.points(failed[_from_best(search, points, failed)[1].argsort()[:room]])
+    worst[:, col.POINT_VALUE] = sign * (sign * points[:, col.POINT_VALUE]).max()
     return np.concatenate([points, worst])
 
 
 def _tamed(search: Search, points: Floats) -> Floats:
     """A few huge values would squeeze all the good ones together. Their order, and so the optimum's place, stays."""
-    costs = goal_sign(search) * points[:, col.POINT_VALUE]
-    gaps = costs - costs.min(initial=np.inf)
-    if not gaps.any() or not KNEE:
-        return points
-    apart = _apart(search, points, THIN) & (gaps > 0)
-    knee, tamed = KNEE * np.median(gaps[apart if apart.any() else gaps > 0]), points.copy()
-    tamed[:, col.POINT_VALUE] = goal_sign(search) * np.where(
-        gaps > knee, 1 + np.log(np.maximum(gaps, knee)) - np.log(knee), np.minimum(gaps, knee) / knee
-    )
+    costs, places = goal_sign(search) * points[:, col.POINT_VALUE], _places(search, points)
+    gaps = costs - costs.min()
+    # A bunch of points counts once, or a search that has settled would take all else for a plateau.
+    leads = ~((distances(search, places, places) < BUNCH) & (gaps < gaps[:, None])).any(1) & (gaps > 0)
+    knee, tamed = max(KNEE * np.median(gaps[leads if leads.any() else gaps > 0]), 1e-300), points.copy()
+    logs = np.log(np.maximum(gaps, knee)) - np.log(knee)
+    tamed[:, col.POINT_VALUE] = goal_sign(search) * (np.minimum(gaps, knee) / knee + logs)
     return tamed
-
-
-def _apart(search, points, radius):
-    unit, costs = search.to_unit(_places(search, points)), goal_sign(search) * points[:, col.POINT_VALUE]
-    near = np.abs(unit[:, None] - unit).max(2) < radius
-    return ~(near & (costs < costs[:, None])).any(1)
 
 
 def _encode(model: Model, points: Floats, beliefs: Beliefs) -> Scenes:

@@ -13,7 +13,7 @@ from amortix_model import layout as col
 from amortix_model.context import Context
 from amortix_model.domain import goal_of
 from amortix_model.inference.model import Model
-from amortix_model.layout import Floats
+from amortix_model.layout import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class Search:
         low, high = self.bounds.T
         return np.asarray((places - low) / np.where(high > low, high - low, 1.0))
 
+    def holds(self, places: Floats) -> Bools:
+        return np.asarray(((places >= self.bounds[:, 0]) & (places <= self.bounds[:, 1])).all(1))
+
     def spread(self, count: int, rng: np.random.Generator) -> Floats:
         """The candidates, or else `count` places spread evenly within the bounds."""
         if self.candidates is not None:
@@ -74,6 +77,8 @@ def read_search(model: Model, context: Context, request: wire.SuggestRequest, se
     given = [place.x if isinstance(place, wire.Suggestion) else place for place in request.pending]
     inputs = context.inputs or _inputs(model, request, given)
     bounds = _bounds(request.bounds, reader.query_ranges(context)[:inputs], model)
+    if goal in ("minimize", "maximize") and request.bounds is None and request.candidates is None:
+        bounds = _observed_extent(model, context, bounds)
     pending = reader.places(var, given, context, inputs, "pending")
     if (count := request.n + len(pending)) > (most := model.card.limits.max_joint):
         raise InvalidInput(f"{count} new and pending points are too many; this model plans up to {most} at once", "n")
@@ -155,6 +160,15 @@ def _bounds(given: Sequence[tuple[float, float]] | None, ranges: Sequence[tuple[
                 f"bounds[{d}]",
             )
     return np.array(given, np.float64)
+
+
+def _observed_extent(model: Model, context: Context, bounds: Floats) -> Floats:
+    """Where nobody has set bounds, a search stays among the observations: beyond them, anything may be better."""
+    x = context.points[:, col.POINT_X : col.POINT_X + len(bounds)]
+    if model.layout.has_domain or not len(x):
+        return bounds
+    declared = [[covariate.bounds is not None] for covariate in model.layout.covariates[: len(bounds)]]
+    return np.where(declared, bounds, np.c_[x.min(0), x.max(0)])
 
 
 def _trained_places(model: Model, bounds: Floats, seed: int, most: int = 2048) -> Floats:

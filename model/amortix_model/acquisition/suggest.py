@@ -16,7 +16,7 @@ from amortix_model.runners.base import Steps
 def plan(model: Model, context: Context, search: Search) -> Callable[[Encoded], Steps[Chosen]]:
     """Refuses at once what cannot be served. The work that it returns runs on the engine's thread."""
     if search.goal in ("minimize", "maximize"):
-        return partial(optimum.choose, model, optimum.checked(model, context, search))
+        return partial(optimum.choose, model, context, optimum.checked(model, context, search))
     return partial(design.choose, model, design.checked(model, context, search))
 
 
