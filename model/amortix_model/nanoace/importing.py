@@ -103,8 +103,7 @@ def _measure(card: Card, checkpoint: Checkpoint, task: BaseTask, simulations: in
     weights = {name: array.astype(np.float32) for name, array in checkpoint.weights.items()}
     model = NanoModel(card, weights)
     warm_up(model)  # Weights that overflow fail here, and not in a user's request.
-    if not (simulated := task.simulated):
-        return card
+    simulated = task.simulated
     calibration = calibrate_fit(model, Simulator(simulated, selective=False), simulations)
     card = msgspec.structs.replace(card, fit_calibration=calibration)
     quality = evaluate(NanoModel(card, weights), Simulator(simulated), simulated, simulations)

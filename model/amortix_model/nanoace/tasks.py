@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from amortix.errors import InvalidInput
-from amortix.variables import Covariate, Variable, data, latent
-from amortix_model.tasks import SHIPPED, Task
+from amortix.variables import Variable
+from amortix_model.tasks import SHIPPED, Task, bo1d
 
 
 @dataclass(frozen=True)
@@ -21,34 +21,26 @@ class BaseTask:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
-    def simulated(self) -> Task | None:
-        """The shipped task of the same process, if there is one."""
-        return SHIPPED.get(self.name)
+    def simulated(self) -> Task:
+        """The shipped task of the same process."""
+        return bo1d.TASK if self.name == "bo1d" else SHIPPED[self.name]
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return tuple(self.simulated.variables) if self.simulated else BO1D_VARIABLES
+        return tuple(self.simulated.variables)
 
     @property
     def description(self) -> str:
-        return self.simulated.description if self.simulated else BO1D_DESCRIPTION
+        return self.simulated.description
 
     @property
     def example(self) -> list[dict[str, Any]]:
-        return list(self.simulated.example if self.simulated else BO1D_EXAMPLE)
+        return list(self.simulated.example)
 
     @property
     def labels(self) -> int:
         return sum(len(variable.labels) for variable in self.variables)
 
-
-BO1D_DESCRIPTION = "Where a function on a line has its minimum, and how low it is, from values with noise of 0.02."
-BO1D_VARIABLES = (
-    data("y", (-1.5, 6), at=Covariate("x", (-1, 1))),
-    latent("x_opt", (-1, 1), description="where the minimum is"),
-    latent("y_opt", (-1, 0), description="the minimum's value"),
-)
-BO1D_EXAMPLE = [{"var": "y", "x": x, "value": y} for x, y in ((-0.7, 0.55), (-0.2, 0.1), (0.3, -0.35), (0.8, 0.05))]
 
 BASE_TASKS = {
     task.name: task
