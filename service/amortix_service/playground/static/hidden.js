@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { contextOf, observation, observationsOf, query } from "./facts.js";
 import { randomFunction } from "./random_function.js";
-import { thinned } from "./ranges.js";
+import { clamp, evenly, thinned } from "./ranges.js";
 import { isCategory, isCount, legal, legalX, warp, withRole } from "./variables.js";
 import { askable, covariatesInUse, placesAlong, plotKind } from "./view.js";
 
@@ -40,7 +40,12 @@ export function measure(session, x) {
   const { hidden } = session.facts;
   const distance = (row) =>
     Math.hypot(...row.x.map((at, d) => (at - (x[d] ?? at)) / (hidden.box[d][1] - hidden.box[d][0] || 1)));
-  const row = hidden.rows ? d3.least(unmeasured(session), distance) : measured(hidden, x);
+  const row = hidden.rows
+    ? d3.least(unmeasured(session), distance)
+    : measured(
+        hidden,
+        x.map((at, d) => clamp(at, hidden.box[d])),
+      );
   return row && session.add({ name: hidden.variable.name, ...row });
 }
 
@@ -70,8 +75,8 @@ export const hiddenAcross = (session, places) => (revealed(session)?.at ? places
 
 /** Pairs of the covariate on the axis and the value there. */
 export function hiddenAlong(session) {
-  const [hidden, { axis }] = [revealed(session), session.view];
-  if (hidden?.at) return placesAlong(session, 161).map((x) => [x[axis], hidden.at(x)]);
+  const [hidden, { axis, slice }] = [revealed(session), session.view];
+  if (hidden?.at) return evenly(hidden.box[axis], 161).map((x) => [x, hidden.at(slice.with(axis, x))]);
   return hidden?.axis === axis ? hidden.rows.map(({ x, value }) => [x[axis], value]) : [];
 }
 

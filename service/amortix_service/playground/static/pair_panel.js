@@ -31,11 +31,9 @@ export function pairPanel(session, exactSwitch) {
   function update() {
     const { facts, view, answers } = session;
     boxes.forEach((box, i) => box.show(view.paired.includes(picks[i])));
-    const failure =
-      !answers.draws && !answers.refusal && answers.whyNoDraws ? `No draws: ${sentence(answers.whyNoDraws)}` : "";
-    empty.textContent = view.paired.some((latent) => isFree(facts, latent))
-      ? failure
-      : "No latent here is left to infer.";
+    const reason = answers.refusal ? "the request has no answer" : !answers.draws && answers.whyNoDraws;
+    const isKnown = !view.paired.some((latent) => isFree(facts, latent));
+    empty.textContent = reason ? `No draws: ${sentence(reason)}` : isKnown ? "No latent here is left to infer." : "";
     empty.hidden = !empty.textContent;
     redraw(answers.draws, answers.marginals, answers.exact, answers.refusal, view.revealed && facts.hidden);
   }

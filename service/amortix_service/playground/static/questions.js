@@ -17,7 +17,10 @@ const SEED = 0;
 export async function askMarginals(session) {
   const { card, facts, view } = session;
   const [kind, body, latents] = [plotKind(session), contextOf(facts), withRole(card, "latent")];
-  const places = kind === "map" ? placesAcross(session) : placesAlong(session, BAND_POINTS);
+  // A band may pinch at an observation, between two points of an even grid.
+  const observed = facts.observations.map(({ x }) => x[view.axis]);
+  const places =
+    kind === "map" ? placesAcross(session) : placesAlong(session, BAND_POINTS, observed.length < 40 ? observed : []);
   const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(view.variable.name, x))];
   const reply = await (queries.length
     ? ask(card, "predict", { ...body, queries, quantiles: LEVELS })

@@ -19,7 +19,7 @@ export function asCurl(session) {
     ...withRole(card, "latent").map(({ name }) => query(name)),
     ...somePlaces(session).map((x) => query(view.variable.name, x)),
   ];
-  const list = (items) => `[${wrapped(items.map(json), "    ")}]`;
+  const list = (items) => `[${items.map((item) => `\n    ${json(item)}`).join(",")}\n  ]`;
   const fields = [
     `"context": ${list(context)}`,
     ...Object.entries(rest).map(([name, value]) => `"${name}": ${json(value)}`),
@@ -109,5 +109,5 @@ function wrapped(items, indent) {
     if (lines.length && `${indent}${lines.at(-1)}, ${item}`.length < WIDTH) lines[lines.length - 1] += `, ${item}`;
     else lines.push(item);
   }
-  return `\n${indent}${lines.join(`,\n${indent}`)}\n${indent.slice(indent.length > 4 ? 4 : 2)}`;
+  return `\n${indent}${lines.join(`,\n${indent}`)}\n${indent.slice(4)}`;
 }

@@ -5,37 +5,37 @@ import { withRole } from "./variables.js";
 const STORIES = new Map([
   [
     "epidemic",
-    "Influenza in a boarding school of 763 boys (BMJ 1:578, 1978): each dot is the number in bed that day. " +
+    "The example is influenza in a boarding school of 763 boys (BMJ 1:578, 1978): each dot is the number in bed that day. " +
       "Drag one and watch the rates follow, or remove the last week to see what could have been forecast.",
   ],
   [
     "regression",
-    "A curve that rises and levels off, with nothing to tune. The band widens where the data end. " +
+    "The example is a curve that rises and levels off, with nothing to tune. The band widens where the data end. " +
       "Paste two columns from a spreadsheet, in any units, to fit your own.",
   ],
   [
     "optimize",
-    "A few costly evaluations of an unknown function, and where its optimum may be. " +
+    "The example is a few costly evaluations of an unknown function, and where its optimum may be. " +
       "Hide a function, then keep measuring at the suggested point to find it.",
   ],
   [
     "gp1d",
-    "Exact values of a random function. Which kernel drew it, and how wiggly is it? " +
+    "The example is exact values of a random function. Which kernel drew it, and how wiggly is it? " +
       "Add points close together to settle that, or pin the kernel and watch the curves change.",
   ],
   [
     "bo1d",
-    "Noisy values of a function with one lowest point, at x_opt with the value y_opt. " +
+    "The example is noisy values of a function with one lowest point, at x_opt with the value y_opt. " +
       "Drag a prior on where it lies, or hide a function and hunt for it.",
   ],
   [
     "sir",
-    "Five readings of the infected share of a population. Remove all but the first few, and the two rates " +
+    "The example is five readings of the infected share of a population. Remove all but the first few, and the two rates " +
       "fall onto a ridge in the joint posterior; a prior on either one then settles the other.",
   ],
   [
     "gaussian",
-    "The simplest case: a few numbers from a bell curve of unknown centre and width. " +
+    "The example is the simplest case: a few numbers from a bell curve of unknown centre and width. " +
       "Add more and watch the posterior narrow, or drag a prior that disagrees with them.",
   ],
 ]);

@@ -66,8 +66,8 @@ export function plotKind(session) {
 export const secondAxis = ({ axis, ranges }) => (axis + 1) % ranges.length;
 export const slicePlace = (session) => session.view.slice.map((x, d) => clamp(x, askable(session, d)));
 
-/** Up to about `count` places along the axis, or the one empty place of data without covariates. */
-export function placesAlong(session, count) {
+/** About `count` places along the axis and `also` these, or the one empty place of data without covariates. */
+export function placesAlong(session, count, also = []) {
   const { variable, axis } = session.view;
   if (!variable.covariates.length) return isOpen(session, []) ? [[]] : [];
   const [range, fixed, through] = [askable(session, axis), variable.covariates[axis].values, slicePlace(session)];
@@ -76,7 +76,7 @@ export function placesAlong(session, count) {
         fixed.filter((x) => x >= range[0] && x <= range[1]),
         MOST_FIXED,
       )
-    : evenly(range, count);
+    : d3.sort([...evenly(range, count), ...also.filter((x) => x === clamp(x, range))]);
   return [...new Set(xs)].map((x) => through.with(axis, x)).filter((x) => isOpen(session, x));
 }
 
