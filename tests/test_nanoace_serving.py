@@ -23,7 +23,7 @@ from amortix_model.nanoace.runner import PASS_TOKENS
 from amortix_model.nanoace.tasks import BASE_TASKS
 from amortix_model.nanoace.translation import cut
 from amortix_model.runners.base import finish
-from amortix_model.runners.cpu import LANES
+from amortix_model.runners.threads import LANES
 from amortix_model.store import Store
 from amortix_model.training.simulation import Simulator
 

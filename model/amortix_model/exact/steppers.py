@@ -7,7 +7,7 @@ import numpy as np
 from amortix_model.inference.model import Model
 from amortix_model.layout import Ints, Tokens
 from amortix_model.runners.base import DrawPlan, Memory, Runner
-from amortix_model.runners.cpu import LARGEST_GROUP, CpuRunner, _Draws
+from amortix_model.runners.cpu import LARGEST_GROUP, CpuRunner, CpuStepper
 from amortix_model.runners.sampling import Stepper
 
 
@@ -22,7 +22,7 @@ def open_stepper(runner: Runner, memory: Memory, plan: DrawPlan, rows: int) -> S
     stepper: Stepper
     if isinstance(runner, CpuRunner):
         # Its draws share one copy of the context, which `decode` would copy for each.
-        stepper = _Draws(runner.graphs, memory, np.concatenate([memory.tokens, plan.buffer])[None])
+        stepper = CpuStepper(runner.graphs, memory, np.concatenate([memory.tokens, plan.buffer])[None])
     else:
         stepper = _Decoded(runner, memory, plan.buffer[None, :0])
     stepper.branch(np.zeros(rows, np.int64))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +21,7 @@ from amortix_model.inference.rows import PASS_TOKENS, passes, stack_points, stag
 from amortix_model.layout import Floats, Tokens
 from amortix_model.reader import Reader
 from amortix_model.runners.base import Memory, Runner
+from amortix_model.runners.threads import LANES, POOL
 
 if TYPE_CHECKING:
     from amortix_model.policy import Policy
@@ -77,8 +79,11 @@ class Model:
         header = codec.header(beliefs, frame)
         tokens = staged(codec.tokens(points, frame, col.GIVEN), 0, real)
         probes = self._probes.repeat(len(contexts), 0)
+        check: Callable[[], Floats] = partial(self.fit_check.scores, header, tokens, points, counts, beliefs)
+        if self.runner.takes_threads and LANES > 1:  # The check needs nothing of the encoding.
+            check = POOL.submit(check).result
         raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), codec.queries(probes, frame, header))
-        scores = self.fit_check.scores(header, tokens, points, counts, beliefs).tolist()
+        scores = check().tolist()
 
         encoded = []
         for context, memory, scaling, score in zip(contexts, memories, frame.pack(), scores, strict=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,17 +11,15 @@ from amortix_model.layout import Bools, Floats, Ints, Tokens
 from amortix_model.nanoace.network import Network
 from amortix_model.nanoace.translation import Translator
 from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
-from amortix_model.runners.cpu import LANES
 from amortix_model.runners.sampling import draw_in_groups
+from amortix_model.runners.threads import LANES, POOL
 
 # A pass encodes about this many tokens, which bounds its memory and how long a draw keeps others waiting.
 PASS_TOKENS = 256
 
-_pool = ThreadPoolExecutor(max(1, LANES - 1), "amortix-nanoace")
-
 
 class NanoRunner:
-    device = "cpu"
+    device, takes_threads = "cpu", False
 
     def __init__(self, network: Network, translator: Translator, components: int) -> None:
         self.network, self.translator, self.components = network, translator, components
@@ -49,7 +46,7 @@ class NanoRunner:
         # One value alone needs no encoding.
         group = len(noise) if len(plan.queries) == 1 else PASS_TOKENS // (len(memory.state) + len(plan.queries))
         group = min(max(group, 1), 4096)
-        return draw_in_groups(lambda: _Draws(self, memory.tokens), first, plan, noise, group, _pool, LANES)
+        return draw_in_groups(lambda: _Draws(self, memory.tokens), first, plan, noise, group, POOL, LANES)
 
     def _by_stage(self, sources: Tokens, queries: Tokens, memories: Sequence[Memory]) -> Tokens:
         """One encoding for each row and stage, except for stage 0 where there are memories of it."""

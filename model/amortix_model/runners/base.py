@@ -56,6 +56,7 @@ class Runner(Protocol):
 
     components: int
     device: str
+    takes_threads: bool  # whether two passes may run at once
 
     def encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
         """The distributions [rows, queries, parameters], and a memory of each row's sources."""

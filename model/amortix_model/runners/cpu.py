@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Protocol
 
@@ -15,14 +13,11 @@ from amortix_model.layout import Floats, Ints, Tokens
 from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
 from amortix_model.runners.onnx_network import OnnxNetwork
 from amortix_model.runners.sampling import draw_in_groups
+from amortix_model.runners.threads import LANES, POOL
 
-LANES = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 # A group of draws keeps about this much in its buffers, to stay near the processor's cache.
 GROUP_BYTES = 6 * 2**20
 LARGEST_GROUP = 256
-
-_pool = ThreadPoolExecutor(max(1, LANES - 1), "amortix-draws")
-
 
 GRAPHS: dict[str, Callable[[OnnxNetwork], bytes]] = {
     "encode": lambda network: network.forward(past=False, sources=True, keep=True),
@@ -55,7 +50,7 @@ class LocalGraphs:
 
 
 class CpuRunner:
-    device = "cpu"
+    device, takes_threads = "cpu", True
 
     def __init__(self, network: OnnxNetwork, graphs: Graphs | None = None) -> None:
         self.network, self.components = network, network.config.components
@@ -96,12 +91,12 @@ class CpuRunner:
         seen = np.concatenate([memory.tokens, plan.buffer])[None]
         return (
             yield from draw_in_groups(
-                lambda: _Draws(self.graphs, memory, seen), first, plan, noise, group, _pool, LANES
+                lambda: CpuStepper(self.graphs, memory, seen), first, plan, noise, group, POOL, LANES
             )
         )
 
 
-class _Draws:
+class CpuStepper:
     def __init__(self, graphs: Graphs, memory: Memory, seen: Tokens) -> None:
         parts, heads, self._length, size = memory.state.shape
         self._graphs, self._seen = graphs, seen

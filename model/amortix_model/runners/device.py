@@ -27,6 +27,8 @@ STEPS_BETWEEN_YIELDS = 32
 class DeviceRunner:
     """On the CPU it does the same bucketing and padding, without graphs."""
 
+    takes_threads = False
+
     def __init__(self, network: Transformer, device: torch.device, graphs: bool = True) -> None:
         self.network = network.to(device).requires_grad_(False)
         self.components, self.device, self._device = network.components, str(device), device
