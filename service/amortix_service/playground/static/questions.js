@@ -2,7 +2,7 @@
 import { ask } from "./api.js";
 import { contextOf, isFree, query } from "./facts.js";
 import { evenly, padded, thinned } from "./ranges.js";
-import { isCategory, legal, onOwnScale, placeOf, unwarp, valueAt, warp, withRole } from "./variables.js";
+import { isCategory, isCount, legal, onOwnScale, placeOf, unwarp, valueAt, warp, withRole } from "./variables.js";
 import { placesAcross, placesAlong, plotKind } from "./view.js";
 
 const LEVELS = [0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999];
@@ -17,8 +17,8 @@ const SEED = 0;
 export async function askMarginals(session) {
   const { card, facts, view } = session;
   const [kind, body, latents] = [plotKind(session), contextOf(facts), withRole(card, "latent")];
-  // A band may pinch at an observation, between two points of an even grid.
-  const observed = facts.observations.map(({ x }) => x[view.axis]);
+  // A band may pinch at an observation, between two points of an even grid. Counts are too noisy for that.
+  const observed = isCount(view.variable) ? [] : facts.observations.map(({ x }) => x[view.axis]);
   const places =
     kind === "map" ? placesAcross(session) : placesAlong(session, BAND_POINTS, observed.length < 40 ? observed : []);
   const queries = [...latents.map(({ name }) => query(name)), ...places.map((x) => query(view.variable.name, x))];
