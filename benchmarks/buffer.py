@@ -53,6 +53,8 @@ if __name__ == "__main__":
     shelf, rows = Shelf(Path("no-models")), []
     for name in SHIPPED:
         loaded = shelf.load(shelf.card(name), "cpu")
+        if loaded.layout.has_domain:
+            continue  # Encoding again would change the scale of y_opt, so the two do not compare.
         for latents_too in (False, True) if loaded.layout.latents else (False,):
             buffer, encoding = gains(loaded, 400, latents_too)
             targets = "latents and data" if latents_too else "data"

@@ -44,7 +44,11 @@ def false_alarms(model, cases):
         for case in batch.cases:
             beliefs = case.encoded.context.beliefs
             stated = (beliefs.shapes != 1).any() or (beliefs.probs != model.reader.empty.beliefs.probs).any()
-            alarms[2 if len(case.latents) < len(layout.latents) else int(stated)].append(not case.encoded.fit.ok)
+            # The parts of x_opt that are not in use are known to be 0, though nobody said so.
+            unused = int((beliefs.known[layout.x_opt] == 0).sum())
+            alarms[2 if len(case.latents) + unused < len(layout.latents) else int(stated)].append(
+                not case.encoded.fit.ok
+            )
     return [f"{np.mean(group):.1%}" if group else "" for group in alarms]
 
 

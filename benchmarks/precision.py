@@ -35,9 +35,11 @@ def largest_shift(name, dtype):
     store, found = Store(SHIPPED_FOLDER), []
     card, weights = store.card(name, store.current(name)), store.weights(name, store.current(name))
     for model in (load_model(card, weights), with_rounded_products(card, weights, dtype)):
-        context = model.reader.context(msgspec.convert(SHIPPED[name].example, list[Token]))
-        latents = np.zeros((len(model.layout.latents), model.layout.point_size))
-        latents[:, 0] = model.layout.latents
+        bounds = [(0, 1), (0, 1)] if model.layout.has_domain else None
+        context = model.reader.context(msgspec.convert(SHIPPED[name].example, list[Token]), bounds=bounds)
+        unknown = [var for var in model.layout.latents if np.isnan(context.beliefs.known[var])]
+        latents = np.zeros((len(unknown), model.layout.point_size))
+        latents[:, 0] = unknown
         answers = model.marginals(model.encode([context]), [np.vstack([latents, context.points])])
         [(_, numbers)] = answers.numeric(np.arange(len(answers.var)))
         found.append(np.array(numbers.moments()))

@@ -41,9 +41,12 @@ def test_a_misfit_is_caught_on_every_route(http, model, context):
         assert "poor_fit" in codes(reply)
 
 
+EXAMPLE_BOUNDS = {"optimize": [[0, 1], [0, 1]]}
+
+
 def test_every_example_fits_without_warnings(http):
     for card in http.get("/v1/models").json()["models"]:
-        reply = ask(http, card["name"], "condition", context=card["example"])
+        reply = ask(http, card["name"], "condition", context=card["example"], bounds=EXAMPLE_BOUNDS.get(card["name"]))
         assert (reply["fit"]["ok"], reply["warnings"]) == (True, [])
 
 

@@ -22,8 +22,6 @@ TRIED, PIECE = 12, 256
 MARGIN = 0.01
 # Entropy search compares so many places, under so many values of the optimum.
 COMPARED, OPTIMA = 20, 8
-AUGMENT = 0.0
-XI = 0.0
 
 
 def expected_improvement(view: View, rng: np.random.Generator) -> Steps[Scored]:
@@ -74,20 +72,13 @@ def plants_optimum(view: View) -> bool:
 
 
 def _improvement(view: View, places: Floats) -> Steps[Floats]:
-    """Its closed form under a mixture of normals, less what noise alone would bring (Huang et al. 2006)."""
-    asked = np.concatenate([view.best_place[None], places]) if len(view.places) else places
     pieces = []
-    for start in range(0, len(asked), PIECE):
-        pieces.append((yield from view.predict(asked[start : start + PIECE])))
+    for start in range(0, len(places), PIECE):
+        pieces.append((yield from view.predict(places[start : start + PIECE])))
     weight, mean, scale = np.concatenate(pieces, 2)
-    centre = (weight * mean).sum(-1)
-    best = view.best_costs() if len(view.places) or view.supposed.shape[2] else centre.min(1)
-    gain = improvement(weight, mean, scale, best - XI)
-    if not len(view.places):
-        return np.asarray(gain.mean(0))
-    variance = (weight * (scale**2 + (mean - centre[..., None]) ** 2)).sum(-1)
-    new = 1 - AUGMENT * np.sqrt(np.minimum(variance[:, :1] / variance, 0.9))
-    return np.asarray((gain * new).mean(0)[1:])
+    # With nothing yet to improve on, the best prediction stands in.
+    best = view.best_costs() if len(view.places) or view.supposed.shape[2] else (weight * mean).sum(-1).min(1)
+    return np.asarray(improvement(weight, mean, scale, best).mean(0))
 
 
 def _around(centres: Floats, count: int, sizes: tuple[float, float], rng: np.random.Generator) -> Floats:
