@@ -128,7 +128,7 @@ def _first_free(
     def room(places: Floats) -> Floats:
         limits = (region, earlier, FROM_EARLIER), (region, pending, FROM_PENDING), (search, pending, APART)
         shares = [distances(box, places, others).min(1, initial=np.inf) / least for box, others, least in limits]
-        return np.minimum(np.min(shares, 0), 1.0)
+        return np.asarray(np.minimum(np.min(shares, 0), 1.0))
 
     places = scored[0][np.argsort(-scored[1], kind="stable")[:SHORTLIST]]
     if room(places[:1])[0] < 1:

@@ -82,7 +82,7 @@ def _improvement(view: View, places: Floats) -> Steps[Floats]:
 
 
 def _around(centres: Floats, count: int, sizes: tuple[float, float], rng: np.random.Generator) -> Floats:
-    size = np.exp(rng.uniform(*np.log(sizes), (count, 1)))
+    size = np.exp(rng.uniform(np.log(sizes[0]), np.log(sizes[1]), (count, 1)))
     return np.asarray(centres + size * rng.normal(size=(count, centres.shape[-1])))
 
 

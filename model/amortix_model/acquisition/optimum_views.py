@@ -128,7 +128,8 @@ def _from_best(search: Search, points: Floats, places: Floats) -> tuple[Floats, 
 
 def _results(model: Model, search: Search, context: Context) -> Floats:
     """The observations. Failed evaluations count as the worst so far, or the search would return to them."""
-    points, sign = context.points[context.points[:, col.POINT_VAR] == search.var], goal_sign(search)
+    points: Floats = context.points[context.points[:, col.POINT_VAR] == search.var]
+    sign = goal_sign(search)
     if not len(points) or not context.failed:
         return points
     failed, room = np.array(context.failed), model.card.limits.max_observations - len(points)

@@ -7,7 +7,7 @@ from typing import Any
 
 from amortix.errors import InvalidInput
 from amortix.variables import Variable
-from amortix_model.tasks import SHIPPED, Task, bo1d
+from amortix_model.tasks import SHIPPED, Task
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class BaseTask:
     @property
     def simulated(self) -> Task:
         """The shipped task of the same process."""
-        return bo1d.TASK if self.name == "bo1d" else SHIPPED[self.name]
+        return SHIPPED[self.name]
 
     @property
     def variables(self) -> tuple[Variable, ...]:

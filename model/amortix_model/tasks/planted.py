@@ -44,8 +44,8 @@ class Process:
         gram = chosen @ chosen.mT + 1e-9 * np.eye(lengths.shape[1])
         sines[level] -= (chosen.mT @ np.linalg.solve(gram, chosen @ sines[level, :, None]))[..., 0]
         parts = frequency, np.arctan2(sines, cosines)[:, None], np.hypot(sines, cosines)[..., None]
-        frequency, phase, height = (part.astype(np.float32) for part in parts)
-        return Process(frequency, phase, height, depth)
+        single = [part.astype(np.float32) for part in parts]
+        return Process(single[0], single[1], single[2], depth)
 
     def rise(self, offset: Floats) -> Floats:
         """How far the process is from its depth, at offsets [rows, points, inputs]."""
