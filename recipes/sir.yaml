@@ -1,6 +1,7 @@
-steps: 14000
-batch_size: 40
+steps: 28000
+fused: true
+batch_size: 64
 shortest_row: 16
 query_share: 0.5
 short_bias: 1.8
-network: {value_octaves: 2, x_octaves: 4}
+network: {layers: 5, hidden: 96, value_octaves: 2, x_octaves: 3}
