@@ -6,12 +6,12 @@ from amortix.dataset import Dataset
 from amortix.dataset_file import DatasetFile
 from amortix.errors import InvalidInput
 from amortix.simulators import Simulator
-from amortix_model.tasks import bo1d, epidemic, gaussian, gp1d, regression, sir
+from amortix_model.tasks import bo1d, epidemic, gaussian, gp1d, optimize, regression, sir
 from amortix_model.tasks.loading import load_declared
 from amortix_model.tasks.task import Task
 
 SHIPPED: dict[str, Task] = {
-    module.TASK.name: module.TASK for module in (gaussian, sir, gp1d, bo1d, epidemic, regression)
+    module.TASK.name: module.TASK for module in (gaussian, sir, gp1d, bo1d, epidemic, regression, optimize)
 }
 
 Subject = Task | Simulator | Dataset | DatasetFile
