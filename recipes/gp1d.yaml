@@ -1,6 +1,10 @@
-steps: 12000
-batch_size: 32
+steps: 50000
+fused: true
+batch_size: 48
 shortest_row: 24
-query_share: 0.75
+query_share: 1.0
 short_bias: 1.8
-network: {value_octaves: 2}
+latent_weight: 0.6
+learning_rate: 0.005
+network: {layers: 6, hidden: 96, value_octaves: 1, x_octaves: 3, period: 1.0}
+policy: {episodes: 6400, compared: 2000}
