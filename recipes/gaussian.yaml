@@ -1,6 +1,7 @@
-steps: 9000
-batch_size: 48
+steps: 20000
+fused: true
+batch_size: 64
 shortest_row: 16
 query_share: 0.5
 short_bias: 1.5
-network: {width: 48, hidden: 64, layers: 3, value_octaves: 1, x_octaves: 1}
+network: {width: 48, heads: 3, hidden: 64, layers: 3, value_octaves: 1, x_octaves: 1}
