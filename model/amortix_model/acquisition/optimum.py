@@ -66,7 +66,7 @@ def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> 
             view = _look(model, search, encoded, views, turn + len(pending), pending)
             yield from view.expect(pending, rng)
             region, scored = view.search, (yield from METHODS[method](view, rng))
-        place = _first_free(search, region, scored, earlier, pending, rng)
+        place = _first_free(search, region, scored, earlier, len(failed), pending, rng)
         pending = np.concatenate([pending, place[None]])
         if search.candidates is not None:
             left = search.candidates
@@ -121,13 +121,25 @@ def _look(
 
 
 def _first_free(
-    search: Search, region: Search, scored: Scored, earlier: Floats, pending: Floats, rng: np.random.Generator
+    search: Search,
+    region: Search,
+    scored: Scored,
+    earlier: Floats,
+    failures: int,
+    pending: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
-    """The best place that repeats no other. If there is none, the one with the most room, among any."""
+    """The best place that repeats no other. If there is none, the one with the most room, among any.
+
+    The last of the earlier places are `failures`. A new one should be twice as far from them as from some result.
+    """
 
     def room(places: Floats) -> Floats:
         limits = (region, earlier, FROM_EARLIER), (region, pending, FROM_PENDING), (search, pending, APART)
         shares = [distances(box, places, others).min(1, initial=np.inf) / least for box, others, least in limits]
+        if 0 < failures < len(earlier):
+            gaps = distances(search, places, earlier) + 1e-300
+            shares.append(gaps[:, -failures:].min(1) / gaps[:, :-failures].min(1) / 2)
         return np.asarray(np.minimum(np.min(shares, 0), 1.0))
 
     places = scored[0][np.argsort(-scored[1], kind="stable")[:SHORTLIST]]
