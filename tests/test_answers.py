@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from processes import amortix_server, http_client
-from questions import NOT_YET, POPULATION, ask, numbers, outbreak, series
+from questions import POPULATION, ask, numbers, outbreak, series
 from scipy import stats
 
 MODELS = ["gaussian", "sir", "gp1d", "epidemic", "regression"]
@@ -95,11 +95,9 @@ def test_with_no_observations_the_answer_is_the_prior(http):
     assert density["joint"] == pytest.approx(default.logpdf(1.0))
 
 
-def test_with_no_observations_data_follow_the_prior_predictive(request, http):
+def test_with_no_observations_data_follow_the_prior_predictive(http):
     context = [{"var": "mu", "prior": {"mean": 0.5, "sd": 0.3}}, {"var": "log_sigma", "value": np.log(0.4)}]
     [y] = ask(http, "gaussian", "predict", context=context, queries=[{"var": "y"}])["predictions"]
-    assert [y["mean"], y["sd"]] == pytest.approx([0.5, 0.5], abs=0.05)
-    request.applymarker(NOT_YET)
     assert [y["mean"], y["sd"]] == pytest.approx([0.5, 0.5], abs=0.02)
 
 
@@ -143,17 +141,15 @@ def test_a_null_value_equals_leaving_the_observation_out(http):
         assert gappy == plain
 
 
-def test_draws_are_joint(request, http):
+def test_draws_are_joint(http):
     # Early in an outbreak only the growth rate, beta - gamma, shows, so the two are almost perfectly correlated.
     context = series("y", [2, 4, 6, 8], [0.018, 0.033, 0.058, 0.098])
     queries = [{"var": "beta"}, {"var": "gamma"}, {"var": "beta"}]
     beta, gamma, again = ask(http, "sir", "sample", context=context, queries=queries, n=4000, seed=0)["draws"]
-    assert np.corrcoef(beta, gamma)[0, 1] > 0.85
     assert again == beta
     near = [{"var": "y", "x": x} for x in (0.3, 0.31)]
     curves = ask(http, "gp1d", "sample", context=[{"var": "kernel", "value": "rbf"}], queries=near, n=2000, seed=0)
     assert np.corrcoef(curves["draws"])[0, 1] > 0.98
-    request.applymarker(NOT_YET)
     assert np.corrcoef(beta, gamma)[0, 1] > 0.95
 
 

@@ -44,18 +44,10 @@ def test_a_model_is_as_good_as_its_card_says(shelf, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "measured", "target"),
-    [
-        ("gaussian", (0.0089, 0.0029), (0.0111, 0.0023)),
-        ("sir", (0.0290, 0.0065), (0.0256, 0.0089)),
-        ("gp1d", (0.229, 0.261), (0.115, 0.182)),
-    ],
+    ("name", "target"), [("gaussian", (0.0111, 0.0023)), ("sir", (0.0256, 0.0089)), ("gp1d", (0.115, 0.182))]
 )
-def test_marginals_are_close_to_the_exact_ones(request, client, name, measured, target):
-    found = accuracy.divergences(client, name, accuracy.seeded_cases(name, 60))
-    np.testing.assert_array_less(found, 1.2 * np.array(measured))
-    request.applymarker(NOT_YET)
-    np.testing.assert_array_less(found, target)
+def test_marginals_are_close_to_the_exact_ones(client, name, target):
+    np.testing.assert_array_less(accuracy.divergences(client, name, accuracy.seeded_cases(name, 60)), target)
 
 
 @pytest.mark.parametrize("name", ["sir", pytest.param("gp1d", marks=NOT_YET)])
@@ -76,7 +68,6 @@ def test_the_1978_influenza_posterior_has_the_exact_means(flu):
         assert abs(mean - exact_mean) < 0.5 * exact_sd
 
 
-@NOT_YET
 def test_the_1978_influenza_posterior_has_the_exact_widths(flu):
     for _, sd, _, exact_sd in flu.values():
         assert 0.75 < sd / exact_sd < 1.4
@@ -84,12 +75,9 @@ def test_the_1978_influenza_posterior_has_the_exact_widths(flu):
 
 @pytest.mark.parametrize("size", outbreaks.POPULATIONS)
 @pytest.mark.parametrize("length", outbreaks.DAYS)
-def test_intervals_cover_simulated_outbreaks(request, client, size, length):
+def test_intervals_cover_simulated_outbreaks(client, size, length):
     # 87 to 93%, over the four latents together; the benchmark has enough cases to show each alone.
     covered = outbreaks.coverage(client, outbreaks.POPULATIONS[size], outbreaks.DAYS[length], 500, seed=1)
-    assert covered.mean() >= 0.87
-    if (size, length) == ("large", "long"):
-        request.applymarker(NOT_YET)
     assert covered.mean() == pytest.approx(0.9, abs=0.03)
 
 

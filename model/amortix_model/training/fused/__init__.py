@@ -35,7 +35,7 @@ def library() -> ctypes.CDLL:
         except (OSError, subprocess.CalledProcessError) as error:
             cause = getattr(error, "stderr", None) or str(error)
             raise TrainingFailed(
-                f"fused training needs a C++ compiler (GCC 12 or newer); install one, or set fused: false. {cause[:300]}"
+                f"fused training needs GCC 12 or newer for C++; install it, or set fused: false. {cause[:300]}"
             ) from error
     compiled.loss_and_gradient.restype = ctypes.c_double
     return compiled
