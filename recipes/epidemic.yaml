@@ -1,4 +1,5 @@
-steps: 48000
+steps: 72000
+restart_at: 48000
 fused: true
 batch_size: 72
 shortest_row: 20

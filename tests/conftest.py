@@ -9,6 +9,9 @@ from processes import amortix_server, http_client
 import amortix
 from amortix_service.catalog import Shelf
 
+# Here and in every child process. On a busy machine, torch's threads wait for each other most of the time.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 hypothesis.settings.register_profile("amortix", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("amortix")
 
