@@ -1,4 +1,5 @@
-steps: 20000
+steps: 44000
+restart_at: 20000
 fused: true
 batch_size: 64
 shortest_row: 16

@@ -1,4 +1,5 @@
-steps: 28000
+steps: 54000
+restart_at: 28000
 fused: true
 batch_size: 64
 shortest_row: 16
