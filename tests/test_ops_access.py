@@ -35,7 +35,7 @@ async def local(tmp_path_factory):
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.name)
 async def test_every_route_of_the_api_needs_a_key_and_health_does_not(keyed, operation):
     response = await keyed.request(operation.method, path_of(operation))
-    if operation.path.startswith(("/v1/", "/metrics")):
+    if operation.path.startswith(("/v1/", "/metrics", "/playground/tables/")):
         assert problem(response) == (401, "unauthorized")
         assert response.headers["WWW-Authenticate"] == "Bearer"
     else:

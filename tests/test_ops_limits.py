@@ -140,11 +140,11 @@ async def test_long_bodies_and_replies_say_the_same_as_short_ones(app, monkeypat
 
 async def test_a_full_queue_gives_429_and_what_was_accepted_is_answered(tmp_path):
     async with in_process(tmp_path, max_queue=4) as app:
-        await app.post(f"{GAUSSIAN}/predict", json=QUESTION)
+        pinned = "/v1/models/" + (await app.post(f"{GAUSSIAN}/predict", json=QUESTION)).json()["model"]
         began, release = threading.Event(), threading.Event()
         app.service.engine.call(lambda: (began.set(), release.wait(60)))
         began.wait()
-        calls = [asyncio.create_task(app.post(f"{GAUSSIAN}@1/predict", json=QUESTION)) for _ in range(10)]
+        calls = [asyncio.create_task(app.post(f"{pinned}/predict", json=QUESTION)) for _ in range(10)]
         finished = asyncio.as_completed(calls)
         refused = [await next(finished) for _ in range(6)]
         assert {(*problem(r), r.headers["Retry-After"]) for r in refused} == {(429, "overloaded", "1")}
