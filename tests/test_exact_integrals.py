@@ -122,3 +122,12 @@ def test_a_doubted_prior_on_a_vector_holds_or_fails_as_a_whole():
     ]
     assert found.log_evidence == pytest.approx(np.log(0.95 * np.prod(believed) + 0.05), abs=4 * found.standard_error)
     assert (space.draw(100_000, rng) < 0.5).all(1).mean() == pytest.approx(0.05 / 4, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nearly_equal_weights_with_a_bounded_shoulder_have_no_heavy_tail(seed):
+    rng, tally = np.random.default_rng(seed), Tally(1, 8192)
+    weights = np.where(rng.random(8192) < 0.015, rng.uniform(1, 3, 8192), rng.normal(1, 0.01, 8192))
+    assert array_stats.psislw(-np.log(weights))[1] > 0.7
+    tally.add(np.zeros((8192, 1)), np.log(weights), rng)
+    assert tally.pareto_k() < 0.5

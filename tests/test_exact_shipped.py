@@ -188,3 +188,9 @@ def test_only_the_shipped_process_gets_the_shipped_likelihood(shelf):
     assert find(replace(card, training=replace(card.training, origin=own_origin(lookalike)))) is None
     assert find(replace(card, variables=wider)) is None
     assert find(replace(card, training=None)) is None
+
+
+def test_an_easy_posterior_is_refined_whatever_the_seed(client):
+    post = client.model("sir").condition(y=([3, 7, 11], [0.02, 0.11, 0.24]))
+    for seed in range(4):
+        assert post.sample(3000, seed=seed, refine=True).pareto_k <= 0.7

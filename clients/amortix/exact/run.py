@@ -12,14 +12,13 @@ import numpy as np
 from amortix.exact.target import Target
 from amortix.exact.volume import Volume
 from amortix.exact.weighted import Weighted
-from amortix.exact.weights import Tally
+from amortix.exact.weights import WORST_K, Tally
 from amortix.schema import Floats
 from amortix.wire import FEWEST_EFFECTIVE, MOST_PROPOSED, Method
 
 # Independent places from one fixed distribution, and their log densities under it.
 Propose = Callable[[int, np.random.Generator], tuple[Floats, Floats]]
 
-WORST_K = 0.7
 BATCH, FIRST_BATCH = MOST_PROPOSED, 1024
 
 

@@ -14,6 +14,9 @@ from amortix.schema import Floats
 LONGEST_RUN, KEPT = 250_000, 8192
 # A largest weight that turns up this often is a ceiling, as with categories, and there is no tail to fit.
 CEILING_HITS = 5
+# Weights are even if none of a thousand or more is above this many times their mean.
+EVEN = 10
+WORST_K = 0.7
 
 
 class Tally:
@@ -64,8 +67,13 @@ class Tally:
         if (weights > 1 - 1e-9).sum() >= CEILING_HITS:
             return 0.0
         fit = require("arviz_stats.base", "exact").array_stats.pareto_khat
+        share = len(weights) / min(self.count, LONGEST_RUN)
         with np.errstate(all="ignore"):
-            k = float(fit(weights[None], r_eff=len(weights) / min(self.count, LONGEST_RUN), tail="right"))
+            k = float(fit(weights[None], r_eff=share, tail="right"))
+            if k > WORST_K and self.count >= 1000 and self._largest.max() < self.log_mean + math.log(EVEN):
+                # A very good proposal gives a spike of equal weights, and a fit that starts within it takes any
+                # shoulder for a heavy tail. So only the outer quarter of that tail is fitted.
+                k = float(fit(weights[None], r_eff=16 * share, tail="right"))
         return k if math.isfinite(k) else math.inf
 
     def pool(self) -> tuple[Floats, Floats]:
