@@ -76,7 +76,7 @@ def read_search(model: Model, context: Context, request: wire.SuggestRequest, se
     reader = model.reader
     given = [place.x if isinstance(place, wire.Suggestion) else place for place in request.pending]
     inputs = context.inputs or _inputs(model, request, given)
-    bounds = _bounds(request.bounds, reader.query_ranges(context)[:inputs], model)
+    bounds = _bounds(request.bounds, reader.parts.query_ranges(context)[:inputs], model)
     if goal in ("minimize", "maximize") and request.bounds is None and request.candidates is None:
         bounds = _observed_extent(model, context, bounds)
     pending = reader.places(var, given, context, inputs, "pending")
