@@ -4,7 +4,7 @@ It has no cache and no buffer, so every call encodes the context, and a joint dr
 Its weights are random. `python -m benchmarks.baseline PORT` serves it, one pass for each request.
 """
 
-import sys
+import argparse
 
 import torch
 from torch import nn
@@ -54,6 +54,9 @@ if __name__ == "__main__":
     import uvicorn
     from fastapi import FastAPI
 
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port", type=int)
+    port = parser.parse_args().port
     torch.set_num_threads(1)
     api, uncached = FastAPI(), Uncached()
 
@@ -62,4 +65,4 @@ if __name__ == "__main__":
         sides = [[token["value"] for token in body["context"]]], [[query["x"] for query in body["queries"]]]
         return {"predictions": uncached(*map(torch.tensor, sides))[0].tolist()}
 
-    uvicorn.run(api, port=int(sys.argv[1]), log_level="warning")
+    uvicorn.run(api, port=port, log_level="warning")

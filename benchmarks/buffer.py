@@ -3,6 +3,7 @@
 python -m benchmarks.buffer
 """
 
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ def gains(model, cases, with_latents):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     shelf, rows = Shelf(Path("no-models")), []
     for name in SHIPPED:
         loaded = shelf.load(shelf.card(name), "cpu")

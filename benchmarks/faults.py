@@ -4,6 +4,7 @@ during publishing. All on loopback. Needs redis-server, and Linux's `unshare` fo
 python -m benchmarks.faults
 """
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -224,7 +225,9 @@ def run():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["--inside"]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    if not parser.parse_args().inside:
         # In a mount namespace of its own, the small disk is invisible to the machine and goes when the run ends.
         private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
         os.execvp("unshare", [*private, sys.executable, "-m", "benchmarks.faults", "--inside"])

@@ -1,5 +1,6 @@
 """Processor time to read the largest tables that are accepted, and to refuse larger ones."""
 
+import argparse
 import io
 import time
 import zipfile
@@ -56,4 +57,5 @@ def main():
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     main()

@@ -3,6 +3,7 @@
 python -m benchmarks.fit_check
 """
 
+import argparse
 from pathlib import Path
 
 import msgspec
@@ -53,6 +54,7 @@ def false_alarms(model, cases):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     shelf = Shelf(Path("no-models"))
     models = {name: shelf.load(shelf.card(name), "cpu") for name in SHIPPED}
     rows = [[name, *false_alarms(model, 4000)] for name, model in models.items()]

@@ -3,7 +3,7 @@
 python -m benchmarks.gpu [DEVICE]
 """
 
-import sys
+import argparse
 from concurrent.futures import wait
 
 import msgspec
@@ -88,4 +88,6 @@ def main(device):
 
 
 if __name__ == "__main__":
-    main(torch.device(sys.argv[1] if len(sys.argv) > 1 else "cuda"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default="cuda")
+    main(torch.device(parser.parse_args().device))

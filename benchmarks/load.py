@@ -3,6 +3,7 @@
 python -m benchmarks.load
 """
 
+import argparse
 import itertools
 import threading
 import time
@@ -77,6 +78,7 @@ def soak():
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     rows = [
         ["predict: 50 observations, 100 queries", *scaled("predict", 50, 100, quantiles=[0.05, 0.95])],
         ["  500 observations", *scaled("predict", 500, 100, quantiles=[0.05, 0.95])],

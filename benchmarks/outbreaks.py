@@ -3,6 +3,8 @@
 python -m benchmarks.outbreaks
 """
 
+import argparse
+
 import numpy as np
 from scipy import optimize, special, stats
 
@@ -76,6 +78,7 @@ def coverage(client, populations, lengths, cases, seed=0):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with amortix.local() as local:
         table = [
             [

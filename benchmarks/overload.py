@@ -3,6 +3,7 @@
 python -m benchmarks.overload
 """
 
+import argparse
 import json
 import socket
 import threading
@@ -76,6 +77,7 @@ def measure(name, send):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     loads = {
         "none": nothing,
         "7 MiB bodies": flood("predict", DENSITIES),

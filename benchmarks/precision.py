@@ -3,6 +3,8 @@
 python -m benchmarks.precision
 """
 
+import argparse
+
 import msgspec
 import numpy as np
 import torch
@@ -47,5 +49,6 @@ def largest_shift(name, dtype):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     rows = [[name, *(f"{largest_shift(name, dtype):.4f}" for dtype in FORMATS.values())] for name in SHIPPED]
     print(format_table(["largest shift, in sd", *FORMATS], rows))

@@ -3,6 +3,7 @@
 python -m benchmarks.refinement
 """
 
+import argparse
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -122,4 +123,5 @@ def main():
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     main()

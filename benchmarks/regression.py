@@ -3,7 +3,7 @@
 python -m benchmarks.regression [FILE.csv ...]    more data sets, with a header row and y in the last column
 """
 
-import sys
+import argparse
 import warnings
 from pathlib import Path
 
@@ -63,9 +63,12 @@ def cross_validate(model, x, y):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", help="CSV files with a header, whose last column is the response.")
+    files = parser.parse_args().files
     warnings.simplefilter("ignore")
     regression, lines = amortix.local().model("regression"), []
-    for label, table in tables(sys.argv[1:]):
+    for label, table in tables(files):
         scores, left_out = cross_validate(regression, table[:, :-1], table[:, -1])
         ours, process, covered = scores.mean(0)
         lead = f"{ours - process:+.2f} +- {stats.sem(scores[:, 0] - scores[:, 1]):.2f}"

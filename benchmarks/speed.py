@@ -3,6 +3,7 @@
 python -m benchmarks.speed
 """
 
+import argparse
 import statistics
 import sys
 import time
@@ -92,4 +93,5 @@ def main():
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     main()

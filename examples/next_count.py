@@ -3,6 +3,8 @@
 python examples/next_count.py
 """
 
+import argparse
+
 import numpy as np
 
 import amortix
@@ -34,4 +36,5 @@ def recovery(posterior):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     main()
