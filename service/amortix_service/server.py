@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import signal
 import sys
 from contextlib import suppress
@@ -35,8 +34,6 @@ def run(settings: Settings, listening: Listening, log_level: str) -> None:
     # uvicorn raises the signal again once it has drained. Exiting here writes out the log, and gives status 0.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _allow_open_files(2 * settings.max_connections)
-    # Otherwise the first exact answer would wait a second for it, and hold up other requests meanwhile.
-    importlib.import_module("arviz_stats.base")
 
     app = create_app(Service(settings), log.request if log_level == "info" else None)
     metrics = app.state.metrics

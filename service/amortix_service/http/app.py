@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -52,7 +53,14 @@ def create_app(service: Service, log: Callable[[RequestLine], None] | None = Non
         await asyncio.to_thread(service.engine.close)
 
     routes = [Route(o.path, Endpoint(o, service), methods=[o.method], name=o.name) for o in OPERATIONS]
-    app = FastAPI(title="Amortix", lifespan=lifespan, redoc_url=None, redirect_slashes=False)
+    # /docs loads nothing from elsewhere, and sends the description to no validator.
+    app = FastAPIOffline(
+        title="Amortix",
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
     app.router.routes[:0] = routes
     app.openapi = cache(lambda: openapi.describe(OPERATIONS))  # type: ignore[method-assign]
     app.add_exception_handler(HTTPException, _no_route)
