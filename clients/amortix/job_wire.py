@@ -1,4 +1,4 @@
-"""The bodies of requests and replies about datasets and training jobs."""
+"""The bodies of requests and replies about datasets and jobs."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class JobRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     """Train the model `name` on an uploaded `dataset`, or on a `task` that the workers have installed.
 
     The budget is `minutes` or `steps`, and `config` holds any other training settings. With `force`, the model
-    becomes current even if it fails its calibration check.
+    becomes current even if it fails its calibration check. Another `kind` of job has its own settings in `config`.
     """
 
     name: Short
@@ -42,10 +42,14 @@ class JobRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     seed: int | None = None
     config: dict[str, Any] | None = None
     force: bool = False
+    kind: Short = "training"
 
 
 class Outcome(Struct, frozen=True):
-    """`model` is name@version, and `current` says whether the bare name was pointed at it."""
+    """`model` is name@version, and `current` says whether the bare name was pointed at it.
+
+    A job that makes a file has no `model`: its file is at GET /v1/jobs/{id}/result.
+    """
 
     model: str
     calibrated: bool

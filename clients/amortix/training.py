@@ -101,13 +101,27 @@ def train(request: JobRequest, dataset: Dataset | None, progress: bool) -> Excha
     return card
 
 
-def wait(job: JobInfo | str, progress: bool) -> Exchange[Card]:
+def finished(job: JobInfo | str, progress: bool) -> Exchange[JobInfo]:
+    """A job of any kind, once it has succeeded, failed or been cancelled."""
     with progress_bar(progress) as report:
         while not (info := (yield from get(job))).done:
             report(info.progress if info.progress and info.state == "running" else Progress(0, 0, stage="waiting"))
             yield POLL_SECONDS
+    return info
+
+
+def result(job: JobInfo | str) -> Exchange[bytes]:
+    """The file that a job made."""
+    response = yield Send("GET", f"{_path('jobs', job)}/result")
+    return bytes(response.content) if response.is_success else decode(response, bytes)
+
+
+def wait(job: JobInfo | str, progress: bool) -> Exchange[Card]:
+    info = yield from finished(job, progress)
     if not info.result:
         raise TrainingFailed(info.error.message if info.error else f"the job {info.id} was cancelled")
+    if not info.result.model:
+        raise InvalidInput(f"the job {info.id} is a {info.request.kind} job, and made no model", "job")
     tell(info.result)
     return (yield from get_card(info.result.model))
 

@@ -26,7 +26,7 @@ def worker(
     ] = None,
     metrics_host: Annotated[str, Option(envvar="AMORTIX_METRICS_HOST")] = "127.0.0.1",
 ) -> None:
-    """Run training jobs from Redis, one at a time. Start more workers to run more."""
+    """Run jobs from Redis, one at a time. Start more workers to run more."""
     from prometheus_client import start_http_server
 
     from amortix.errors import InvalidInput
@@ -34,7 +34,7 @@ def worker(
     from amortix_model.store import default_folder
     from amortix_model.tasks import SHIPPED, Task, find_task
     from amortix_service.jobs.gauges import Gauges
-    from amortix_service.jobs.trainer import Workshop
+    from amortix_service.jobs.kinds import Workshop
     from amortix_service.jobs.worker import work
     from amortix_service.logs import start_log
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 from functools import partial
 
+from starlette.responses import Response
+
 from amortix.cards import Card
-from amortix.errors import InvalidInput
+from amortix.errors import InvalidInput, NotFound
 from amortix.job_wire import DatasetInfo, DatasetList, JobInfo, JobList, JobRequest
 from amortix_model.store import Store, restore
 from amortix_service.http.operations import Call, Operation
 from amortix_service.http.visit import VISIT
 from amortix_service.jobs.datasets import Datasets, Upload
 from amortix_service.jobs.desk import on_board, on_disk, require_redis
-from amortix_service.jobs.requests import check_request
+from amortix_service.jobs.kinds import kind_of
+from amortix_service.jobs.results import result_path
 
 PIECE_BYTES = 2**19
 
@@ -78,6 +81,17 @@ async def get_job(call: Call) -> JobInfo:
     return await on_board(call.service.settings.redis, lambda board: board.get(call.path["job_id"], call.owner))
 
 
+async def get_result(call: Call) -> Response:
+    job = await get_job(call)
+    if not job.result:
+        raise InvalidInput(f"only a job that has succeeded has a result; this one is {job.state}", "job", "no_result")
+    path = result_path(call.service.settings.models, call.owner, job.id)
+    if not await on_disk(path.is_file):
+        cause = f"made the model {job.result.model}, and no file" if job.result.model else "has lost its file"
+        raise NotFound(f"this job {cause}", "job")
+    return Response(await on_disk(path.read_bytes), media_type="application/octet-stream")
+
+
 async def cancel_job(call: Call) -> JobInfo:
     return await on_board(call.service.settings.redis, lambda board: board.cancel(call.path["job_id"], call.owner))
 
@@ -90,7 +104,7 @@ async def restore_model(call: Call) -> Card:
 async def _check(call: Call) -> None:
     request: JobRequest = call.body
     datasets = datasets_of(call)
-    await on_disk(partial(check_request, request, Store(call.service.settings.models)))
+    await on_disk(lambda: kind_of(request).check(request, call.service.settings.models))
     if request.dataset is not None:
         await on_disk(partial(datasets.path, request.dataset))
 
@@ -112,7 +126,7 @@ OPERATIONS = [
     route("GET", "/v1/datasets", "list_datasets", "Your datasets", list_datasets, returns=DatasetList),
     route("GET", DATASET, "get_dataset", "One dataset's size", get_dataset, returns=DatasetInfo),
     route("DELETE", DATASET, "delete_dataset", "Delete a dataset", delete_dataset, status=204),
-    route("POST", "/v1/jobs", "submit_job", "Train a model", submit_job, JobRequest, JobInfo, 202, example=EXAMPLE),
+    route("POST", "/v1/jobs", "submit_job", "Start a job", submit_job, JobRequest, JobInfo, 202, example=EXAMPLE),
     route(
         "POST",
         "/v1/jobs/check",
@@ -125,6 +139,7 @@ OPERATIONS = [
     ),
     route("GET", "/v1/jobs", "list_jobs", "Your jobs, the newest first", list_jobs, returns=JobList),
     route("GET", JOB, "get_job", "A job's progress, result or failure", get_job, returns=JobInfo),
+    route("GET", f"{JOB}/result", "get_result", "The file that a job made, such as a population", get_result),
     route("DELETE", JOB, "cancel_job", "Cancel a job", cancel_job, returns=JobInfo),
     route(
         "POST",

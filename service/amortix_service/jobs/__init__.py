@@ -1,1 +1,1 @@
-"""Training jobs: datasets on the shared disk, a queue in Redis, and the workers that take from it."""
+"""Jobs: datasets on the shared disk, a queue in Redis, and the workers that take from it."""

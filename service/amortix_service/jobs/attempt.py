@@ -14,19 +14,18 @@ from multiprocessing.connection import Connection
 from typing import Literal
 
 import msgspec
-import safetensors.numpy
 from redis.exceptions import RedisError
 from rq.job import JobStatus
 
 from amortix.errors import AmortixError
 from amortix.job_wire import Outcome
 from amortix.progress import Progress
-from amortix.training import outcome_of
 from amortix.wire import Problem
-from amortix_model.store import Store, release
-from amortix_service.jobs import trainer
-from amortix_service.jobs.board import KEPT_SECONDS, Board, Entry
+from amortix_service.jobs import process
+from amortix_service.jobs.board import Board, Entry
 from amortix_service.jobs.gauges import Gauges
+from amortix_service.jobs.kinds import Job, Product, Workshop, kind_of
+from amortix_service.jobs.results import KEPT_SECONDS
 
 # `superseded`: it was given up for dead, and the job is another's now. `interrupted`: it was told to stop.
 Verdict = Literal["succeeded", "failed", "cancelled", "crashed", "superseded", "interrupted"]
@@ -48,19 +47,19 @@ class Attempt:
     def __init__(
         self,
         board: Board,
-        workshop: trainer.Workshop,
+        workshop: Workshop,
         gauges: Gauges,
         lease: float,
         beat: Callable[[], bool],
         entry: Entry,
     ) -> None:
-        self.board, self.workshop, self.gauges, self.lease, self._beat = board, workshop, gauges, lease, beat
-        self.owner, self.info = entry.owner, entry.info
+        self.board, self.gauges, self.lease, self._beat, self.info = board, gauges, lease, beat, entry.info
         # Named for what was asked, so that a job that failed or was cancelled resumes when it is submitted again.
         asked = msgspec.json.encode(
             [entry.owner, msgspec.structs.replace(entry.info.request, force=False)], order="sorted"
         )
         self.checkpoint = workshop.models / ".checkpoints" / f"job.{hashlib.sha256(asked).hexdigest()[:24]}.safetensors"
+        self.job = Job(entry.info.id, entry.owner, entry.info.request, workshop, self.checkpoint)
 
     def run(self) -> Verdict:
         for old in self.checkpoint.parent.glob("job.*"):
@@ -68,29 +67,28 @@ class Attempt:
                 if old != self.checkpoint and time.time() - old.stat().st_mtime > KEPT_SECONDS:
                     old.unlink()
         try:
-            message = self._train()
-            return self._publish(message) if message.card else self._finish(error=message.problem)
+            message = self._work()
+            return self._publish(message.product) if message.product else self._finish(error=message.problem)
         except Ended as ended:
             return ended.verdict
 
-    def _train(self) -> trainer.Message:
+    def _work(self) -> process.Message:
         # Spawned, since CUDA does not survive a fork.
         context = multiprocessing.get_context("spawn")
         pipe, theirs = context.Pipe(duplex=False)
-        arguments = (theirs, self.workshop, self.info.request, self.owner, self.checkpoint)
-        process = context.Process(target=trainer.run, args=arguments)
-        process.start()
+        child = context.Process(target=process.run, args=(theirs, self.job))
+        child.start()
         theirs.close()
         try:
-            return self._listen(pipe, process.is_alive)
+            return self._listen(pipe, child.is_alive)
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid or 0, signal.SIGKILL)
-            process.kill()
-            process.join()
+                os.killpg(child.pid or 0, signal.SIGKILL)
+            child.kill()
+            child.join()
             pipe.close()
 
-    def _listen(self, pipe: Connection, alive: Callable[[], bool]) -> trainer.Message:
+    def _listen(self, pipe: Connection, alive: Callable[[], bool]) -> process.Message:
         progress, due = self.info.progress, 0.0
         while True:
             if time.monotonic() >= due:
@@ -101,7 +99,7 @@ class Attempt:
                     continue
                 raise Ended("crashed")
             try:
-                message = msgspec.json.decode(pipe.recv_bytes(), type=trainer.Message)
+                message = msgspec.json.decode(pipe.recv_bytes(), type=process.Message)
             except (EOFError, OSError):
                 raise Ended("crashed") from None
             if not message.progress:
@@ -109,15 +107,12 @@ class Attempt:
             progress = self.info.progress = message.progress
             self.gauges.show(progress)
 
-    def _publish(self, message: trainer.Message) -> Verdict:
-        assert message.card is not None
+    def _publish(self, product: Product) -> Verdict:
         self._insist(lambda entry: setattr(entry, "publishing", True))
-        store = Store(self.workshop.models)
         try:
-            card = release(store, message.card, safetensors.numpy.load(message.weights), self.info.request.force)
-            result = outcome_of(card, store.current(card.name) == card.version)
+            result = kind_of(self.info.request).publish(self.job, product)
         except (OSError, AmortixError) as error:
-            return self._finish(error=trainer.explain(error, self.workshop.models))
+            return self._finish(error=process.explain(error, self.job))
         verdict = self._finish(result)
         # Last, because a worker that takes over before this must find the run's id, to publish it only once.
         self.checkpoint.unlink(missing_ok=True)
@@ -131,7 +126,8 @@ class Attempt:
             _set_progress(entry, self.info.progress)
 
         self._insist(change)
-        log.info("job %s: %s", self.info.id, f"published {result.model}" if result else error and error.code)
+        made = result and f"published {result.model or 'its file'}"
+        log.info("job %s: %s", self.info.id, made or (error and error.code))
         return verdict
 
     def _insist(self, change: Callable[[Entry], None]) -> None:
@@ -139,7 +135,7 @@ class Attempt:
             time.sleep(BEAT_SECONDS)
 
     def _tell(self, change: Callable[[Entry], None], may_stop: bool = True) -> bool:
-        """Renew the lease and change the record, if Redis answers. Training goes on while it does not."""
+        """Renew the lease and change the record, if Redis answers. The work goes on while it does not."""
 
         def renew(entry: Entry) -> bool:
             if entry.info.attempts != self.info.attempts or self.board.queue_status(self.info.id) != JobStatus.STARTED:

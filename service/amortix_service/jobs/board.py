@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import secrets
 import time
@@ -22,16 +23,16 @@ from amortix.errors import InvalidInput, NotFound, Overloaded
 from amortix.job_wire import JobInfo, JobRequest
 from amortix.wire import Problem
 from amortix_service.jobs.datasets import owner_key
+from amortix_service.jobs.kinds import kind_of
+from amortix_service.jobs.results import KEPT_SECONDS, MOST_KEPT
 
 T = TypeVar("T")
 
 QUEUE, PREFIX = "amortix", "amortix:jobs"
-# Of one owner's jobs, how many may wait or run, and how many are remembered.
-MOST_ACTIVE, MOST_KEPT = 16, 100
-KEPT_SECONDS = 7 * 24 * 3600
+# Of one owner's jobs, how many may wait or run.
+MOST_ACTIVE = 16
 # How often a job is taken up again after its worker or its process died.
 RETRIES = 5
-RESUMABLE = "its checkpoint is kept, so submitting the same job again goes on from there"
 _ID = re.compile(r"[0-9a-f]{24}")
 
 
@@ -57,7 +58,7 @@ class Board:
 
     def check(self, request: JobRequest, owner: str) -> JobInfo | None:
         """Refuses a job that cannot be taken now. Gives the owner's like job if that is under way already."""
-        holder = self.redis.get(_name_key(request.name))
+        holder = self.redis.get(_name_key(request, owner))
         entry = self._settled(cast(bytes, holder).decode()) if holder else None
         if entry and not entry.info.done:
             theirs = entry.info.request
@@ -90,15 +91,15 @@ class Board:
                 pipe.zrem(owned, job_id)
                 pipe.delete(_key(job_id))
             pipe.set(_key(info.id), msgspec.json.encode(Entry(owner, info)))
-            pipe.set(_name_key(request.name), info.id)
+            pipe.set(_name_key(request, owner), info.id)
             pipe.zadd(owned, {info.id: info.created})
-            # The worker never calls what a queued job names: it trains what the record says.
+            # The worker never calls what a queued job names: it does what the record says.
             retry = rq.Retry(RETRIES, enqueue_at_front=True)
             options: dict[str, Any] = {"timeout": -1, "retry": retry, "failure_ttl": KEPT_SECONDS}
             self.queue.enqueue_call("amortix.train", job_id=info.id, pipeline=pipe, **options)
             return info
 
-        return self._atomically(add, _name_key(request.name), owned)
+        return self._atomically(add, _name_key(request, owner), owned)
 
     def get(self, job_id: str, owner: str) -> JobInfo:
         entry = self._settled(job_id) if _ID.fullmatch(job_id) else None
@@ -130,7 +131,7 @@ class Board:
             entry = self.read(job_id)
             if not entry or not change(entry):
                 return None
-            holder = self.redis.get(name := _name_key(entry.info.request.name))
+            holder = self.redis.get(name := _name_key(entry.info.request, entry.owner))
             pipe.multi()
             pipe.set(_key(job_id), msgspec.json.encode(entry), ex=KEPT_SECONDS if entry.info.done else None)
             if entry.info.done and holder == job_id.encode():
@@ -167,7 +168,8 @@ class Board:
 
 def _give_up(entry: Entry) -> bool:
     if unfinished := not entry.info.done:
-        message = f"the job was given up after {entry.info.attempts} attempts died, perhaps out of memory; {RESUMABLE}"
+        advice = kind_of(entry.info.request).advice
+        message = f"the job was given up after {entry.info.attempts} attempts died, perhaps out of memory; {advice}"
         entry.info.state, entry.info.error = "failed", Problem("worker_died", message)
     return unfinished
 
@@ -176,8 +178,11 @@ def _key(job_id: str) -> str:
     return f"{PREFIX}:record:{job_id}"
 
 
-def _name_key(name: str) -> str:
-    return f"{PREFIX}:name:{name}"
+def _name_key(request: JobRequest, owner: str) -> str:
+    """A job that claims no name holds its own request, so that one which is sent twice still runs once."""
+    if kind_of(request).claims_name:
+        return f"{PREFIX}:name:{request.name}"
+    return f"{PREFIX}:request:{hashlib.sha256(msgspec.json.encode([owner, request], order='sorted')).hexdigest()}"
 
 
 def _owner_key(owner: str) -> str:

@@ -1,4 +1,4 @@
-"""An RQ worker whose jobs are training runs."""
+"""An RQ worker that runs our kinds of job."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from amortix.progress import Progress
 from amortix_service.jobs.attempt import Attempt, Verdict
 from amortix_service.jobs.board import Board, Entry, connect
 from amortix_service.jobs.gauges import Gauges
-from amortix_service.jobs.trainer import Workshop
+from amortix_service.jobs.kinds import Workshop
 
 REDIS_SECONDS = 5.0
 # An idle worker looks for abandoned jobs this often. RQ waits on the queue for 15 s less than `worker_ttl`.
@@ -62,7 +62,8 @@ class Worker(rq.SimpleWorker):
         self.prepare_job_execution(job, remove_from_intermediate_queue=True)
         verdict: Verdict = "cancelled"
         if entry := self.board.update(job.id, self._take):
-            log.info("job %s: training %s, attempt %d", job.id, entry.info.request.name, entry.info.attempts)
+            request = entry.info.request
+            log.info("job %s: %s %s, attempt %d", job.id, request.kind, request.name, entry.info.attempts)
             self.gauges.show(Progress(0, 0))
             with self.gauges.busy.track_inprogress():
                 verdict = Attempt(

@@ -1,0 +1,87 @@
+"""The job that trains a model."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.numpy
+
+from amortix.errors import AmortixError, InvalidInput
+from amortix.job_wire import JobRequest, Outcome
+from amortix.progress import Report
+from amortix.training import outcome_of
+from amortix_model.store import Store, check_publishable, release
+from amortix_model.tasks import Subject, find_task
+from amortix_model.training.config import read_settings, to_config
+from amortix_service.jobs.kinds import Job, Kind, Product
+
+MOST = {"steps": 10_000_000, "minutes": 1440, "batch_size": 1024, "longest_row": 1024, "simulations": 1_000_000}
+LARGEST_NETWORK = {
+    "width": 512,
+    "layers": 16,
+    "heads": 16,
+    "hidden": 2048,
+    "components": 32,
+    "x_octaves": 12,
+    "value_octaves": 12,
+}
+_TASK = re.compile(r"\w+")
+
+
+def settings_of(request: JobRequest) -> dict[str, Any]:
+    flags = {"minutes": request.minutes, "steps": request.steps, "seed": request.seed}
+    return read_settings(None, (request.config or {}) | {key: n for key, n in flags.items() if n is not None})
+
+
+def check(request: JobRequest, models: Path) -> None:
+    check_publishable(Store(models), request.name)
+    if request.task is not None and request.dataset is not None:
+        raise InvalidInput("give a dataset or a task, not both", "task")
+    if request.task is not None and not _TASK.fullmatch(request.task):
+        raise InvalidInput("a worker runs only tasks that its operator installed; give one's name, not a file", "task")
+    config = to_config(settings_of(request))
+    if config.simulations and request.task is None:
+        raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
+    chosen = msgspec.structs.asdict(config) | msgspec.structs.asdict(config.network)
+    for name, most in (MOST | LARGEST_NETWORK).items():
+        if (chosen[name] or 0) > most:
+            raise InvalidInput(f"this is too much for a job; this server takes up to {most}", name, "over_limit")
+
+
+def run(job: Job, report: Report) -> Product:
+    request, workshop, checkpoint = job.request, job.workshop, job.checkpoint
+    subject: Subject
+    if request.dataset:
+        subject = job.dataset()
+    elif request.task and request.task in workshop.tasks:
+        subject = find_task(workshop.tasks[request.task])
+    else:
+        raise InvalidInput(f"this worker has no task {request.task!r}; it has {', '.join(workshop.tasks)}", "task")
+    from amortix_model.training.plan import make_plan
+    from amortix_model.training.train import describe, finish_run
+
+    for may_restart in (True, False):
+        try:
+            plan = make_plan(subject, settings_of(request), checkpoint, workers=workshop.workers, report=report)
+            finished = finish_run(plan.material, plan.config, checkpoint, workshop.device, plan.workers, report)
+            break
+        except AmortixError as error:
+            # The operator changed the task, or the file is damaged. The job's owner could not delete it.
+            if not may_restart or error.code not in ("other_run", "bad_model"):
+                raise
+            checkpoint.unlink(missing_ok=True)
+    card, weights = describe(finished, plan.material, request.name, report)
+    return Product(safetensors.numpy.save(dict(weights)), card)
+
+
+def publish(job: Job, product: Product) -> Outcome:
+    assert product.card is not None
+    store = Store(job.workshop.models)
+    card = release(store, product.card, safetensors.numpy.load(product.content), job.request.force)
+    return outcome_of(card, store.current(card.name) == card.version)
+
+
+KIND = Kind(check, run, publish)
