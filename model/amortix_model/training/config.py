@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import yaml
@@ -16,6 +16,10 @@ from amortix_model.network.config import NetworkConfig
 DEFAULT_MINUTES = 5.0
 
 Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Projection = Literal["core", "tangent"]
+Patterns = Annotated[tuple[Annotated[str, Meta(max_length=200)], ...], Meta(min_length=1, max_length=256)]
+Settings = TypeVar("Settings", bound=Struct)
 
 
 class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +35,28 @@ class PolicyConfig(Struct, frozen=True, forbid_unknown_fields=True):
     width: Annotated[int, Meta(ge=4, le=128, multiple_of=4)] = 32
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 2e-3
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
+class TraceWallConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """A correction comes after `every` steps, or else once an epoch, to the `matrices` that match these patterns.
+
+    Its norm is `step_share` of the step's, kept within `least_change` and `most_change` of the matrix's own. It is
+    halved, `halvings` times at most, until the loss on `probe_rows` rows falls by `armijo` of what the slope promised.
+    """
+
+    every: Count | None = None
+    matrices: Patterns | None = None
+    projection: Projection = "core"
+    probe_rows: Annotated[int, Meta(ge=1, le=8192)] = 512
+    step_share: Annotated[float, Meta(ge=0, le=100)] = 0.25
+    least_change: Share = 1e-5
+    most_change: Annotated[float, Meta(gt=0, le=1)] = 2.5e-3
+    halvings: Annotated[int, Meta(ge=0, le=20)] = 7
+    armijo: Annotated[float, Meta(ge=0, lt=1)] = 1e-4
+
+    def __post_init__(self) -> None:
+        if self.least_change > self.most_change:
+            raise InvalidInput(f"this must not exceed most_change, which is {self.most_change}", "least_change")
 
 
 class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,10 +90,15 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     fused: bool = False
     restart_at: Count | None = None
     policy: PolicyConfig | None = None
+    tracewall: TraceWallConfig | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
             raise InvalidInput("give the budget in steps or in minutes, not both", "steps")
+
+    def warmup_in(self, steps: int) -> int:
+        """The steps of warm-up, where the learning rate runs its course in so many."""
+        return min(self.warmup_steps, max(1, steps // 10))
 
 
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
@@ -97,9 +128,15 @@ def with_policy_settings(settings: Mapping[str, Any], overrides: Mapping[str, An
 
 
 def to_config(settings: Mapping[str, Any], field: str = "config") -> TrainConfig:
+    if isinstance(switch := settings.get("tracewall"), bool):
+        settings = {**settings, "tracewall": {} if switch else None}
+    return to_struct(settings, TrainConfig, field)
+
+
+def to_struct(settings: Mapping[str, Any], kind: type[Settings], field: str) -> Settings:
     try:
         # Not strict, because YAML reads 4e-3 as text.
-        return msgspec.convert(settings, TrainConfig, strict=False)
+        return msgspec.convert(settings, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        known = ", ".join(TrainConfig.__struct_fields__)
+        known = ", ".join((TraceWallConfig if "$.tracewall" in str(error) else kind).__struct_fields__)
         raise InvalidInput(f"{str(error)[:200]}; the settings are {known}", field) from error

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -33,6 +34,7 @@ class Learner:
             self._fused = fused.FusedStep(self.network, self.optimizer.parameters)
             self.optimizer.orthogonalize = fused.orthogonalize
         self.loss_sum = torch.zeros((), device=device)
+        self.on_batch: Callable[[Batch], None] | None = None
         self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
     def state(self) -> dict[str, Tensor]:
@@ -60,6 +62,8 @@ class Learner:
 
     def step(self, batch: Batch, rate: float) -> None:
         """Learn from one batch, and add its loss to `loss_sum`."""
+        if self.on_batch:
+            self.on_batch(batch)
         self.optimizer.rate.fill_(rate)
         if self._fused:
             self.loss_sum += self._fused.loss(batch)
@@ -74,6 +78,27 @@ class Learner:
         for target, array in zip(inputs, _arrays(batch), strict=True):
             target.copy_(torch.from_numpy(array).pin_memory(), non_blocking=True)
         graph.replay()
+
+    def probe(self, batch: Batch, weights: Sequence[Tensor]) -> tuple[float, Sequence[Tensor]]:
+        """The loss, and its gradient for these weights, without learning. Eager on any device."""
+        if self._fused:
+            loss, parts = self._fused.loss(batch), self.optimizer.parts(self._fused.gradient)
+            return loss, [parts[weight].clone() for weight in weights]
+        with self._in_float32():
+            tracked = self.loss(*self.tensors(batch))
+        return float(tracked.detach()), torch.autograd.grad(tracked, weights) if weights else ()
+
+    @contextmanager
+    def _in_float32(self) -> Iterator[None]:
+        """bfloat16 rounds the weights by more than a probe changes them."""
+        precisions = {block: block.precision for block in self.network.layers}
+        for block in precisions:
+            block.precision = nullcontext
+        try:
+            yield
+        finally:
+            for block, precision in precisions.items():
+                block.precision = precision
 
     def _step(self, inputs: list[Tensor]) -> None:
         loss = self.loss(*inputs)

@@ -21,6 +21,7 @@ from amortix_model.tasks.task import Task
 from amortix_model.training.batches import Batch, Batches
 from amortix_model.training.checkpoint import Record, load_checkpoint, save_checkpoint
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig
+from amortix_model.training.corrections import Corrections
 from amortix_model.training.feed import chunks, own_rows
 from amortix_model.training.learner import Learner
 from amortix_model.training.material import Material, of_task
@@ -53,6 +54,7 @@ class Run:
         codec = Codec(material.variables, self.record.scaling)
         self.batches = Batches(material.source, codec, material.limits, config)
         self.learner = Learner(codec.layout, config, device or torch.device("cpu"), team)
+        self.corrections = Corrections(self.learner, self.batches, team)
         self.selection = None
         if material.rows:
             held_out = Batches(material.unseen(), codec, material.limits, config)
@@ -63,7 +65,8 @@ class Run:
             for name, tensor in self._state().items():
                 tensor.copy_(tensors[name])
         else:
-            self.record.total_steps = config.steps or self._steps_in(config.minutes or DEFAULT_MINUTES)
+            minutes = config.minutes or DEFAULT_MINUTES
+            self.record.total_steps = config.steps or self.corrections.affordable(self._steps_in(minutes))
             self._save()
 
     def train(self, report: Report = ignore) -> None:
@@ -101,7 +104,8 @@ class Run:
         record, team = self.record, self.team
         self.learner.loss_sum.zero_()
         for step, batch in enumerate(batches, record.step):
-            self.learner.step(own_rows(batch, team), self._rate(step))
+            with self.corrections.around(step, record.total_steps):
+                self.learner.step(own_rows(batch, team), self._rate(step))
             if self.selection:
                 self.selection.follow(step)
         loss = float(team.mean(self.learner.loss_sum)) / len(batches)
@@ -128,7 +132,7 @@ class Run:
         config, total, peak = self.record.config, self.record.total_steps, self.record.config.learning_rate
         if (restart := config.restart_at) and restart < total:
             step, total, peak = (step, restart, peak) if step < restart else (step - restart, total - restart, peak / 2)
-        warmup = min(config.warmup_steps, max(1, total // 10))
+        warmup = config.warmup_in(total)
         return peak * min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
 
     def _steps_in(self, minutes: float) -> int:
@@ -149,7 +153,7 @@ class Run:
         return int(self.team.share(b"%d" % max(1, round(60 * minutes / each))))
 
     def _state(self) -> dict[str, Tensor]:
-        return self.learner.state() | (self.selection.state() if self.selection else {})
+        return self.learner.state() | self.corrections.state() | (self.selection.state() if self.selection else {})
 
     def _save(self) -> None:
         if self.checkpoint:

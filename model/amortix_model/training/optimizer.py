@@ -41,6 +41,11 @@ class Optimizer:
     def gradient(self, loss: Tensor) -> Tensor:
         return torch.cat([g.flatten() for g in torch.autograd.grad(loss, self.parameters)])
 
+    def parts(self, gradient: Tensor) -> dict[Tensor, Tensor]:
+        """Each parameter's part of a gradient, in its own shape."""
+        pieces = torch.split(gradient, [p.numel() for p in self.parameters])
+        return {p: piece.view_as(p) for p, piece in zip(self.parameters, pieces, strict=True)}
+
     def apply(self, gradient: Tensor) -> None:
         gradient = self.team.mean(gradient)
         with torch.no_grad():

@@ -59,7 +59,14 @@ class AllBut:
 
     def draw(self, series: Ints, observed: Ints, points: int, rng: np.random.Generator) -> Simulations:
         places = rng.choice(self.count, len(series), replace=len(series) > self.count)
-        return _take(self.rows, places + np.searchsorted(self._before, places, "right"), series, points, rng)
+        return _take(self.rows, self._numbers(places), series, points, rng)
+
+    def in_turn(self, places: Ints) -> InTurn:
+        """The rows at these places among the `count` that are not held out."""
+        return InTurn(self.rows, self._numbers(places))
+
+    def _numbers(self, places: Ints) -> Ints:
+        return places + np.searchsorted(self._before, places, "right")
 
 
 class InTurn:

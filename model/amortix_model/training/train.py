@@ -74,7 +74,17 @@ def describe(run: Run, material: Material, name: str, report: Report = ignore) -
     """A finished run's weights, with a policy if its settings ask for one, and a card with their measured quality."""
     record, weights = run.record, run.weights()
     report(Progress(record.step, record.total_steps, record.losses[-1][1] if record.losses else None, 0, "evaluating"))
-    card = Card(
+    # Measuring takes a tenth or so of the simulations that training did, within these bounds.
+    card = measure(card_of(run, material, name), weights, material, int(np.clip(record.simulations // 100, 500, 4000)))
+    return (
+        with_policy(card, weights, material, record.config.policy, report) if record.config.policy else (card, weights)
+    )
+
+
+def card_of(run: Run, material: Material, name: str) -> Card:
+    """All but what is measured."""
+    record = run.record
+    return Card(
         name=name,
         description=material.description,
         variables=record.variables,
@@ -93,13 +103,8 @@ def describe(run: Run, material: Material, name: str, report: Report = ignore) -
             dataset_rows=material.rows,
             origin=record.origin or own_origin(material.task),
             run=record.run,
-            notes=training_notes(record, material),
+            notes=training_notes(record, material) + run.corrections.notes(),
         ),
-    )
-    # Measuring takes a tenth or so of the simulations that training did, within these bounds.
-    card = measure(card, weights, material, int(np.clip(record.simulations // 100, 500, 4000)))
-    return (
-        with_policy(card, weights, material, record.config.policy, report) if record.config.policy else (card, weights)
     )
 
 

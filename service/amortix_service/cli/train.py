@@ -23,6 +23,7 @@ def train(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     policy: Annotated[bool, Option("--policy", help="Also learn where to measure next.")] = False,
+    tracewall: Annotated[bool, Option("--tracewall", help="Add TraceWall's corrections (experimental).")] = False,
     device: Device = "auto",
     force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
@@ -37,6 +38,8 @@ def train(
 
     flags = {"minutes": minutes, "steps": steps, "seed": seed, "batch_size": batch_size, "learning_rate": learning_rate}
     settings, store = read_settings(config, flags | {"simulations": simulations}), Store(models or default_folder())
+    if tracewall and not settings.get("tracewall"):
+        settings["tracewall"] = True
     settings, subject = with_policy_settings(settings, {}) if policy else settings, find_task(task)
     from amortix_model.acquisition import design_comparison
     from amortix_model.training.local import train_here  # After the checks, since it imports torch.
