@@ -34,7 +34,7 @@ class Learner:
             self._fused = fused.FusedStep(self.network, self.optimizer.parameters)
             self.optimizer.orthogonalize = fused.orthogonalize
         self.loss_sum = torch.zeros((), device=device)
-        self.on_batch: Callable[[Batch], None] | None = None
+        self.on_batch: Callable[[Batch], object] | None = None
         self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
     def state(self) -> dict[str, Tensor]:

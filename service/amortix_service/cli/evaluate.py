@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -15,18 +16,26 @@ def evaluate(
     simulations: Annotated[int, Option(min=50, max=1_000_000)] = 2000,
     seed: Annotated[int, Option(min=0)] = 0,
     plot: Annotated[Path | None, Option(help="Save the rank histograms in this PNG, SVG or PDF file.")] = None,
+    spectra: Annotated[bool, Option("--spectra", help="Also describe each layer's singular values.")] = False,
     models: ModelsFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on fresh simulations: log density, coverage, calibration and KL from the exact answer."""
     from amortix_model.evaluation import report
-    from amortix_model.store import default_folder
+    from amortix_model.evaluation import spectra as layers
+    from amortix_model.store import default_folder, split_weights
     from amortix_model.training.reevaluation import reevaluate, subject_of
     from amortix_service.catalog import Shelf
 
     shelf = Shelf(models or default_folder())
     card = shelf.card(model)
     measured = reevaluate(shelf.load(card, "cpu"), subject_of(card, task), simulations, seed)
-    print(msgspec.json.encode(measured).decode() if as_json else report.table(measured))
+    found = layers.spectra(split_weights(shelf.weights(card))[0]) if spectra else None
+    if as_json:
+        print(msgspec.json.encode(msgspec.structs.asdict(measured) | ({"spectra": found} if found else {})).decode())
+    else:
+        print(report.table(measured) + (f"\n\n{layers.table(found)}" if found else ""))
+    if spectra and not layers.has_weightwatcher():
+        print(layers.WITHOUT_EXTRA, file=sys.stderr)
     if plot:
         report.save_figure(measured, card.reference, plot)

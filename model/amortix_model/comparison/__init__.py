@@ -1,0 +1,1 @@
+"""Two training configurations, A and B, compared on paired seeds."""

@@ -1,0 +1,79 @@
+"""Train both arms on each seed, and sum up what they share and how they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from amortix.errors import AmortixError, InvalidInput
+from amortix.progress import Report, ignore
+from amortix_model.comparison.paired import SEEDS, check_seeds
+from amortix_model.comparison.report import save
+from amortix_model.comparison.runs import Result, Runs
+from amortix_model.comparison.summary import Comparison, summarize
+from amortix_model.loading import choose_device
+from amortix_model.tasks import Subject
+
+# Given a run's title, a place to report its progress.
+Watch = Callable[[str], AbstractContextManager[Report]]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    settings: Mapping[str, Any]
+
+
+def compare(
+    subject: Subject,
+    a: Arm,
+    b: Arm,
+    folder: Path,
+    *,
+    seeds: Sequence[int] = SEEDS,
+    cases: int = 2000,
+    device: str = "auto",
+    workers: int | None = None,
+    watch: Watch = lambda title: nullcontext(ignore),
+) -> Comparison:
+    """Writes its tables and plots in `folder`, and goes on from the runs that are there."""
+    check_seeds(seeds)
+    runs = Runs(subject, folder / "runs", choose_device(device), workers)
+    # A policy is trained after the network, and changes none of its weights.
+    settings = [{**arm.settings, "seed": 0, "policy": None} for arm in (a, b)]
+    if runs.key(settings[0]) == runs.key(settings[1]):
+        raise InvalidInput(
+            f"{a.name} and {b.name} train the same network in the same way; "
+            "let one differ in a setting other than seed and policy, such as 'tracewall: true'"
+        )
+    results: tuple[list[Result], list[Result]] = [], []
+    with _alone_in(folder):
+        for seed in seeds:
+            for letter, arm, own, finished in zip("AB", (a, b), settings, results, strict=True):
+                with watch(title := f"{letter} ({arm.name}), seed {seed}") as report:
+                    try:
+                        finished.append(runs.result(own, seed, cases, report))
+                    except AmortixError as error:
+                        raise type(error)(f"{title}: {error}", None, error.code) from error
+        notes = ["No policy was trained or compared."] * any(arm.settings.get("policy") is not None for arm in (a, b))
+        if runs.material.rows:
+            notes.append("The cases are the dataset's held-out rows, which also chose the weights that each run kept.")
+        comparison = summarize(runs.material.name, (a.name, b.name), seeds, *results, notes)
+        save(comparison, folder)
+    return comparison
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    (folder / "runs").mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / "runs" / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InvalidInput(f"another comparison is at work in {folder}; wait, or use another folder", "out") from None
+    with lock:
+        yield

@@ -1,0 +1,69 @@
+"""Evidence of what a run started from, learned from and was scored on."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from amortix_model.layout import Ints
+from amortix_model.training.learner import Learner
+from amortix_model.training.simulation import Simulations, Source
+
+SIZE = 8
+
+
+def digest(*arrays: np.ndarray) -> bytes:
+    content = hashlib.sha256()
+    for array in arrays:
+        content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    return content.digest()[:SIZE]
+
+
+class Trail:
+    """A file with the digest of a run's first weights, and then that of each batch as the learner is given it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def steps(self) -> int:
+        """-1 before the weights are written."""
+        return (self.path.stat().st_size if self.path.exists() else 0) // SIZE - 1
+
+    def weights(self) -> str:
+        return self.path.read_bytes()[:SIZE].hex()
+
+    def batches(self, steps: int) -> str:
+        """One digest for the first so many."""
+        return digest(np.frombuffer(self.path.read_bytes()[SIZE : SIZE * (steps + 1)], np.uint8)).hex()
+
+    @contextmanager
+    def following(self, learner: Learner, step: int) -> Iterator[None]:
+        """What was written after the checkpoint of this step is dropped, as those steps are taken again."""
+        with self.path.open("ab", buffering=0) as file:
+            file.truncate(SIZE * (step + 1) if step else 0)
+            if not step:
+                file.write(digest(*(tensor.cpu().numpy() for tensor in learner.network.state_dict().values())))
+            learner.on_batch = lambda batch: file.write(digest(batch.sources, batch.queries, batch.targets))
+            try:
+                yield
+            finally:
+                learner.on_batch = None
+
+
+class Witness:
+    """A source that keeps a digest of all that it has given."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.digest = source, b""
+
+    def draw(self, series: Ints, observed: Ints, points: int, rng: np.random.Generator) -> Simulations:
+        drawn = self.source.draw(series, observed, points, rng)
+        # The generator decides the priors that go with these simulations.
+        state = np.frombuffer(self.digest + repr(rng.bit_generator.state).encode(), np.uint8)
+        self.digest = digest(state, series, drawn.parameters, drawn.points)
+        return drawn

@@ -1,0 +1,129 @@
+"""One configuration on one seed, trained once and kept in a folder that is named for all that decides it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+import torch
+from msgspec import Struct
+
+from amortix.cards import Card, Quality
+from amortix.errors import BadModel
+from amortix.progress import Progress, Report
+from amortix.simulators import Simulator
+from amortix_model.comparison.digests import Trail, Witness
+from amortix_model.evaluation.quality import evaluate
+from amortix_model.files import write_atomically
+from amortix_model.loading import load_model
+from amortix_model.store import Weights
+from amortix_model.tasks import Subject, Task
+from amortix_model.training.checkpoint import load_checkpoint
+from amortix_model.training.config import TrainConfig, to_config
+from amortix_model.training.defaults import suited_settings
+from amortix_model.training.loop import Run
+from amortix_model.training.manifest import Manifest, digest
+from amortix_model.training.material import of_rows, of_simulator, of_task, origin_of
+from amortix_model.training.plan import make_plan
+from amortix_model.training.train import card_of
+
+# Part of each folder's name, so no release reads another's runs.
+FORMAT_VERSION = 1
+PILOT_ROWS = 64
+
+
+class Trained(Struct, frozen=True):
+    card: Card
+    losses: list[tuple[int, float]]
+    seconds: float
+    corrections: int
+    accepted: int
+
+
+class Score(Struct, frozen=True):
+    """`cases` is the digest of the held-out cases."""
+
+    quality: Quality
+    cases: str
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    trained: Trained
+    score: Score
+    trail: Trail
+    weights: Weights
+
+
+class Runs:
+    def __init__(self, subject: Subject, folder: Path, device: str, workers: int | None) -> None:
+        self.subject, self.folder, self.device, self.workers = subject, folder, torch.device(device), workers
+        if isinstance(subject, Task):
+            self.material, origin = of_task(subject), _origin_of_task(subject)
+        elif isinstance(subject, Simulator):
+            # Scored on fresh simulations even after a pool, since pools of two sizes hold out different rows.
+            self.material, origin = of_simulator(subject), Manifest.of(subject, 0).origin
+        else:
+            self.material = of_rows(subject, origin := origin_of(subject))
+        release = [FORMAT_VERSION, metadata.version("amortix"), self.device.type]
+        self._identity = [*release, origin, self.material.variables, self.material.limits]
+
+    def key(self, settings: Mapping[str, Any]) -> str:
+        """Equal for two ways to write the same settings."""
+        subject, plain = self.subject, msgspec.to_builtins(TrainConfig())
+        suited = [{}] if isinstance(subject, Task) else [suited_settings(subject.schema, f) for f in (False, True)]
+        configs = [msgspec.to_builtins(to_config(defaults | dict(settings))) for defaults in suited]
+        chosen = [{name: value for name, value in config.items() if value != plain[name]} for config in configs]
+        return digest(msgspec.json.encode([self._identity, chosen]))
+
+    def result(self, settings: Mapping[str, Any], seed: int, cases: int, report: Report) -> Result:
+        """Only what the folder lacks is done. The seed also chooses the held-out cases."""
+        settings = {**settings, "seed": seed}
+        folder = self.folder / f"{seed}-{self.key(settings)}"
+        trail, summary, stored = Trail(folder / "digests.bin"), folder / "run.json", folder / "weights.safetensors"
+        if not summary.exists():
+            self._train(settings, trail, summary, stored, report)
+        cases = min(cases, self.material.held_out or cases)
+        scored = folder / f"score-{cases}.json"
+        try:
+            trained = msgspec.json.decode(summary.read_bytes(), type=Trained)
+            weights = {name: array.astype(np.float32) for name, array in safetensors.numpy.load_file(stored).items()}
+            score = msgspec.json.decode(scored.read_bytes(), type=Score) if scored.exists() else None
+        except (OSError, msgspec.MsgspecError, safetensors.SafetensorError) as error:
+            raise BadModel(f"{folder} is damaged ({error}); delete it to train that run again") from error
+        if not trained.card.training or trail.steps != trained.card.training.steps:
+            raise BadModel(f"{trail.path} lacks some steps; delete its folder to train that run again")
+        if score is None:
+            report(Progress(trail.steps, trail.steps, stage="evaluating"))
+            source = Witness(self.material.unseen())
+            quality = evaluate(load_model(trained.card, weights), source, self.material.task, cases, seed)
+            write_atomically(scored, msgspec.json.encode(score := Score(quality, source.digest.hex())))
+        return Result(folder, trained, score, trail, weights)
+
+    def _train(self, settings: Mapping[str, Any], trail: Trail, summary: Path, stored: Path, report: Report) -> None:
+        checkpoint = summary.with_name("checkpoint.safetensors")
+        if checkpoint.exists() and load_checkpoint(checkpoint)[0].step > trail.steps:
+            checkpoint.unlink()  # A power cut took the evidence of what it had learned from.
+        plan = make_plan(self.subject, settings, checkpoint, workers=self.workers, report=report)
+        run = Run(plan.material, plan.config, checkpoint, self.device, plan.workers)
+        with trail.following(run.learner, run.record.step):
+            run.train(report)
+        counts = int(run.corrections.tried), int(run.corrections.accepted)
+        trained = Trained(card_of(run, plan.material, "compared"), run.record.losses, run.record.seconds, *counts)
+        write_atomically(stored, safetensors.numpy.save(run.weights()))
+        write_atomically(summary, msgspec.json.encode(trained))
+        checkpoint.unlink()
+
+
+def _origin_of_task(task: Task) -> str:
+    """What it simulates from a fixed seed, to six digits, so that another machine's rounding is no change."""
+    sizes = np.full(PILOT_ROWS, min(task.limits.max_observations, max(task.limits.min_observations, 8)))
+    drawn = of_task(task).source.draw(sizes, sizes, int(sizes[0]) + 1, np.random.default_rng(0))
+    return digest(" ".join(f"{n:.5e}" for n in [*drawn.parameters.flat, *drawn.points.flat]).encode())
