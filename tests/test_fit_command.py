@@ -37,6 +37,7 @@ def fit(server, tmp_path, monkeypatch, capsys):
             main()
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
+        run.notes = printed.err
         return printed.err if status else json.loads(printed.out) if "--json" in options else printed.out
 
     return run
@@ -89,7 +90,7 @@ def test_refined_results_are_the_exact_posterior(fit):
     assert [p["day"] for p in result["predictions"]] == [14]
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in SHIPPED_FOLDER.iterdir() if path.is_dir()))
+@pytest.mark.parametrize("name", Store(SHIPPED_FOLDER).names())
 def test_every_shipped_model_fits_its_own_example(fit, client, tmp_path, name):
     card = client.model(name).card
     outputs = {v.name: v for v in card.variables if v.role == "data"}
@@ -104,6 +105,14 @@ def test_every_shipped_model_fits_its_own_example(fit, client, tmp_path, name):
     assert result["summary"] or result["predictions"]
     assert len(rows_of(tmp_path / "d.csv")) == 10
     assert "fit check" in (tmp_path / "figure.svg").read_text()
+
+
+def test_pooling_several_data_sets_is_noted(fit):
+    wards = "ward,date,in_bed\n" + "".join(f"{ward},{row}\n" for ward in "AB" for row in CLEAN.split()[1:5])
+    assert fit("epidemic", wards, *OUTBREAK, "--json")["observations"] == 8
+    assert "the 2 groups in 'ward' were pooled" in fit.notes
+    assert fit("epidemic", wards, *OUTBREAK, "--where", "ward=B", "--json")["observations"] == 4
+    assert "pooled" not in fit.notes
 
 
 def test_a_misfit_is_the_first_thing_printed(fit):

@@ -71,6 +71,20 @@ def test_failed_evaluations_do_not_end_the_loop(here):
         amortix.maximize(lambda x: 1 / 0, BOUNDS, 3, **here)
 
 
+@pytest.mark.parametrize(("third", "error"), [(KeyboardInterrupt, KeyboardInterrupt), ([1.0, 2.0], InvalidInput)])
+def test_a_run_that_ends_early_keeps_its_evaluations(here, third, error):
+    values = [4.0, 2.0, third]
+
+    def function(x):
+        if (value := values.pop(0)) is KeyboardInterrupt:
+            raise value
+        return value
+
+    with pytest.raises(error, match="2 told") as raised:
+        amortix.minimize(function, BOUNDS, 10, seed=0, **here)
+    assert raised.value.optimizer.values.tolist() == [4, 2]
+
+
 def test_a_seed_repeats_a_run_in_both_forms(here, models):
     async def awaited():
         async with amortix.local_async(models, "cpu") as client:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -12,8 +11,9 @@ import httpx
 from amortix import training
 from amortix.cards import Card
 from amortix.conditioned import get_card
+from amortix.connection import Connection
 from amortix.dataset import Dataset
-from amortix.errors import InvalidInput, MissingExtra
+from amortix.errors import MissingExtra
 from amortix.exchange import Exchange, ask, run, run_async
 from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.posterior import AsyncModel, Model
@@ -21,24 +21,11 @@ from amortix.wire import ModelList
 
 T = TypeVar("T")
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-TIMEOUT_SECONDS = 300.0
-RETRIES = 3
 
-
-class Client:
+class Client(Connection[httpx.Client, httpx.BaseTransport]):
     """The API key defaults to AMORTIX_API_KEY. Busy or unreachable servers are tried `retries` more times."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = TIMEOUT_SECONDS,
-        retries: int = RETRIES,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        self._http, self._retries = httpx.Client(transport=transport, **_options(url, api_key, timeout)), retries
+    _kind = httpx.Client
 
     def models(self) -> list[Card]:
         return self.run(ask("GET", "/v1/models", ModelList)).models
@@ -99,19 +86,10 @@ class Client:
         self.close()
 
 
-class AsyncClient:
+class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport]):
     """As `Client`, with every call awaited."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        *,
-        api_key: str | None = None,
-        timeout: float | None = TIMEOUT_SECONDS,
-        retries: int = RETRIES,
-        transport: httpx.AsyncBaseTransport | None = None,
-    ) -> None:
-        self._http, self._retries = httpx.AsyncClient(transport=transport, **_options(url, api_key, timeout)), retries
+    _kind = httpx.AsyncClient
 
     async def models(self) -> list[Card]:
         return (await self.run(ask("GET", "/v1/models", ModelList))).models
@@ -215,16 +193,3 @@ def _train_here(transport: Any, subject: training.Subject, options: training.Opt
     outcome = train_for(transport.service.settings, subject, options)
     training.tell(outcome)
     return outcome.model
-
-
-def _options(url: str, api_key: str | None, timeout: float | None) -> dict[str, Any]:
-    if not url.startswith(("http://", "https://")):
-        raise InvalidInput(f"{url!r} is no address; use one such as {DEFAULT_URL}", "url")
-    key = api_key or os.environ.get("AMORTIX_API_KEY")
-    return {
-        "base_url": url,
-        "headers": {"Authorization": f"Bearer {key}"} if key else {},
-        "timeout": httpx.Timeout(timeout, connect=10.0),
-        # A proxy cannot reach this machine's loopback, and should not see the data.
-        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
-    }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -18,7 +18,8 @@ from amortix.cards import Card
 from amortix.domains import Domain, take_domain
 from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
 from amortix.exchange import Exchange, ask
-from amortix.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, interval_levels
+from amortix.frames import Order, column_order, in_order
+from amortix.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
 from amortix.suggestions import Suggestions, SuggestOptions, suggest_request
 from amortix.tokens import Given, to_queries, to_tokens
 
@@ -39,33 +40,41 @@ def get_card(reference: str) -> Exchange[Card]:
 
 def begin(card: Card, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
     card, domain, given, named = take_domain(card, given, named, {})
-    return condition(card, to_tokens(card, given, named), domain)
+    order = column_order(card, given, named)
+    return condition(card, to_tokens(card, *in_order((given, named), order)), domain, order)
 
 
-def condition(card: Card, tokens: list[wire.Token], domain: Domain) -> Exchange[Conditioned]:
+def condition(card: Card, tokens: list[wire.Token], domain: Domain, order: Order = ()) -> Exchange[Conditioned]:
     reply = yield from _store(card, tokens, domain)
     warn(reply.warnings)
-    return Conditioned(card, tokens, domain, reply)
+    return Conditioned(card, tokens, domain, reply, order)
 
 
 class Conditioned:
     """It keeps its tokens, so that it can send them again, and its model's version, so that answers agree."""
 
-    def __init__(self, card: Card, tokens: list[wire.Token], domain: Domain, reply: wire.ConditionReply) -> None:
-        self.card, self.tokens, self.domain, self.reply = card, tokens, domain, reply
+    def __init__(
+        self, card: Card, tokens: list[wire.Token], domain: Domain, reply: wire.ConditionReply, order: Order = ()
+    ) -> None:
+        self.card, self.tokens, self.domain, self.reply, self._order = card, tokens, domain, reply, order
         self._latents = [variable.name for variable in card.variables if variable.role == "latent"]
 
     def extend(self, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
         card, domain, given, named = take_domain(self.card, given, named, self.domain)
-        added = to_tokens(card, given, named)
+        order = self._order if any(token.x is not None for token in self.tokens) else column_order(card, given, named)
+        added = to_tokens(card, *in_order((given, named), order))
         replaced = {token.var for token in added} - {v.name for v in self.card.variables if v.role == "data"}
-        return condition(card, [token for token in self.tokens if token.var not in replaced] + added, domain)
+        return condition(card, [token for token in self.tokens if token.var not in replaced] + added, domain, order)
+
+    def queries(self, names: Names, located: Mapping[str, Any]) -> list[wire.Query]:
+        """Of all latents, unless there are `names`."""
+        return to_queries(self.card, *in_order((tuple(names or self._latents), located), self._order))
 
     def summary(self, level: float) -> Exchange[Summary]:
         levels = [0.5, *interval_levels(level)]
         if not self._latents:
             return Summary(Prediction(self.reply, [], levels, Origin(self.card)), level)
-        return Summary((yield from self.marginals(to_queries(self.card, self._latents, {}), levels)), level)
+        return Summary((yield from self.marginals(self.queries((), {}), levels)), level)
 
     def predict(
         self,
@@ -75,8 +84,9 @@ class Conditioned:
         run: Callable[[Exchange[Any]], Any] | None = None,
     ) -> Exchange[Prediction]:
         """With `run`, the prediction can fetch other quantiles, and draws, later."""
-        queries = to_queries(self.card, names if names or located else self._latents, located)
-        levels = list(dict.fromkeys([*USUAL_LEVELS, *(round(float(level), 12) for level in quantiles)]))
+        queries = self.queries([*names, located] if located else names, {})
+        asked = quantiles if isinstance(quantiles, Iterable) else [quantiles]
+        levels = list(dict.fromkeys([*USUAL_LEVELS, *(as_level(level, "quantiles") for level in asked)]))
         return self.marginals(queries, levels, run)
 
     def marginals(
@@ -94,7 +104,7 @@ class Conditioned:
         return Prediction(reply, reply.predictions, levels, origin, lambda *again: run(self.marginals(*again)))
 
     def sample(self, n: int, names: Names, located: Mapping[str, Any], seed: int | None) -> Exchange[Draws]:
-        return self.draws(to_queries(self.card, names or self._latents, located), n, seed)
+        return self.draws(self.queries(names, located), n, seed)
 
     def draws(self, queries: list[wire.Query], n: int, seed: int | None) -> Exchange[Draws]:
         request = wire.SampleRequest(
@@ -103,12 +113,12 @@ class Conditioned:
         return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)))
 
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
-        request = wire.LogProbRequest(targets=to_tokens(self.card, given, named))
+        request = wire.LogProbRequest(targets=to_tokens(self.card, *in_order((given, named), self._order)))
         return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
 
     def suggest(self, goal: str | Sequence[str] | None, n: int, options: SuggestOptions) -> Exchange[Suggestions]:
         seed = None if options.get("seed") is None else whole(options["seed"], "seed")
-        request = suggest_request(self.card, goal, whole(n, "n"), seed, options)
+        request = suggest_request(self.card, goal, whole(n, "n"), seed, in_order(options, self._order))
         if self.domain and request.goal in ("minimize", "maximize") and request.goal != self.domain["goal"]:
             raise InvalidInput(f"this posterior is to {self.domain['goal']}; call condition(goal={goal!r})", "goal")
         if self.domain and request.bounds not in (None, self.domain["bounds"]):

@@ -100,6 +100,10 @@ def _with_retries(exchange: Exchange[T], retries: int, url: httpx.URL) -> Exchan
                 break
             yield wait
             outcome = yield step
+        if isinstance(outcome, httpx.ReadTimeout):
+            raise errors.Unavailable(
+                f"{url} took too long; ask for less, or connect with a longer timeout"
+            ) from outcome
         if isinstance(outcome, httpx.RequestError):
             cause = str(outcome) or type(outcome).__name__
             raise errors.Unavailable(f"no answer from {url} ({cause}); is `amortix serve` running there?") from outcome

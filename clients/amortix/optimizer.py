@@ -19,6 +19,7 @@ from amortix.conditioned import warn, whole
 from amortix.errors import InvalidInput
 from amortix.posterior import AsyncPosterior, Posterior
 from amortix.results import Floats
+from amortix.tokens import to_numbers
 
 Function = Callable[[Floats], Any]
 
@@ -46,17 +47,30 @@ class Optimizer(Campaign):
         if whole(evaluations, "evaluations") < 1:
             raise InvalidInput("ask for one evaluation or more", "evaluations")
         last = None
-        for _ in range(evaluations):
-            x = self.ask()
-            try:
-                value = function(x.copy())
-            except Exception as error:
-                value, last = None, error
-                warn([wire.Notice("failed_evaluation", f"the function failed at {x.tolist()}: {error!r}")])
-            self.tell(x, value)
+        try:
+            for _ in range(evaluations):
+                last = self._evaluate(function) or last
+        except BaseException as error:
+            # They may have been costly, and a caller of `minimize` has no other way to them.
+            error.optimizer = self  # type: ignore[attr-defined]
+            error.add_note(f"The evaluations so far are kept in this exception's `optimizer`: {self!r}")
+            raise
         if last is not None and np.isnan(self.values).all():
             raise last
         return Optimum(*self.best, self)
+
+    def _evaluate(self, function: Function) -> Exception | None:
+        x = self.ask()
+        try:
+            value = function(x.copy())
+        except Exception as error:
+            self.tell(x, None)
+            warn([wire.Notice("failed_evaluation", f"the function failed at {x.tolist()}: {error!r}")])
+            return error
+        if (size := to_numbers(value, "function").size) != 1:
+            raise InvalidInput(f"it gave {size} values at {x.tolist()}; it must give one number", "function")
+        self.tell(x, value)
+        return None
 
 
 class AsyncOptimizer(Campaign):

@@ -27,7 +27,6 @@ from amortix.likelihoods import Likelihood
 from amortix.results import Draws, Evidence
 from amortix.schema import Floats, as_declared
 from amortix.simulators import Simulator
-from amortix.tokens import to_queries
 
 T = TypeVar("T")
 Run = Callable[[Exchange[Any]], Any]
@@ -75,7 +74,7 @@ class Refining:
 
     def sample(self, n: int, names: Names, located: Mapping[str, Any], seed: int | None) -> Draws:
         card, n, seed = self.state.card, whole(n, "n"), _seed(seed)
-        queries = to_queries(card, names or [v.name for v in card.variables if v.role == "latent"], located)
+        queries = self.state.queries(names, located)
         request = wire.SampleRequest(queries=queries, n=n, seed=seed)
         if self.how.likelihood is None:
             request = replace(request, refine=True, **self.how.effort())

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from amortix.cards import Card
 from amortix.errors import InvalidInput
+from amortix.frames import check_rows_agree
 from amortix.variables import Variable
 from amortix.wire import Location, Place, Prior, Query, Token, Value
 
@@ -25,9 +26,10 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
         named = {**given, **named}
         given = None
     try:
-        tokens = msgspec.convert(msgspec.to_builtins(given or [], enc_hook=_plain), list[Token])
+        tokens = msgspec.convert(msgspec.to_builtins([] if given is None else given, enc_hook=_plain), list[Token])
     except (msgspec.ValidationError, TypeError) as error:
-        raise InvalidInput(f"give values by name, or a list of tokens: {error}", "context") from None
+        example = f"{card.variables[0].name}=..."
+        raise InvalidInput(f"give values by name, as in {example}, or a list of tokens: {error}", "context") from None
     for name, value in named.items():
         variables = find_variables(card, name)
         if variables[0].name == name or (len(variables) == 1 and isinstance(value, Prior | Mapping | float | int)):
@@ -43,6 +45,7 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
 
 def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Mapping[str, Any]) -> list[Query]:
     """`names` are asked for as they are; `located` gives the covariates at which to ask for data."""
+    names = [each for name in names for each in (name if isinstance(name, list | tuple) else [name])]
     wanted = [pair for name in names for pair in (name.items() if isinstance(name, Mapping) else [(name, None)])]
     if not wanted and not located and all(v.role != "latent" for v in card.variables):
         data = next(v for v in card.variables if v.role == "data")
@@ -94,7 +97,7 @@ def find_variables(card: Card, name: str) -> list[Variable]:
 
 def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
     name = variable.name
-    if isinstance(given, Prior | Mapping):
+    if isinstance(given, Prior) or (isinstance(given, Mapping) and variable.role != "data"):
         try:
             yield Token(name, prior=msgspec.convert(msgspec.to_builtins(given, enc_hook=_plain), Prior))
         except (msgspec.ValidationError, TypeError) as error:
@@ -102,16 +105,24 @@ def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
     elif not variable.covariates:
         values = _values(variable, given)
         if variable.role != "data" and len(values) != 1:
-            raise InvalidInput("give one value, or an amortix.Prior", name)
+            raise InvalidInput("give one value, or a prior such as amortix.Prior(interval=(low, high))", name)
         yield from (Token(name, value=value) for value in values)
-    elif not isinstance(given, tuple | list) or len(given) != 2:
-        raise InvalidInput(f"give a pair: {name}=({variable.covariates[0].name}, values)", name)
+    elif not isinstance(given, tuple | list) or len(given) != 2 or _is_zipped(given):
+        raise InvalidInput(f"give a pair of columns: {name}=({variable.covariates[0].name}, values)", name)
+    elif any(isinstance(column, set | frozenset) for column in given):
+        raise InvalidInput("a set has no order to pair x and the values by; give lists", name)
     else:
+        check_rows_agree(given[0], given[1], name)
         values = _values(variable, given[1])
         places = _locations(variable, given[0], len(values))
         if len(places) != len(values):
             raise InvalidInput(f"there are {len(places)} values of x for {len(values)} of {name}", name)
         yield from (Token(name, x, value) for x, value in zip(places, values, strict=True))
+
+
+def _is_zipped(given: Sequence[Any]) -> bool:
+    """Two points as `list(zip(x, values))` has the shape of a pair of columns."""
+    return isinstance(given, list) and all(isinstance(point, tuple) and len(point) == 2 for point in given)
 
 
 def _values(variable: Variable, given: Any) -> list[Value | None]:
@@ -135,6 +146,8 @@ def _locations(variable: Variable, given: Any, expected: int | None = None) -> l
 
 
 def _array(given: Any, name: str) -> NDArray[Any]:
+    if isinstance(given, Mapping):
+        raise InvalidInput("give a list or an array, not a dictionary", name)
     if isinstance(given, np.ma.MaskedArray):
         return np.asarray(given.tolist(), object)
     if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "__array__"):
@@ -164,6 +177,6 @@ def _is_missing(item: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
+    if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} is not a number, a label or a list")

@@ -56,8 +56,9 @@ class TokenParts:
         if not (isinstance(value, float | int) and low <= value <= high) or (variable.type == "count" and value % 1):
             kind = "a whole number" if variable.type == "count" else "a number"
             meaning = variable.description or variable.unit
+            fault = "there is no value" if value in (UNSET, None) else f"{_shown(value)} does not work"
             raise InvalidInput(
-                f"{_shown(value)} does not work for {variable.name}{f' ({meaning})' if meaning else ''}; "
+                f"{fault} for {variable.name}{f' ({meaning})' if meaning else ''}; "
                 f"use {kind} from {low:.6g} to {high:.6g}",
                 "value",
             )

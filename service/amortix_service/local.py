@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import os
 import threading
 import weakref
 from concurrent.futures import Future
 from pathlib import Path
+from typing import ClassVar
 
 import httpx
 
+from amortix.errors import Unavailable
 from amortix_model.store import default_folder
 from amortix_service.http.app import create_app
 from amortix_service.service import Service
@@ -24,7 +27,11 @@ logging.getLogger("amortix_service").addHandler(logging.NullHandler())
 class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """The application has an event loop of its own, so this works from any thread, and in a notebook."""
 
+    # The process in which a question was first asked. From then on there are threads that a fork would lack.
+    _asked_in: ClassVar[int | None] = None
+
     def __init__(self, models: Path | None, device: str) -> None:
+        self._made_in = os.getpid()
         # Nobody else waits for this server, and Ctrl-C stops it.
         limits = RequestLimits(exact_seconds=math.inf)
         self.service = Service(Settings(models or default_folder(), device, limits=limits))
@@ -51,6 +58,15 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         self._stop()
 
     def _submit(self, request: httpx.Request) -> Future[httpx.Response]:
+        if {self._made_in, self._asked_in} - {os.getpid(), None}:
+            raise Unavailable(
+                "amortix.local() cannot work in a fork of a process that has used it; use condition_many, "
+                'multiprocessing.get_context("spawn"), or amortix.connect() to a server',
+                code="forked",
+            )
+        if request.method == "POST":
+            LocalTransport._asked_in = self._made_in
+
         async def exchange() -> httpx.Response:
             response = await self._asgi.handle_async_request(request)
             return httpx.Response(response.status_code, headers=response.headers, content=await response.aread())

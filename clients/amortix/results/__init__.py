@@ -3,7 +3,7 @@
 from amortix.results.base import Floats, Result
 from amortix.results.densities import Evidence, LogProb
 from amortix.results.draws import Draws
-from amortix.results.estimates import USUAL_LEVELS, Estimate, interval_levels, rounded
+from amortix.results.estimates import USUAL_LEVELS, Estimate, as_level, interval_levels, rounded
 from amortix.results.marginals import Origin, Prediction, Summary
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Prediction",
     "Result",
     "Summary",
+    "as_level",
     "interval_levels",
     "rounded",
 ]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from amortix import conversions, display, plots
 from amortix.cards import Card
+from amortix.errors import InvalidInput
 from amortix.results.base import Floats, Result, absent
 from amortix.results.densities import diagnostics
 from amortix.results.estimates import USUAL_LEVELS, as_grids, interval_levels, query_name
@@ -43,12 +44,17 @@ class Draws(Result, Mapping[str, NDArray[Any]]):
 
     def marginals(self, *names: str) -> Prediction:
         """Each query's distribution as these draws show it, or those of the named variables."""
+        drawn = [part for query in self._queries for part in (query.var.partition("[")[0], query.var)]
+        if missing := [name for name in names if name not in drawn]:
+            raise absent(missing[0], drawn, "drawn")
         chosen = [q for q in self._queries if not names or {q.var, q.var.partition("[")[0]} & set(names)]
         return self._marginals(chosen, list(USUAL_LEVELS))
 
     def summary(self, level: float = 0.9) -> Summary:
         """Of the latents, as these draws show them. That is how to summarize refined draws."""
         latents = [Query(v.name) for v in self.card.variables if v.role == "latent" and v.name in self._arrays]
+        if not latents and any(v.role == "latent" for v in self.card.variables):
+            raise InvalidInput("no latent was drawn; marginals() describes these draws")
         return Summary(self._marginals(latents, [0.5, *interval_levels(level)]), level)
 
     @property

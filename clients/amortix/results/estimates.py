@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +15,16 @@ from amortix.errors import InvalidInput
 from amortix.tables import format_table
 
 
+def as_level(level: Any, field: str = "level") -> float:
+    with suppress(TypeError, ValueError):
+        if 0 < float(level) < 1:
+            return round(float(level), 12)
+    raise InvalidInput(f"{level!s:.80} is no level; use one share between 0 and 1, such as 0.9", field)
+
+
 def interval_levels(level: float) -> list[float]:
     """The quantiles at the ends of a central interval."""
-    if not 0 < level < 1:
-        raise InvalidInput(f"{level} is no level; use a share between 0 and 1, such as 0.9", "level")
+    level = as_level(level)
     return [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
 
 

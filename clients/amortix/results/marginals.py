@@ -13,7 +13,7 @@ from amortix import conversions, display, plots
 from amortix.cards import Card
 from amortix.errors import InvalidInput
 from amortix.results.base import Floats, Result, absent
-from amortix.results.estimates import Estimate, as_grids, as_text, interval_levels, query_name
+from amortix.results.estimates import Estimate, as_grids, as_level, as_text, interval_levels, query_name
 from amortix.schema import covariates_of
 from amortix.wire import Answer, Marginal, Query, Token
 
@@ -68,7 +68,7 @@ class Prediction(Result):
         return {label: np.array([table[label] for table in tables]) for label in tables[0]}
 
     def quantile(self, level: float) -> Floats:
-        return self._quantiles([round(level, 12)]).ravel()
+        return self._quantiles([as_level(level)]).ravel()
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The low and the high ends of the central intervals."""
@@ -94,9 +94,13 @@ class Prediction(Result):
     def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
         """`n` joint draws of these queries, with the observations."""
         if self._origin.draw is None:
-            raise InvalidInput("an async prediction cannot draw; use (await post.sample(...)).to_arviz()")
+            raise InvalidInput("an async or stored prediction cannot draw; use (await post.sample(...)).to_arviz()")
         draws = self._origin.draw([Query(m.var, m.x) for m in self.marginals], n, seed)
         return conversions.inference_data(draws, self.tokens)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in a file or in another process has no client to ask for more."""
+        return self.__dict__ | {"_fetch": None, "_origin": Origin(self.card, self.tokens)}
 
     def __len__(self) -> int:
         return len(self.marginals)

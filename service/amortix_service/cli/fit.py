@@ -72,6 +72,7 @@ def fit(
             )
             chosen = fit_input.rows_where(table, where)
             found = observations(card, chosen, x, y, given=[token.var for token in stated])
+            fit_input.note_groups(found)
             if not (x and y):
                 fit_input.note_unused(found)
         except amortix.InvalidInput as error:

@@ -87,7 +87,9 @@ async def _repeat(check: Callable[[], Awaitable[None]]) -> None:
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     request.scope[VISIT].error = code = "not_found" if error.status_code == 404 else "method_not_allowed"
-    problem = Problem(code, f"{error.detail}; /docs lists the routes")
+    problem = Problem(
+        code, f"there is no route {request.method} {request.scope['path'][:80]!r}; /docs lists the routes"
+    )
     return reply(ErrorReply(problem), error.status_code, dict(error.headers or {}))
 
 
