@@ -8,10 +8,12 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 from questions import FLU
 
 import amortix
-from amortix import InvalidInput, Prior
+from amortix import Covariate, InvalidInput, Prior, data, latent
+from amortix.tokens import to_tokens
 
 COUNTS = pd.DataFrame({"day": range(len(FLU)), "in_bed": FLU})
 
@@ -169,3 +171,35 @@ assert forked(ask_here, [True, False]) == ["forked", "forked"]
 def test_forked_processes_get_their_own_answers_and_never_hang(server):
     finished = subprocess.run([sys.executable, "-c", FORKING, server.url], capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [
+        (lambda: latent("k", labels="ab"), "list of strings"),
+        (lambda: latent("k", labels=[1, 2]), "list of strings"),
+        (lambda: latent("k", ["a", "b"]), "labels="),
+        (lambda: latent("k", 1), "two finite numbers"),
+        (lambda: data("y", at="t"), "at=Covariate"),
+        (lambda: data("y", at=[0, 7]), "at=Covariate"),
+        (lambda: Covariate("t", [0, 7, 14]), "values="),
+    ],
+)
+def test_a_wrong_declaration_says_what_works(declare, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        declare()
+
+
+def test_unsorted_places_are_never_paired_with_data_by_position(tmp_path):
+    variables = latent("k", labels=np.array(["1", "2"])), data("y", at=Covariate("t", values=[14, 0, 7]))
+    with pytest.raises(InvalidInput, match="increasing order"):
+        amortix.simulator(*variables)(lambda k: [14, 0, 7])
+    with pytest.raises(InvalidInput, match="increasing order"):
+        amortix.Dataset.from_columns(variables, {"k": ["1"], "y": [[14, 0, 7]]})
+    amortix.simulator(*variables)(lambda k, t: t).simulate(1, progress=False).save(tmp_path / "saved")
+    assert amortix.Dataset.load(tmp_path / "saved")["y"].tolist() == [[0, 7, 14]]
+
+
+def test_whole_numbers_that_pandas_made_floats_are_still_labels(model):
+    card = replace(model.card, variables=(data("grade", labels=["1", "2"]),))
+    assert [token.value for token in to_tokens(card, None, {"grade": pd.Series([2, None, 1])})] == ["2", None, "1"]

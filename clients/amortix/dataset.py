@@ -130,6 +130,7 @@ def _pair(variable: Variable, given: Any) -> tuple[Any, Any]:
     if isinstance(given, tuple) and len(given) == 2:
         return given
     if len(variable.covariates) == 1 and variable.covariates[0].values:
+        variable.covariates[0].check_order("give the data as a pair (x, values)")
         return variable.covariates[0].values, given
     raise InvalidInput(f"give a pair: ({variable.covariates[0].name}, values)", variable.name)
 

@@ -193,6 +193,9 @@ def _arguments(function: Callable[..., Any], variables: tuple[Variable, ...]) ->
             )
     if unused := [name for name in needed if name not in parameters and not _on_grid(name, variables)]:
         raise InvalidInput("this is declared, so the function must take an argument of this name", unused[0])
+    for covariate in covariates_of(variables):
+        if covariate.name not in parameters:
+            covariate.check_order("have the function take it as an argument")
     return [name for name in offered if name in parameters]
 
 

@@ -131,8 +131,14 @@ def _values(variable: Variable, given: Any) -> list[Value | None]:
     if sum(size > 1 for size in array.shape) > 1:
         raise InvalidInput(f"give one column of values, not an array of shape {array.shape}", variable.name)
     if variable.labels:
-        return [None if _is_missing(label) else str(label) for label in array.ravel().tolist()]
+        return [None if _is_missing(label) else _label(variable, label) for label in array.ravel().tolist()]
     return [None if math.isnan(number) else number for number in _numbers(array, variable.name).ravel().tolist()]
+
+
+def _label(variable: Variable, given: object) -> str:
+    """pandas turns a column of whole numbers into floats when one is missing."""
+    is_whole = isinstance(given, float) and given.is_integer() and str(given) not in variable.labels
+    return f"{given:.0f}" if is_whole else str(given)
 
 
 def _locations(variable: Variable, given: Any, expected: int | None = None) -> list[Location]:

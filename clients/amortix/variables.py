@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -20,9 +21,15 @@ Bounds = tuple[float, float]
 _NAME = re.compile(r"[^\W\d]\w{0,63}(\[\d{1,4}\])?")
 
 
-def _check_bounds(name: str, bounds: Bounds) -> None:
-    if len(bounds) != 2 or not -math.inf < bounds[0] < bounds[1] < math.inf:
-        raise InvalidInput(f"bounds must be two finite numbers, low then high; got {bounds}", name)
+def _check_bounds(name: str, bounds: Bounds, other_way: str = "") -> None:
+    with suppress(TypeError):
+        if len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf:
+            return
+    raise InvalidInput(f"bounds must be two finite numbers, low then high; got {bounds!r:.80}{other_way}", name)
+
+
+class _Sorted(tuple[float, ...]):
+    """Values that were given in another order."""
 
 
 class Covariate(Struct, frozen=True):
@@ -38,15 +45,21 @@ class Covariate(Struct, frozen=True):
     values: Sequence[float] = ()
 
     def __post_init__(self) -> None:
-        values = tuple(sorted({float(value) for value in self.values}))
-        force_setattr(self, "values", values)
+        given = tuple(float(value) for value in self.values)
+        values = tuple(sorted(set(given)))
+        force_setattr(self, "values", values if values == given else _Sorted(values))
         if values and self.bounds is None:
             force_setattr(self, "bounds", (values[0], values[-1] if len(values) > 1 else values[0] + 1))
         if self.bounds is not None:
-            _check_bounds(self.name, self.bounds)
+            _check_bounds(self.name, self.bounds, ". Fixed places go in values=")
             force_setattr(self, "bounds", (float(self.bounds[0]), float(self.bounds[1])))
             if not all(self.bounds[0] <= value <= self.bounds[1] for value in values):
                 raise InvalidInput(f"values must be finite numbers within the bounds {self.bounds}", self.name)
+
+    def check_order(self, other_way: str) -> None:
+        """For data that are paired with `values` by position alone."""
+        if isinstance(self.values, _Sorted):
+            raise InvalidInput(f"list its values in increasing order, once each, or {other_way}", self.name)
 
 
 class Variable(Struct, frozen=True):
@@ -117,13 +130,18 @@ def _declare(
     trust: float = 1.0,
     optimum_of: str = "",
 ) -> Variable:
+    if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
+        raise InvalidInput('give a list of strings, such as labels=["1", "2"]; for whole numbers use count=True', name)
+    if not all(isinstance(covariate, Covariate) for covariate in covariates):
+        raise InvalidInput('give at=Covariate("t", (low, high)), or at=Covariate("t", values=[...])', name)
+    labels = tuple(map(str, labels))
     kind: Type = "categorical" if labels else "count" if count else "continuous"
     if bounds is not None:
-        _check_bounds(name, bounds)
+        _check_bounds(name, bounds, ". Categories go in labels=")
         bounds = (float(bounds[0]), float(bounds[1]))
     scale: Scale = "log" if log else "linear"
     return Variable(
-        name, role, kind, bounds, scale, tuple(labels), covariates, any_units, unit, description, 0, trust, optimum_of
+        name, role, kind, bounds, scale, labels, covariates, any_units, unit, description, 0, trust, optimum_of
     )
 
 
