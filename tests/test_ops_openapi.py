@@ -1,6 +1,7 @@
 """schemathesis finds no 500, and no reply that the OpenAPI description does not describe."""
 
 import json
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -57,3 +58,9 @@ def test_with_real_names_so_that_requests_reach_the_model(api, tmp_path):
     after = fuzz(api, description, tmp_path, "--phases", "fuzzing", "--mode", "positive", "--max-examples", "60")
     answered = [metric(counts, "amortix_requests_total", status="200") for counts in (before, after)]
     assert answered[1] > answered[0] + 10
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(api):
+    files = re.findall(r'(?:src|href)="([^"]+)"', api.get("/docs").text)
+    assert any(file.endswith(".js") for file in files)
+    assert all(re.match(r"/\w", file) and api.get(file).status_code == 200 for file in files)
