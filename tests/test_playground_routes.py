@@ -77,3 +77,10 @@ def test_a_workbook_that_unpacks_to_much_is_refused(http):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * (tables.MOST_UNPACKED_BYTES + 1))
     assert problem(read(http, packed.getvalue(), name="big.xlsx")) == (413, "too_large")
+
+
+def test_a_column_that_gives_a_setting_is_not_called_unused(http):
+    content = base64.b64encode(b"day,infected,population,nurse\n0,3,763,Ada\n1,8,763,Bo\n").decode()
+    assert (
+        http.post("/playground/tables/epidemic", json={"content": content}).json()["notes"][-1] == "did not use 'nurse'"
+    )

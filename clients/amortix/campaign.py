@@ -13,11 +13,9 @@ from amortix.conditioned import Conditioned, begin, get_card, model_path, whole
 from amortix.domains import take_domain, takes_domain
 from amortix.errors import InvalidInput
 from amortix.exchange import Exchange, ask
-from amortix.results import Floats
+from amortix.schema import LARGEST, Floats
 from amortix.tokens import to_bounds, to_numbers, to_tokens
 
-# Values beyond this are taken for failures, as infinite ones are.
-HUGE = 1e150
 # A told point stands for a pending one within this share of the bounds, since people round their settings.
 ROUNDING = 0.05
 MOST_FAILED = 25
@@ -78,7 +76,7 @@ class Campaign:
         if len(outside := places[~((places >= low) & (places <= high)).all(1)]):
             raise InvalidInput(f"{outside[0].tolist()} is not within the bounds {self.bounds.tolist()}", "x")
         with self._telling:
-            self._told = np.r_[self._told, np.c_[places, np.where(np.abs(values) <= HUGE, values, np.nan)]]
+            self._told = np.r_[self._told, np.c_[places, np.where(np.abs(values) <= LARGEST, values, np.nan)]]
             for place in places:
                 distances = [np.abs((place - other) / (high - low)).max() for other in self.pending]
                 if min(distances, default=1.0) <= ROUNDING:

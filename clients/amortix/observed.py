@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.schema import Floats
 from amortix.variables import Variable
 from amortix.wire import Token
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import numpy as np
 from amortix import plots
 from amortix.conditioned import muted
 from amortix.errors import InvalidInput
-from amortix.observed import Floats, Observed
+from amortix.observed import Observed
+from amortix.schema import Floats
 
 if TYPE_CHECKING:
     from amortix.posterior import How, Posterior

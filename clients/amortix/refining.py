@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
@@ -168,4 +167,4 @@ def _likelihood(given: Any) -> Likelihood:
 def _seed(seed: int | None) -> int:
     if seed is not None and whole(seed, "seed") < 0:
         raise InvalidInput(f"{seed} is no seed; use a whole number from 0 up", "seed")
-    return secrets.randbits(48) if seed is None else whole(seed, "seed")
+    return wire.some_seed(None if seed is None else whole(seed, "seed"))

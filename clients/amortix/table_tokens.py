@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from amortix.cards import Card
@@ -57,6 +57,11 @@ class Observations:
     clocks: dict[str, Clock] = field(default_factory=dict)
     tokens: list[Token] = field(default_factory=list)
     cells: list[tuple[Column, int]] = field(default_factory=list)
+
+    def note_unused(self) -> None:
+        used = {column.place for column in (*self.x.values(), *self.y.values(), *(cell[0] for cell in self.cells))}
+        if unused := [column for column in self.table.columns if column.header and column.place not in used]:
+            self.table.source.note(f"did not use {replace(self.table, columns=unused).listing()}")
 
     def locate(self, error: AmortixError) -> AmortixError:
         """An error about `context[3].value` as one about a row. The context must start with `tokens`."""

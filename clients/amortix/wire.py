@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -21,6 +22,11 @@ Place = float | list[float]
 Goal = str | list[str]
 
 GOALS = ("minimize", "maximize", "predict")
+
+
+def some_seed(seed: int | None) -> int:
+    """This one, or a new one that is short enough to survive a JavaScript number."""
+    return secrets.randbits(48) if seed is None else seed
 
 
 class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):

@@ -74,6 +74,10 @@ class Engine:
         """Answer `item` together with whatever else waits for the same model and function."""
         return self._submit(Job(model, context, function, item, tokens))
 
+    def encoded(self, model: Model, context: Context) -> Future[tuple[Encoded, None]]:
+        """The context alone, with its fit check."""
+        return self.batched(model, context, _only_encode, None, 1)
+
     def stepped(
         self, model: Model, context: Context, start: Callable[[Encoded], Steps[T]], values: int
     ) -> Future[tuple[Encoded, T]]:
@@ -227,6 +231,10 @@ class Engine:
         if isinstance(outcome, MemoryError):
             outcome = Unavailable("the device is out of memory; try again, or ask for less", code="out_of_memory")
         _settle(job.future, outcome)
+
+
+def _only_encode(model: Model, encoded: Sequence[Encoded], items: Sequence[None]) -> Sequence[None]:
+    return items
 
 
 def _start_steps(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 from asyncio import wrap_future
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -48,7 +46,7 @@ class Service:
 
     async def condition(self, reference: str, request: wire.ContextRequest, owner: str) -> wire.ConditionReply:
         model, context = await self.resolve(reference, request, owner)
-        encoded, _ = await wrap_future(self.engine.batched(model, context, _only_encode, None, 1))
+        encoded, _ = await wrap_future(self.engine.encoded(model, context))
         stored = Stored(model.reference, owner, context, vocabulary(model))
         await self.contexts.put(stored)
         seconds = self.settings.context_seconds
@@ -84,8 +82,7 @@ class Service:
         model, context = await self.resolve(reference, request, owner)
         points = model.reader.queries(request.queries, context)
         joint.check_joint_size(model, points, "queries")
-        # Short enough to survive a JavaScript number.
-        seed = secrets.randbits(48) if request.seed is None else request.seed
+        seed = wire.some_seed(request.seed)
         if request.refine or request.given is not None or request.ess or request.max_evaluations or request.search:
             return await self.exact.sample(model, context, points, request, seed)
 
@@ -111,7 +108,7 @@ class Service:
         within(len(request.targets or ()), self.limits.queries, "targets", "targets")
         within(len(request.pending), self.limits.tokens, "pending points", "pending")
         model, context = await self.resolve(reference, request, owner)
-        search = read_search(model, context, request, secrets.randbits(48) if request.seed is None else request.seed)
+        search = read_search(model, context, request, wire.some_seed(request.seed))
         work, size = suggest.plan(model, context, search), len(request.candidates or ()) + MANY_VALUES
         encoded, chosen = await wrap_future(self.engine.stepped(model, context, work, size))
         suggestions, told = suggest.as_suggestions(model, search, chosen), verdict(model, context, encoded)
@@ -175,7 +172,3 @@ def _domain(model: Model, request: wire.ContextRequest) -> tuple[list[Range] | N
     if not model.layout.has_domain:
         return None, None
     return request.bounds, request.goal if request.goal in ("minimize", "maximize") else None
-
-
-def _only_encode(model: Model, encoded: Sequence[Encoded], items: Sequence[None]) -> Sequence[None]:
-    return items

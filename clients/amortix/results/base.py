@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
-from numpy.typing import NDArray
-
 from amortix.wire import Answer
-
-Floats = NDArray[np.float64]
 
 
 class Result:

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from amortix import conversions, display, plots
 from amortix.cards import Card
 from amortix.errors import InvalidInput
-from amortix.results.base import Floats, Result, absent
+from amortix.results.base import Result, absent
 from amortix.results.densities import diagnostics
 from amortix.results.estimates import USUAL_LEVELS, as_grids, interval_levels, query_name
 from amortix.results.marginals import Origin, Prediction, Summary
+from amortix.schema import Floats
 from amortix.wire import Marginal, Query, SampleReply
 
 

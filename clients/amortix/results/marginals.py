@@ -12,9 +12,9 @@ import numpy as np
 from amortix import conversions, display, plots
 from amortix.cards import Card
 from amortix.errors import InvalidInput
-from amortix.results.base import Floats, Result, absent
+from amortix.results.base import Result, absent
 from amortix.results.estimates import Estimate, as_grids, as_level, as_text, interval_levels, query_name
-from amortix.schema import covariates_of
+from amortix.schema import Floats, covariates_of
 from amortix.wire import Answer, Marginal, Query, Token
 
 if TYPE_CHECKING:

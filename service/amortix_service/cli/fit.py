@@ -74,7 +74,7 @@ def fit(
             found = observations(card, chosen, x, y, given=[token.var for token in stated])
             fit_input.note_groups(found)
             if not (x and y):
-                fit_input.note_unused(found)
+                found.note_unused()
         except amortix.InvalidInput as error:
             cure = f" ({_CURES[error.code]})" if error.code in _CURES else ""
             raise amortix.InvalidInput(error.message + cure, error.field, error.code) from None

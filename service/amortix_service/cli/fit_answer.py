@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, Summary
-from amortix.observed import Floats, Observed
+from amortix.observed import Observed
+from amortix.schema import Floats
 from amortix.table_tokens import Observations
 from amortix.wire import Notice, Token
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from amortix import Card, InvalidInput, Posterior, Prior, Variable
 from amortix.domains import takes_domain
-from amortix.observed import Floats, Observed
+from amortix.observed import Observed
+from amortix.schema import Floats
 from amortix.table_cells import as_text, date_readings, is_value, number_readings, shown
 from amortix.table_file import Table
 from amortix.table_layout import name_key
@@ -59,12 +59,6 @@ def rows_where(table: Table, conditions: Sequence[str]) -> Table:
             raise table.refusal(f"no row has {shown(value)} in {shown(column.name)}, which holds {present}")
         table = table.select(chosen)
     return table
-
-
-def note_unused(found: Observations) -> None:
-    used = {column.place for column in (*found.x.values(), *found.y.values(), *(cell[0] for cell in found.cells))}
-    if unused := [column for column in found.table.columns if column.header and column.place not in used]:
-        found.table.source.note(f"did not use {replace(found.table, columns=unused).listing()}")
 
 
 def note_groups(found: Observations) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import secrets
 from asyncio import wrap_future
 from functools import partial
 
@@ -57,15 +56,15 @@ class ExactDesk:
         return wire.SampleReply(draws=columns, seed=seed, **posterior.proof(), **about)
 
     async def evidence(self, model: Model, context: Context, request: wire.EvidenceRequest) -> wire.EvidenceReply:
-        refiner = self._refiner(model, context, request, 0, _seed(request.seed), "model")
+        refiner = self._refiner(model, context, request, 0, wire.some_seed(request.seed), "model")
         posterior = await self.lanes.run(refiner.evidence)
-        encoded, _ = await wrap_future(self.engine.batched(model, context, lambda _, __, items: items, None, 1))
+        encoded, _ = await wrap_future(self.engine.encoded(model, context))
         about = verdict(model, context, encoded)
         about["warnings"] += posterior.notices(refiner.aim.ess)
         return posterior.evidence(refiner.seed, **about)
 
     async def propose(self, model: Model, context: Context, request: wire.ProposeRequest) -> wire.ProposeReply:
-        values, seed = request.n * (len(model.layout.latents) + 1), _seed(request.seed)
+        values, seed = request.n * (len(model.layout.latents) + 1), wire.some_seed(request.seed)
         _check_bounded(model, "model")
         within(request.n, wire.MOST_PROPOSED, "draws", "n")
         within(values, self.limits.values, "values (draws times latents)", "n")
@@ -125,7 +124,3 @@ class ExactDesk:
 def _check_bounded(model: Model, field: str) -> None:
     if any(v.role == "latent" and not (v.bounds or v.labels) for v in model.card.variables):
         raise InvalidInput(f"the latents of {model.reference} have no fixed bounds, so it has no exact answers", field)
-
-
-def _seed(seed: int | None) -> int:
-    return secrets.randbits(48) if seed is None else seed

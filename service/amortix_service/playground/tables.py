@@ -9,7 +9,6 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -78,10 +77,8 @@ def _tokens(card: Card, request: TableRequest) -> TableReply:
     count, most = sum(token.var in found.y for token in found.tokens), card.limits.max_observations
     if count > most:
         raise InvalidInput(f"the table has {count} observations; {card.name} takes up to {most}", "content")
-    used = [column.place for column in (*found.x.values(), *found.y.values())]
-    unused = [column for column in table.columns if column.place not in used and column.header]
-    notes = table.notes + [f"did not use {replace(table, columns=unused).listing()}"] * bool(unused)
-    return TableReply(found.tokens, [column.name for column in table.columns[:100]], notes)
+    found.note_unused()
+    return TableReply(found.tokens, [column.name for column in table.columns[:100]], table.notes)
 
 
 def _check_unpacked_size(content: bytes) -> None:
