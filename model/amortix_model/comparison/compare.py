@@ -28,6 +28,10 @@ class Arm:
     name: str
     settings: Mapping[str, Any]
 
+    def on(self, seed: int) -> dict[str, Any]:
+        """Without a policy, which is trained after the network and changes none of its weights."""
+        return {**self.settings, "seed": seed, "policy": None}
+
 
 def compare(
     subject: Subject,
@@ -44,9 +48,11 @@ def compare(
     """Writes its tables and plots in `folder`, and goes on from the runs that are there."""
     check_seeds(seeds)
     runs = Runs(subject, folder / "runs", choose_device(device), workers)
-    # A policy is trained after the network, and changes none of its weights.
-    settings = [{**arm.settings, "seed": 0, "policy": None} for arm in (a, b)]
-    if runs.key(settings[0]) == runs.key(settings[1]):
+    arms = {f"A ({a.name})": a, f"B ({b.name})": b}
+    for title, arm in arms.items():
+        with _blaming(title):
+            runs.check(arm.on(seeds[0]))
+    if runs.key(a.on(0)) == runs.key(b.on(0)):
         raise InvalidInput(
             f"{a.name} and {b.name} train the same network in the same way; "
             "let one differ in a setting other than seed and policy, such as 'tracewall: true'"
@@ -54,18 +60,24 @@ def compare(
     results: tuple[list[Result], list[Result]] = [], []
     with _alone_in(folder):
         for seed in seeds:
-            for letter, arm, own, finished in zip("AB", (a, b), settings, results, strict=True):
-                with watch(title := f"{letter} ({arm.name}), seed {seed}") as report:
-                    try:
-                        finished.append(runs.result(own, seed, cases, report))
-                    except AmortixError as error:
-                        raise type(error)(f"{title}: {error}", None, error.code) from error
+            for (name, arm), finished in zip(arms.items(), results, strict=True):
+                with watch(title := f"{name}, seed {seed}") as report, _blaming(title):
+                    finished.append(runs.result(arm.on(seed), cases, report))
         notes = ["No policy was trained or compared."] * any(arm.settings.get("policy") is not None for arm in (a, b))
         if runs.material.rows:
             notes.append("The cases are the dataset's held-out rows, which also chose the weights that each run kept.")
         comparison = summarize(runs.material.name, (a.name, b.name), seeds, *results, notes)
         save(comparison, folder)
     return comparison
+
+
+@contextmanager
+def _blaming(title: str) -> Iterator[None]:
+    try:
+        yield
+    except AmortixError as error:
+        error.field = f"{title}: {error.field}" if error.field else title
+        raise
 
 
 @contextmanager

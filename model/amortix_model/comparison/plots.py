@@ -17,7 +17,8 @@ COLUMNS = 6
 
 
 def scores(rows: Sequence[Paired], title: str) -> bytes:
-    """A thin line joins the two runs of a seed."""
+    """A thin line joins the two runs of a seed. What only one arm has, or is the same in every run, is left out."""
+    rows = [row for row in rows if row.difference and len({*row.a_by_seed, *row.b_by_seed}) > 1] or rows[:1]
     figure, panels = _figure(len(rows), title, 2.3)
     for row, (above, below) in zip(rows, panels, strict=True):
         runs = np.array([row.a_by_seed, row.b_by_seed], np.float64)

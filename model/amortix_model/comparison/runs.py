@@ -21,12 +21,15 @@ from amortix.simulators import Simulator
 from amortix_model.comparison.digests import Trail, Witness
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.files import write_atomically
+from amortix_model.layout import Layout
 from amortix_model.loading import load_model
 from amortix_model.store import Weights
 from amortix_model.tasks import Subject, Task
 from amortix_model.training.checkpoint import load_checkpoint
 from amortix_model.training.config import TrainConfig, to_config
+from amortix_model.training.corrections import corrected
 from amortix_model.training.defaults import suited_settings
+from amortix_model.training.learner import Learner
 from amortix_model.training.loop import Run
 from amortix_model.training.manifest import Manifest, digest
 from amortix_model.training.material import of_rows, of_simulator, of_task, origin_of
@@ -36,6 +39,7 @@ from amortix_model.training.train import card_of
 # Part of each folder's name, so no release reads another's runs.
 FORMAT_VERSION = 1
 PILOT_ROWS = 64
+SUMMARY = "run.json"
 
 
 class Trained(Struct, frozen=True):
@@ -83,11 +87,17 @@ class Runs:
         chosen = [{name: value for name, value in config.items() if value != plain[name]} for config in configs]
         return digest(msgspec.json.encode([self._identity, chosen]))
 
-    def result(self, settings: Mapping[str, Any], seed: int, cases: int, report: Report) -> Result:
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Raise now what training would raise at its start, which for B is after all of a run of A."""
+        if not (self._folder(settings) / SUMMARY).exists():
+            may_pool = isinstance(self.subject, Simulator)
+            config = to_config(settings) if may_pool else make_plan(self.subject, settings, self.folder).config
+            corrected(Learner(Layout(self.material.variables), config, self.device), config.tracewall)
+
+    def result(self, settings: Mapping[str, Any], cases: int, report: Report) -> Result:
         """Only what the folder lacks is done. The seed also chooses the held-out cases."""
-        settings = {**settings, "seed": seed}
-        folder = self.folder / f"{seed}-{self.key(settings)}"
-        trail, summary, stored = Trail(folder / "digests.bin"), folder / "run.json", folder / "weights.safetensors"
+        folder, seed = self._folder(settings), settings["seed"]
+        trail, summary, stored = Trail(folder / "digests.bin"), folder / SUMMARY, folder / "weights.safetensors"
         if not summary.exists():
             self._train(settings, trail, summary, stored, report)
         cases = min(cases, self.material.held_out or cases)
@@ -106,6 +116,9 @@ class Runs:
             quality = evaluate(load_model(trained.card, weights), source, self.material.task, cases, seed)
             write_atomically(scored, msgspec.json.encode(score := Score(quality, source.digest.hex())))
         return Result(folder, trained, score, trail, weights)
+
+    def _folder(self, settings: Mapping[str, Any]) -> Path:
+        return self.folder / f"{settings['seed']}-{self.key(settings)}"
 
     def _train(self, settings: Mapping[str, Any], trail: Trail, summary: Path, stored: Path, report: Report) -> None:
         checkpoint = summary.with_name("checkpoint.safetensors")

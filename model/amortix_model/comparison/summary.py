@@ -37,7 +37,7 @@ class RunSummary(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """`changed` gives A's and B's value of each setting that differs. `losses` are at the shares `progress` of a run."""
+    """`changed` gives A's and B's value of each setting that differs. `losses` are at a run's shares `progress`."""
 
     format_version: int = FORMAT_VERSION
     task: str

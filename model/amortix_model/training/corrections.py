@@ -28,14 +28,17 @@ PASSES = 2.5
 STREAM = 7
 
 
+def corrected(learner: Learner, config: TraceWallConfig | None) -> dict[str, Tensor]:
+    return select(dict(learner.network.named_parameters()), config.matrices or BLOCK_MATRICES) if config else {}
+
+
 class Corrections:
     """Does nothing, and adds nothing to a checkpoint, unless the run's settings ask for TraceWall."""
 
     def __init__(self, learner: Learner, batches: Batches, team: Team) -> None:
         self.learner, self.batches, self.team = learner, batches, team
         self.wanted, self.config = bool(batches.config.tracewall), batches.config.tracewall or TraceWallConfig()
-        parameters = dict(learner.network.named_parameters())
-        self.matrices = select(parameters, self.config.matrices or BLOCK_MATRICES) if self.wanted else {}
+        self.matrices = corrected(learner, batches.config.tracewall)
         self.tried, self.accepted = torch.zeros((), dtype=torch.int64), torch.zeros((), dtype=torch.int64)
         self._step_rows = float(np.take(batches.rows, batches.kinds(np.arange(1000))).mean())
         self._probe_rows, self._every = self.config.probe_rows, self.config.every

@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from typer import Argument, Option
 
+from amortix.errors import InvalidInput
 from amortix_service.cli.options import AsJson, ModelsFolder, Origin
 
 
@@ -17,6 +18,7 @@ def evaluate(
     seed: Annotated[int, Option(min=0)] = 0,
     plot: Annotated[Path | None, Option(help="Save the rank histograms in this PNG, SVG or PDF file.")] = None,
     spectra: Annotated[bool, Option("--spectra", help="Also describe each layer's singular values.")] = False,
+    only_spectra: Annotated[bool, Option("--only-spectra", help="Just those, which needs no task.")] = False,
     models: ModelsFolder = None,
     as_json: AsJson = False,
 ) -> None:
@@ -27,15 +29,19 @@ def evaluate(
     from amortix_model.training.reevaluation import reevaluate, subject_of
     from amortix_service.catalog import Shelf
 
+    if only_spectra and plot:
+        raise InvalidInput("rank histograms need simulations; use --spectra in place of --only-spectra", "plot")
     shelf = Shelf(models or default_folder())
-    card = shelf.card(model)
-    measured = reevaluate(shelf.load(card, "cpu"), subject_of(card, task), simulations, seed)
-    found = layers.spectra(split_weights(shelf.weights(card))[0]) if spectra else None
-    if as_json:
-        print(msgspec.json.encode(msgspec.structs.asdict(measured) | ({"spectra": found} if found else {})).decode())
-    else:
-        print(report.table(measured) + (f"\n\n{layers.table(found)}" if found else ""))
-    if spectra and not layers.has_weightwatcher():
-        print(layers.WITHOUT_EXTRA, file=sys.stderr)
+    card, tables, result = shelf.card(model), [], dict[str, Any]()
+    if not only_spectra:
+        measured = reevaluate(shelf.load(card, "cpu"), subject_of(card, task), simulations, seed)
+        tables.append(report.table(measured))
+        result |= msgspec.structs.asdict(measured)
+    if spectra or only_spectra:
+        result["spectra"] = layers.spectra(split_weights(shelf.weights(card))[0])
+        tables.append(layers.table(result["spectra"]))
+        if not layers.has_weightwatcher():
+            print(layers.WITHOUT_EXTRA, file=sys.stderr)
+    print(msgspec.json.encode(result).decode() if as_json else "\n\n".join(tables))
     if plot:
         report.save_figure(measured, card.reference, plot)
