@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from amortix.errors import InvalidInput
+from amortix.field_card import FieldCard
 from amortix.variables import Variable
 
 FORMAT_VERSION = 1
@@ -137,6 +138,7 @@ class Card(Struct, frozen=True, kw_only=True):
     quality: Quality | None = None
     refinable: bool = False  # Set by a server: whether it has this model's likelihood, for refine and evidence.
     policy: PolicyCard | None = None
+    field: FieldCard | None = None
 
     @property
     def reference(self) -> str:

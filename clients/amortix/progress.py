@@ -11,13 +11,19 @@ from msgspec import Struct
 
 
 class Progress(Struct, frozen=True):
-    """While simulating, the steps are simulations; while a policy practises and is compared, episodes."""
+    """While simulating, the steps are simulations; while a policy practises and is compared, episodes.
+
+    `part` names what the stage is about, where a job makes several things.
+    """
 
     step: int
     total_steps: int
     loss: float | None = None
     seconds_left: float | None = None
-    stage: Literal["waiting", "simulating", "training", "evaluating", "practising", "comparing"] = "training"
+    stage: Literal[
+        "waiting", "simulating", "training", "evaluating", "practising", "comparing", "emulating", "sampling"
+    ] = "training"
+    part: str = ""
 
 
 Report = Callable[[Progress], None]
@@ -42,7 +48,7 @@ def progress_bar(shown: bool = True) -> Iterator[Report]:
     titles = {"waiting": "Waiting for a worker", "evaluating": "Evaluating"}
 
     def report(progress: Progress) -> None:
-        title = titles.get(progress.stage, progress.stage.capitalize())
+        title = titles.get(progress.stage, progress.stage.capitalize()) + f" {progress.part}".rstrip()
         if not bars or bars[0].desc != title:
             if bars:
                 bars.pop().close()

@@ -1,7 +1,8 @@
 """Versioned models on disk.
 
 A version is one immutable folder, `name/version/`, with `card.json` and `weights.safetensors`, and
-`policy.safetensors` if it has a policy for experiment design.
+`policy.safetensors` if it has a policy for experiment design. A model of fields has further parts, each in a file
+such as `tokenizer.safetensors`, which are read only when they are needed.
 The file `name/current` names the version that the bare name stands for.
 """
 
@@ -30,6 +31,8 @@ SHIPPED_FOLDER = Path(__file__).with_name("weights")
 CARD, WEIGHTS, CURRENT = "card.json", "weights.safetensors", "current"
 # In memory, a policy's weights lie among the network's, under names that start with this.
 POLICY, POLICY_PREFIX = "policy.safetensors", "policy."
+# In what is published, the arrays of a part have names that start with its own and a slash.
+PARTS = TOKENIZER, WORLD, STUDY = "tokenizer", "world", "study"
 
 # A draft this old was left by a publisher that was killed.
 STALE_SECONDS = 3600
@@ -103,8 +106,18 @@ class Store:
             raise BadModel(f"the weights of {name}@{version} are not all finite")
         return {key: array.astype(np.float32) for key, array in stored.items()}
 
+    def part(self, card: Card, part: str) -> dict[str, np.ndarray]:
+        try:
+            path = self._version_folder(card.name, card.version) / f"{part}.safetensors"
+            return safetensors.numpy.load(path.read_bytes())
+        except (OSError, safetensors.SafetensorError) as error:
+            raise BadModel(f"the {part} of {card.reference} cannot be read: {_cause(error)}") from error
+
     def publish(self, card: Card, weights: Mapping[str, np.ndarray], make_current: bool = True) -> Card:
         """Add the next version. Readers see all of it or none of it, and a training run gets one version only."""
+        parts = {part: arrays for part in PARTS if (arrays := _within(weights, f"{part}/"))}
+        if card.field and TOKENIZER not in parts:
+            raise InvalidInput(f"{card.name} is a model of fields, and cannot be published without its tokenizer")
         folder = self.folder / check_name(card.name)
         folder.mkdir(parents=True, exist_ok=True)
         for old in folder.glob(".draft-*"):
@@ -114,8 +127,10 @@ class Store:
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
         try:
             draft.chmod(0o755)
-            network, policy = split_weights(weights)
+            network, policy = split_weights({key: array for key, array in weights.items() if "/" not in key})
             write_atomically(draft / WEIGHTS, safetensors.numpy.save(network))
+            for part, arrays in parts.items():
+                write_atomically(draft / f"{part}.safetensors", safetensors.numpy.save(arrays))
             if policy:
                 write_atomically(draft / POLICY, safetensors.numpy.save(policy))
             while draft.exists():
@@ -162,6 +177,14 @@ def split_weights(weights: Weights) -> tuple[dict[str, Tokens], dict[str, Tokens
 
 def join_weights(network: Weights, policy: Weights) -> dict[str, Tokens]:
     return dict(network) | {POLICY_PREFIX + name: array for name, array in policy.items()}
+
+
+def as_part(part: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{part}/{name}": np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def _within(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def check_publishable(store: Store, name: str) -> None:

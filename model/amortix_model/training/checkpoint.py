@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import safetensors
@@ -18,18 +19,16 @@ from amortix_model.training.config import TrainConfig
 
 FORMAT_VERSION = 1
 
+Kind = TypeVar("Kind", bound="Tally")
 
-class Record(Struct, kw_only=True):
+
+class Tally(Struct, kw_only=True):
     """`total_steps` is fixed when the run starts, whichever way its budget was given; only stopping early lowers it.
 
     `origin` identifies the simulator or dataset, and `run` this run, which is published once at most.
     """
 
     format_version: int = FORMAT_VERSION
-    variables: tuple[Variable, ...]
-    limits: Limits
-    config: TrainConfig
-    scaling: dict[str, tuple[float, float]]
     total_steps: int
     step: int = 0
     simulations: int = 0
@@ -39,6 +38,15 @@ class Record(Struct, kw_only=True):
     losses: list[tuple[int, float]] = []
     origin: str = ""
     run: str = ""
+
+
+class Record(Tally, kw_only=True):
+    """Of a model that answers."""
+
+    variables: tuple[Variable, ...]
+    limits: Limits
+    config: TrainConfig
+    scaling: dict[str, tuple[float, float]]
     held_out_losses: list[tuple[int, float]] = []
     lowest_losses: list[float] = []
     best_step: int = 0
@@ -46,17 +54,21 @@ class Record(Struct, kw_only=True):
     notes: list[str] = []
 
 
-def save_checkpoint(path: Path, record: Record, tensors: dict[str, Tensor]) -> None:
+def save_checkpoint(path: Path, record: Tally, tensors: dict[str, Tensor]) -> None:
     write_atomically(path, safetensors.torch.save(tensors, {"record": msgspec.json.encode(record).decode()}))
 
 
 def load_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
+    return read_checkpoint(path, Record)
+
+
+def read_checkpoint(path: Path, kind: type[Kind]) -> tuple[Kind, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {})["record"]
             version = msgspec.json.decode(text)["format_version"]
             if version > FORMAT_VERSION:
                 raise BadModel(f"the checkpoint {path} has format {version}; upgrade Amortix to read it")
-            return msgspec.json.decode(text, type=Record), file.get_tensors()
+            return msgspec.json.decode(text, type=kind), file.get_tensors()
     except (OSError, KeyError, safetensors.SafetensorError, msgspec.MsgspecError) as error:
         raise BadModel(f"{path} is no readable checkpoint ({error}); delete it to start again") from error

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import secrets
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from amortix.progress import Progress, Report, ignore
 from amortix_model.codec import Codec
 from amortix_model.tasks.task import Task
 from amortix_model.training.batches import Batch, Batches
-from amortix_model.training.checkpoint import Record, load_checkpoint, save_checkpoint
+from amortix_model.training.checkpoint import Record, Tally, load_checkpoint, save_checkpoint
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig
 from amortix_model.training.corrections import Corrections
 from amortix_model.training.feed import chunks, own_rows
@@ -36,8 +38,75 @@ LOSS_POINTS = 200
 TIMED_STEPS = 16
 
 
-class Run:
+class Loop(ABC):
     """A run goes on from its checkpoint if there is one, and ends just as an unbroken one would."""
+
+    record: Tally
+    checkpoint: Path | None
+    device: torch.device
+
+    def train(self, report: Report = ignore) -> None:
+        """Take the remaining steps. An exception from `report` stops the run, and keeps its checkpoint."""
+        record, device = self.record, self.device
+        if record.step == record.total_steps:
+            return
+        record.device = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        saved = last = time.monotonic()
+        with closing(self._lessons()) as lessons:
+            while record.step < record.total_steps:
+                loss = next(lessons)
+                now = time.monotonic()
+                record.seconds, last = record.seconds + now - last, now
+                if record.step == record.total_steps and not math.isfinite(loss):
+                    raise TrainingFailed("the loss is not finite; lower learning_rate, or check the simulator's range")
+                if now - saved > CHECKPOINT_SECONDS or record.step == record.total_steps:
+                    self._save()
+                    saved = now
+                left = record.seconds / record.step * (record.total_steps - record.step)
+                try:
+                    report(Progress(record.step, record.total_steps, loss if math.isfinite(loss) else None, left))
+                except BaseException:
+                    self._save()
+                    raise
+
+    @abstractmethod
+    def _lessons(self) -> Generator[float, None, None]:
+        """Take a few steps at a time, count them with `_count`, and yield their mean loss."""
+
+    @abstractmethod
+    def _state(self) -> dict[str, Tensor]:
+        """The live tensors that a checkpoint must hold."""
+
+    def _count(self, steps: int, rows: int, loss: float) -> None:
+        record = self.record
+        record.step += steps
+        record.simulations += rows
+        if math.isfinite(loss) and len(record.losses) <= LOSS_POINTS * record.step / record.total_steps:
+            record.losses.append((record.step, loss))
+
+    def _restore(self, tensors: Mapping[str, Tensor]) -> None:
+        if {key: t.shape for key, t in tensors.items()} != {key: t.shape for key, t in self._state().items()}:
+            raise BadModel(f"{self.checkpoint} does not hold this network's weights; delete it to start again")
+        for name, tensor in self._state().items():
+            tensor.copy_(tensors[name])
+
+    def _snapshot(self) -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self._state().items()}
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            save_checkpoint(self.checkpoint, self.record, self._snapshot())
+
+
+def scheduled_rate(peak: float, step: int, total: int, warmup: int) -> float:
+    """Up to the peak, and straight down to zero."""
+    return peak * min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
+
+
+class Run(Loop):
+    """The training of a model that answers."""
+
+    record: Record
 
     def __init__(
         self,
@@ -53,52 +122,31 @@ class Run:
         self.record, tensors = self._begin(material, config)
         codec = Codec(material.variables, self.record.scaling)
         self.batches = Batches(material.source, codec, material.limits, config)
-        self.learner = Learner(codec.layout, config, device or torch.device("cpu"), team)
+        self.device = device or torch.device("cpu")
+        self.learner = Learner(codec.layout, config, self.device, team)
         self.corrections = Corrections(self.learner, self.batches, team)
         self.selection = None
         if material.rows:
             held_out = Batches(material.unseen(), codec, material.limits, config)
             self.selection = Selection(self.learner, held_out, material.held_out, material.rows - material.held_out)
         if tensors:
-            if {key: t.shape for key, t in tensors.items()} != {key: t.shape for key, t in self._state().items()}:
-                raise BadModel(f"{checkpoint} does not hold this network's weights; delete it to start again")
-            for name, tensor in self._state().items():
-                tensor.copy_(tensors[name])
+            self._restore(tensors)
         else:
             minutes = config.minutes or DEFAULT_MINUTES
             self.record.total_steps = config.steps or self.corrections.affordable(self._steps_in(minutes))
             self._save()
 
-    def train(self, report: Report = ignore) -> None:
-        """Take the remaining steps. An exception from `report` stops the run, and keeps its checkpoint."""
-        record, size, device = self.record, self.batches.chunk_steps, self.learner.device
-        if record.step == record.total_steps:
-            return
-        record.device = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-        saved = last = time.monotonic()
-        with closing(chunks(self.batches, record.step // size, self.workers, self.team)) as feed:
-            while record.step < record.total_steps:
-                chunk = next(feed)
-                loss = self._learn(chunk.batches[: record.total_steps - record.step])
-                now = time.monotonic()
-                record.dropped += chunk.dropped
-                record.seconds, last = record.seconds + now - last, now
-                if record.step == record.total_steps and not math.isfinite(loss):
-                    raise TrainingFailed("the loss is not finite; lower learning_rate, or check the simulator's range")
-                if now - saved > CHECKPOINT_SECONDS or record.step == record.total_steps:
-                    self._save()
-                    saved = now
-                left = record.seconds / record.step * (record.total_steps - record.step)
-                try:
-                    report(Progress(record.step, record.total_steps, loss if math.isfinite(loss) else None, left))
-                except BaseException:
-                    self._save()
-                    raise
-
     def weights(self) -> dict[str, np.ndarray]:
         """As they are published."""
         network = self.selection.best if self.selection and self.record.best_step else self.learner.network
         return {key: tensor.half().cpu().numpy() for key, tensor in network.state_dict().items()}
+
+    def _lessons(self) -> Generator[float, None, None]:
+        record = self.record
+        with closing(chunks(self.batches, record.step // self.batches.chunk_steps, self.workers, self.team)) as feed:
+            for chunk in feed:
+                record.dropped += chunk.dropped
+                yield self._learn(chunk.batches[: record.total_steps - record.step])
 
     def _learn(self, batches: list[Batch]) -> float:
         record, team = self.record, self.team
@@ -109,10 +157,7 @@ class Run:
             if self.selection:
                 self.selection.follow(step)
         loss = float(team.mean(self.learner.loss_sum)) / len(batches)
-        record.step += len(batches)
-        record.simulations += sum(len(batch.sources) for batch in batches)
-        if math.isfinite(loss) and len(record.losses) <= LOSS_POINTS * record.step / record.total_steps:
-            record.losses.append((record.step, loss))
+        self._count(len(batches), sum(len(batch.sources) for batch in batches), loss)
         if self.selection and self.selection.is_due(record):
             self.selection.note(record, team.mean(self.selection.score()).tolist())
         return loss
@@ -132,8 +177,7 @@ class Run:
         config, total, peak = self.record.config, self.record.total_steps, self.record.config.learning_rate
         if (restart := config.restart_at) and restart < total:
             step, total, peak = (step, restart, peak) if step < restart else (step - restart, total - restart, peak / 2)
-        warmup = config.warmup_in(total)
-        return peak * min((step + 1) / warmup, (total - step) / max(total - warmup, 1))
+        return scheduled_rate(peak, step, total, config.warmup_in(total))
 
     def _steps_in(self, minutes: float) -> int:
         """Time a few steps, then undo them."""
@@ -154,11 +198,6 @@ class Run:
 
     def _state(self) -> dict[str, Tensor]:
         return self.learner.state() | self.corrections.state() | (self.selection.state() if self.selection else {})
-
-    def _save(self) -> None:
-        if self.checkpoint:
-            tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self._state().items()}
-            save_checkpoint(self.checkpoint, self.record, tensors)
 
 
 def _new_record(material: Material, config: TrainConfig) -> Record:
