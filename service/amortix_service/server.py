@@ -12,6 +12,7 @@ from typing import Any
 import uvicorn
 from prometheus_client import start_http_server
 
+from amortix.errors import InvalidInput
 from amortix_service.http.app import create_app
 from amortix_service.http.connections import BoundedConnection
 from amortix_service.logs import start_log
@@ -38,7 +39,11 @@ def run(settings: Settings, listening: Listening, log_level: str) -> None:
     app = create_app(Service(settings), log.request if log_level == "info" else None)
     metrics = app.state.metrics
     if listening.metrics_port is not None:
-        start_http_server(listening.metrics_port, listening.metrics_host, metrics.registry)
+        try:
+            start_http_server(listening.metrics_port, listening.metrics_host, metrics.registry)
+        except OSError as error:
+            place = f"{listening.metrics_host}:{listening.metrics_port}"
+            raise InvalidInput(f"cannot listen on {place} ({error.strerror})", "--metrics-port") from None
     connection: Any = partial(
         BoundedConnection, most=settings.max_connections, period=listening.client_seconds, metrics=metrics
     )
