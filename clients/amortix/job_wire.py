@@ -14,13 +14,17 @@ Short = Annotated[str, Meta(max_length=64)]
 
 
 class DatasetInfo(Struct, frozen=True):
-    """`simulations` are usable, and `failed` more gave NaN. The same content always has the same id."""
+    """`simulations` are usable, and `failed` more gave NaN. The same content always has the same id.
+
+    `kind` is the kind of job that trains on it: `fields` for trajectories.
+    """
 
     id: str
     name: str
     simulations: int
     failed: int
     bytes: int
+    kind: str = "training"
 
 
 class DatasetList(Struct):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from amortix import conversions, display, many
+from amortix import conversions, display, fields, many
 from amortix.cards import Card
-from amortix.conditioned import Conditioned, begin, get_card, muted
+from amortix.conditioned import Conditioned, get_card, muted
+from amortix.field_wire import Behaviour
 from amortix.overview import plot_posterior
 from amortix.refining import LocalLikelihood, Refine, Refining, off_the_loop
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
@@ -33,8 +34,13 @@ class Model:
 
         Data are `(x, values)`, or `values` where there are no covariates; NaN and None are missing values.
         A setting takes its value, and a latent its value or a `Prior`. `optimize` also takes `bounds` and a `goal`.
+        A model of fields takes a whole recording as `field`.
         """
-        return Posterior(self._client, self._client.run(begin(self.card, given, named)))
+        return Posterior(self._client, self._client.run(fields.begin(self.card, given, named)))
+
+    def tokenize(self, field: Any, strict: bool = True) -> Behaviour:
+        """A recorded field's tokens and category. Unless `strict`, an unfamiliar one gives a warning, not an error."""
+        return self._client.run(fields.tokenize(self.card, field, strict))
 
     def condition_many(
         self,
@@ -67,7 +73,11 @@ class AsyncModel:
 
     async def condition(self, given: Given = None, /, **named: Any) -> AsyncPosterior:
         await self
-        return AsyncPosterior(self._client, await self._client.run(begin(self.card, given, named)))
+        return AsyncPosterior(self._client, await self._client.run(fields.begin(self.card, given, named)))
+
+    async def tokenize(self, field: Any, strict: bool = True) -> Behaviour:
+        await self
+        return await self._client.run(fields.tokenize(self.card, field, strict))
 
     async def condition_many(
         self,
@@ -126,7 +136,7 @@ class Posterior(_Posterior):
 
     def condition(self, given: Given = None, /, **named: Any) -> Posterior:
         """A new posterior. Observations are added; a latent's or setting's earlier value or prior is replaced."""
-        return Posterior(self._client, self._client.run(self._state.extend(given, named)))
+        return Posterior(self._client, self._client.run(fields.extend(self._state, given, named)))
 
     def summary(self, level: float = 0.9) -> Summary:
         return self._client.run(self._state.summary(level))
@@ -189,7 +199,7 @@ class AsyncPosterior(_Posterior):
         self._client, self._state = client, state
 
     async def condition(self, given: Given = None, /, **named: Any) -> AsyncPosterior:
-        return AsyncPosterior(self._client, await self._client.run(self._state.extend(given, named)))
+        return AsyncPosterior(self._client, await self._client.run(fields.extend(self._state, given, named)))
 
     async def summary(self, level: float = 0.9) -> Summary:
         return await self._client.run(self._state.summary(level))

@@ -9,19 +9,22 @@ from urllib.parse import quote
 
 import msgspec
 
+from amortix import field_jobs
 from amortix.cards import Card
 from amortix.conditioned import get_card, model_path, warn
 from amortix.dataset import Dataset
 from amortix.dataset_file import encode
 from amortix.errors import AmortixError, InvalidInput, TrainingFailed
 from amortix.exchange import Exchange, Send, ask, decode
+from amortix.field_simulators import FieldSimulator
 from amortix.job_wire import DatasetInfo, DatasetList, JobInfo, JobList, JobRequest, Outcome, model_name
 from amortix.progress import Progress, progress_bar
 from amortix.simulators import Simulator
+from amortix.trajectories import Trajectories
 from amortix.wire import Notice
 
 # What to train on: a simulator, simulations, ones that were uploaded, or the name of a task that is installed.
-Subject = Simulator | Dataset | DatasetInfo | str
+Subject = Simulator | FieldSimulator | Dataset | Trajectories | DatasetInfo | str
 
 USUAL_SIMULATIONS = 10_000
 POLL_SECONDS = 0.5
@@ -54,6 +57,9 @@ def request_for(subject: Subject, options: Options) -> JobRequest:
     config = dict(options.get("config") or {})
     if (count := options.get("simulations")) and not isinstance(subject, Simulator):
         config["simulations"] = count
+    kind = subject.kind if isinstance(subject, DatasetInfo) else "training"
+    if isinstance(subject, FieldSimulator | Trajectories):
+        kind, config = "fields", field_jobs.settings_for(subject, config)
     named = subject if isinstance(subject, DatasetInfo | str) else subject.schema
     return JobRequest(
         options.get("name") or (f"my-{named}" if isinstance(named, str) else model_name(named.name)),
@@ -64,13 +70,15 @@ def request_for(subject: Subject, options: Options) -> JobRequest:
         options.get("seed"),
         config or None,
         options.get("force", False),
+        kind,
     )
 
 
-def simulate(subject: Subject, options: Options) -> Dataset | None:
-    if not isinstance(subject, Simulator):
-        return subject if isinstance(subject, Dataset) else None
-    count, seed = options.get("simulations") or USUAL_SIMULATIONS, options.get("seed") or 0
+def simulate(subject: Subject, options: Options) -> Dataset | Trajectories | None:
+    if not isinstance(subject, Simulator | FieldSimulator):
+        return subject if isinstance(subject, Dataset | Trajectories) else None
+    usual = USUAL_SIMULATIONS if isinstance(subject, Simulator) else field_jobs.count_in(options.get("config") or {})
+    count, seed = options.get("simulations") or usual, options.get("seed") or 0
     return subject.simulate(count, seed=seed, workers=options.get("workers"), progress=options.get("progress", True))
 
 
@@ -79,18 +87,20 @@ def check(request: JobRequest) -> Exchange[None]:
     return ask("POST", "/v1/jobs/check", type(None), request)
 
 
-def upload(dataset: Dataset) -> Exchange[DatasetInfo]:
+def upload(dataset: Dataset | Trajectories) -> Exchange[DatasetInfo]:
+    if isinstance(dataset, Trajectories):
+        return decode((yield field_jobs.upload(dataset)), DatasetInfo)
     send = Send("POST", "/v1/datasets", encode(dataset.schema, dataset.rows), "application/octet-stream")
     return decode((yield send), DatasetInfo)
 
 
-def submit(request: JobRequest, dataset: Dataset | None) -> Exchange[JobInfo]:
+def submit(request: JobRequest, dataset: Dataset | Trajectories | None) -> Exchange[JobInfo]:
     if dataset:
         request = msgspec.structs.replace(request, dataset=(yield from upload(dataset)).id)
     return (yield from ask("POST", "/v1/jobs", JobInfo, request))
 
 
-def train(request: JobRequest, dataset: Dataset | None, progress: bool) -> Exchange[Card]:
+def train(request: JobRequest, dataset: Dataset | Trajectories | None, progress: bool) -> Exchange[Card]:
     """A dataset that is uploaded just for this job is deleted when the job has succeeded."""
     kept = {info.id for info in (yield from datasets())}
     job = yield from submit(request, dataset)

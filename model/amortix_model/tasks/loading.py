@@ -6,6 +6,7 @@ import importlib.util
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 from amortix.dataset import Dataset
 from amortix.errors import InvalidInput
@@ -14,6 +15,11 @@ from amortix_model.tasks.task import Task
 
 
 def load_declared(path: Path, name: str) -> Task | Simulator | Dataset:
+    declared: Task | Simulator | Dataset = load_named(path, name, (Task, Simulator, Dataset), "simulator")
+    return declared
+
+
+def load_named(path: Path, name: str, kinds: tuple[type, ...], marker: str) -> Any:
     """Runs the file as a module that can import its neighbours. Without a name, it must declare just one."""
     import cloudpickle
 
@@ -31,10 +37,10 @@ def load_declared(path: Path, name: str) -> Task | Simulator | Dataset:
         ) from error
     # Other processes cannot import it by this name.
     cloudpickle.register_pickle_by_value(module)
-    declared = {key: value for key, value in vars(module).items() if isinstance(value, Task | Simulator | Dataset)}
+    declared = {key: value for key, value in vars(module).items() if isinstance(value, kinds)}
     if not name and len(declared) == 1:
         return next(iter(declared.values()))
     if name not in declared:
-        choices = ", ".join(f"{path}:{key}" for key in declared) or "a function marked with @amortix.simulator(...)"
+        choices = ", ".join(f"{path}:{key}" for key in declared) or f"a function marked with @amortix.{marker}(...)"
         raise InvalidInput(f"{name!r} is no simulator or dataset in {path}; use {choices}", "task")
     return declared[name]

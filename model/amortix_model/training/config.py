@@ -105,14 +105,19 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     return to_config(read_settings(path, overrides))
 
 
-def read_settings(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """A YAML file's settings, with the overrides that are not None on top, checked."""
+def read_yaml(path: Path | None) -> dict[str, Any]:
     try:
         settings = (yaml.safe_load(path.read_bytes()) if path else None) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InvalidInput(f"cannot read the configuration: {error}", str(path)) from error
     if not isinstance(settings, dict):
         raise InvalidInput("a configuration is a mapping, such as 'steps: 2000'", str(path))
+    return settings
+
+
+def read_settings(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A YAML file's settings, with the overrides that are not None on top, checked."""
+    settings = read_yaml(path)
     given = {name: value for name, value in (overrides or {}).items() if value is not None}
     if given.keys() & {"steps", "minutes"}:
         settings |= {"steps": None, "minutes": None}

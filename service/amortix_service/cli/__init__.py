@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from amortix.errors import AmortixError
-from amortix_service.cli import compare, evaluate, export, fit, import_model, models, policy, serve, train, worker
+from amortix_service.cli import (
+    compare,
+    evaluate,
+    export,
+    fields,
+    fit,
+    import_model,
+    models,
+    policy,
+    serve,
+    train,
+    worker,
+)
 
 app = typer.Typer(
     help="Amortized Bayesian inference: train a model once, then ask it anything.",
@@ -27,6 +39,7 @@ app.command()(evaluate.evaluate)
 app.command()(compare.compare)
 app.command("import")(import_model.import_model)
 app.command()(models.models)
+app.add_typer(fields.app, name="fields")
 app.add_typer(export.app, name="export")
 
 

@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from amortix.errors import AmortixError
 from amortix.wire import ErrorReply, Problem
-from amortix_service.http import health_routes, inference_routes, job_routes, openapi
+from amortix_service.http import field_routes, health_routes, inference_routes, job_routes, openapi
 from amortix_service.http.gate import Gate
 from amortix_service.http.operations import Endpoint
 from amortix_service.http.replies import error_reply, reply
@@ -31,7 +31,7 @@ from amortix_service.service import Service
 CHECK_SECONDS = 1.0
 
 OPERATIONS = [*inference_routes.OPERATIONS, *job_routes.OPERATIONS, *health_routes.OPERATIONS]
-OPERATIONS += [*page.OPERATIONS, tables.OPERATION]
+OPERATIONS += [*page.OPERATIONS, tables.OPERATION, field_routes.OPERATION]
 
 
 def create_app(service: Service, log: Callable[[RequestLine], None] | None = None) -> FastAPI:

@@ -14,6 +14,7 @@ from pathlib import Path
 from amortix.dataset_file import MOST_HEADER_BYTES, DatasetFile
 from amortix.errors import InvalidInput, NotFound, TooLarge
 from amortix.job_wire import DatasetInfo
+from amortix.trajectories import MOST_UPLOAD_BYTES, Trajectories, holds_trajectories
 from amortix_service.settings import MIB
 
 SUFFIX = ".safetensors"
@@ -32,6 +33,9 @@ class DatasetLimits:
     total_bytes: int = 2048 * MIB
 
 
+FOR_TRAJECTORIES = DatasetLimits(bytes=MOST_UPLOAD_BYTES)
+
+
 class Datasets:
     def __init__(self, models: Path, owner: str, limits: DatasetLimits = DatasetLimits()) -> None:
         self.folder, self.limits = models / ".datasets" / owner_key(owner), limits
@@ -43,9 +47,9 @@ class Datasets:
         return path
 
     def info(self, dataset_id: str) -> DatasetInfo:
-        file = DatasetFile.open(self.path(dataset_id))
-        schema = file.schema
-        return DatasetInfo(dataset_id, schema.name, len(file) - schema.failed, schema.failed, file.path.stat().st_size)
+        file = _opened(path := self.path(dataset_id))
+        schema, kind = file.schema, "fields" if isinstance(file, Trajectories) else "training"
+        return DatasetInfo(dataset_id, schema.name, len(file) - schema.failed, schema.failed, path.stat().st_size, kind)
 
     def all(self) -> list[DatasetInfo]:
         found = []
@@ -99,7 +103,9 @@ class Upload:
     def finish(self) -> DatasetInfo:
         self._file.flush()
         os.fsync(self._file.fileno())
-        file, most = DatasetFile.open(self._path), self._datasets.limits.rows
+        file, most = _opened(self._path), self._datasets.limits.rows
+        if self._datasets.limits is FOR_TRAJECTORIES and not isinstance(file, Trajectories):
+            raise InvalidInput("this file holds no trajectories; leave kind=fields out", "kind")
         if len(file) > most:
             raise InvalidInput(f"{len(file)} rows are too many; this server takes up to {most}", "body", "over_limit")
         file.check()
@@ -111,6 +117,10 @@ class Upload:
         self._path.unlink(missing_ok=True)
         with suppress(OSError):  # On a full disk, what was still buffered.
             self._file.close()
+
+
+def _opened(path: Path) -> DatasetFile | Trajectories:
+    return Trajectories.open(path) if holds_trajectories(path) else DatasetFile.open(path)
 
 
 def owner_key(owner: str) -> str:

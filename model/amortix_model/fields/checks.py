@@ -1,0 +1,110 @@
+"""Whether the world model and the tokenizer compose: rollouts against the true trajectories of the same inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special, stats
+
+from amortix.dataset_checks import CORRELATION_LIMIT
+from amortix.field_card import Check
+from amortix.field_features import features_of
+from amortix.schema import Floats
+from amortix_model.fields.tokenizer import Tokenized, Tokenizer
+from amortix_model.layout import Ints
+from amortix_model.training.notes import NOTABLE_SHARE
+
+if TYPE_CHECKING:
+    from amortix_model.fields.world import World
+    from amortix_model.fields.world_training import Example
+
+KL_BINS = 16
+# A feature whose true values span fewer standard deviations than this gets bins as if they spanned so many.
+NARROWEST = 1.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Mean squared errors [rows, later frames], with each channel in units of its standard deviation."""
+
+    rollout: Floats
+    repeating: Floats  # of taking every frame for the first
+    predicted: Tokenized
+
+    @property
+    def rmse(self) -> float:
+        return float(np.sqrt(self.rollout.mean()))
+
+
+def compare(world: World, tokenizer: Tokenizer, examples: Sequence[Example]) -> Comparison:
+    parameters, initial = np.stack([row for row, _ in examples]), np.stack([field[0] for _, field in examples])
+    errors, repeating, features, spread = [], [], [], world.spread[:, None, None]
+    for rows, predicted in world.rollouts(parameters, initial):
+        truth = np.stack([field for _, field in examples[rows]])
+        errors.append(np.square((predicted - truth)[:, 1:] / spread).mean((2, 3, 4), np.float64))
+        repeating.append(np.square((truth[:, :1] - truth[:, 1:]) / spread).mean((2, 3, 4), np.float64))
+        features.append(features_of(predicted))
+    return Comparison(np.concatenate(errors), np.concatenate(repeating), tokenizer.tokenize(np.concatenate(features)))
+
+
+def composition_checks(tokenizer: Tokenizer, comparison: Comparison, true: Tokenized) -> list[Check]:
+    """The initial family is the same on both sides, and would only dilute the differences."""
+    predicted, features, tokens = comparison.predicted, tokenizer.later_features, tokenizer.later_tokens
+    lost = [np.square(side.features - side.reconstruction)[:, features].mean() for side in (predicted, true)]
+    divergences = feature_divergences(true.features[:, features], predicted.features[:, features])
+    return [
+        _check("rollout_rmse", comparison.rmse, 0.5),
+        _check("against_repeating", comparison.rmse / max(np.sqrt(comparison.repeating.mean()), 1e-12), 0.5),
+        _check("reconstruction_ratio", lost[0] / max(lost[1], 1e-12), 2.0),
+        _check("feature_kl", divergences.mean(), 0.1),
+        _check("token_mismatch", 1 - token_overlap(true.tokens[:, tokens], predicted.tokens[:, tokens]), _apart(true)),
+    ]
+
+
+def prior_checks(parameters: Floats, initial_features: Floats, failed: int) -> list[Check]:
+    """Rollouts pair any parameters with any initial state, and never fail. The simulator must be like that too."""
+    ranks = stats.rankdata(parameters, axis=0)
+    standard = [(x - x.mean(0)) / np.maximum(x.std(0), 1e-6) for x in (ranks, initial_features)]
+    dependence = np.abs(standard[0].T @ standard[1]).max() / len(parameters)
+    return [
+        _check("failed_share", failed / (failed + len(parameters)), NOTABLE_SHARE),
+        _check("initial_dependence", dependence, CORRELATION_LIMIT / len(parameters) ** 0.5),
+    ]
+
+
+def feature_divergences(true: Floats, other: Floats) -> Floats:
+    """KL(true || other) for each feature, from equal bins over the true range with one more at each end."""
+    low, high = true.min(0), true.max(0)
+    width = np.maximum(high - low, NARROWEST) * 1.05 / KL_BINS
+
+    def shares(rows: Floats) -> Floats:
+        bins = np.clip(np.floor((rows - (low + high) / 2) / width + KL_BINS / 2 + 0.5), -1, KL_BINS + 1) + 1
+        counts = counts_of(bins.astype(np.int64), KL_BINS + 3) + 0.5
+        return np.asarray(counts / counts.sum(1, keepdims=True))
+
+    return np.asarray(special.rel_entr(shares(true), shares(other)).sum(1))
+
+
+def token_overlap(first: Ints, second: Ints) -> float:
+    """The share of use that two sets of tokens have in common, over their places: 1 if each code is used as often."""
+    codes = 1 + max(first.max(), second.max())
+    return float(np.minimum(*(counts_of(side, codes) / len(side) for side in (first, second))).sum(1).mean())
+
+
+def counts_of(rows: Ints, size: int) -> Ints:
+    """[columns, size]: how often each value occurs in each column."""
+    return np.array([np.bincount(column, minlength=size) for column in rows.T])
+
+
+def _apart(true: Tokenized) -> float:
+    """Samples of one distribution differ by chance alone, by about this much. A tenth is allowed on top."""
+    half = len(true.tokens) // 2
+    return 0.1 + (1 - token_overlap(true.tokens[:half], true.tokens[half:])) / 2**0.5
+
+
+def _check(name: str, value: float, limit: float) -> Check:
+    value = float(value) if np.isfinite(value) else 1e30  # JSON has no infinity.
+    return Check(name, round(value, 5), round(limit, 5), bool(value <= limit))

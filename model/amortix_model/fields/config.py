@@ -1,0 +1,117 @@
+"""The sizes and budgets of all that is trained for a field simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from amortix.errors import InvalidInput
+from amortix.field_simulators import USUAL_TRAJECTORIES
+from amortix_model.training.config import Count, to_config
+
+Rate = Annotated[float, Meta(gt=0, le=1)]
+Weight = Annotated[float, Meta(ge=0, le=100)]
+Levels = Annotated[int, Meta(ge=1, le=16)]
+FEWEST_TRAJECTORIES = 200
+
+
+class Budget(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """`minutes`, where it is given, takes the place of `steps`."""
+
+    steps: Count = 2000
+    minutes: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    learning_rate: Rate = 4e-3
+
+
+class TokenizerConfig(Budget, frozen=True, kw_only=True):
+    """Each family is encoded into `dimensions` numbers, and quantized into its `tokens`, each one of `codes`."""
+
+    steps: Count = 1500
+    tokens: tuple[Levels, Levels, Levels] = (8, 8, 6)
+    codes: Annotated[int, Meta(ge=2, le=256)] = 32
+    dimensions: Annotated[int, Meta(ge=2, le=64)] = 12
+    width: Annotated[int, Meta(ge=4, le=1024)] = 64
+    batch_size: Annotated[int, Meta(ge=16, le=4096)] = 256
+    commitment: Weight = 0.25
+    entropy: Weight = 0.001
+    categories: Annotated[int, Meta(ge=2, le=20)] = 8
+
+
+class WorldConfig(Budget, frozen=True, kw_only=True):
+    """The operator is `width` wide, with `depth` Fourier blocks of `modes` waves a side.
+
+    Gradients reach back through `window` frames. The first step from the initial state weighs `initial_weight`.
+    """
+
+    steps: Count = 4000
+    learning_rate: Rate = 5e-3
+    width: Annotated[int, Meta(ge=4, le=512, multiple_of=4)] = 32
+    depth: Annotated[int, Meta(ge=1, le=16)] = 2
+    modes: Annotated[int, Meta(ge=1, le=16)] = 4
+    periodic: bool = False
+    window: Annotated[int, Meta(ge=1, le=256)] = 2
+    batch_size: Annotated[int, Meta(ge=2, le=1024)] = 16
+    initial_weight: Weight = 0.1
+
+
+class ExplorationConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """Each round rolls out `candidates`, spends true `simulations` on the most surprising, and fine-tunes `steps`.
+
+    A candidate's parameters move by about `reach` of their range, and its initial state by up to `blend` of the way
+    to another known one.
+    """
+
+    rounds: Annotated[int, Meta(ge=0, le=100)] = 2
+    candidates: Annotated[int, Meta(ge=1, le=100_000)] = 400
+    simulations: Count = 40
+    steps: Count = 150
+    reach: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    blend: Annotated[float, Meta(ge=0, le=1)] = 0.3
+
+    def __post_init__(self) -> None:
+        if self.simulations > self.candidates:
+            raise InvalidInput(f"a round chooses among its {self.candidates} candidates; ask for fewer", "simulations")
+
+
+class FieldConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`simulations` are asked of a simulator, and `rollouts` of a world model that passes its checks.
+
+    Without a `world`, the posterior learns from true trajectories alone. `posterior` holds the ordinary trainer's
+    settings.
+    """
+
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    simulations: Annotated[int, Meta(ge=FEWEST_TRAJECTORIES, le=10**7)] = USUAL_TRAJECTORIES
+    rollouts: Annotated[int, Meta(ge=0, le=10**7)] = 10_000
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    world: WorldConfig | None = WorldConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    posterior: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        chosen = to_config(self.posterior, "posterior")
+        if chosen.policy or chosen.simulations:
+            raise InvalidInput("policy and simulations do not apply to a posterior from tokens", "posterior")
+
+
+_SECTIONS = {"tokenizer": TokenizerConfig, "world": WorldConfig, "exploration": ExplorationConfig}
+
+
+def to_field_config(settings: Mapping[str, Any], flags: Mapping[str, Any] | None = None) -> FieldConfig:
+    """With the flags that are not None on top. Of those, `minutes` and `steps` are the posterior's budget."""
+    given = {name: value for name, value in (flags or {}).items() if value is not None}
+    budget = {name: given.pop(name) for name in ("minutes", "steps") if name in given}
+    try:
+        # Not strict, because YAML reads 4e-3 as text.
+        config = msgspec.convert({**settings, **given}, FieldConfig, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        kind = next((kind for name, kind in _SECTIONS.items() if f"$.{name}" in str(error)), FieldConfig)
+        raise InvalidInput(
+            f"{str(error)[:200]}; the settings are {', '.join(kind.__struct_fields__)}", "config"
+        ) from None
+    if not budget:
+        return config
+    return msgspec.structs.replace(config, posterior=config.posterior | {"minutes": None, "steps": None} | budget)

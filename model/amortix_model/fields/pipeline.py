@@ -1,0 +1,221 @@
+"""From a field simulator, or its trajectories, to a published model that takes fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from amortix.cards import Card
+from amortix.extras import require
+from amortix.field_card import Check, FieldCard
+from amortix.field_features import FEATURES_VERSION, features_of
+from amortix.field_simulators import FieldSimulator, draw_parameters
+from amortix.job_wire import model_name
+from amortix.progress import Progress, Report, ignore
+from amortix.schema import Floats
+from amortix.trajectories import Trajectories
+from amortix_model.fields import findings
+from amortix_model.fields.calibration import scales_of, threshold_of, with_categories
+from amortix_model.fields.checks import compare, composition_checks, feature_divergences, prior_checks
+from amortix_model.fields.config import FieldConfig, WorldConfig
+from amortix_model.fields.exploration import Explorer
+from amortix_model.fields.posterior import intervals, train_posterior
+from amortix_model.fields.stage import Stage
+from amortix_model.fields.study import Study, pack
+from amortix_model.fields.surprisal import Surprisal
+from amortix_model.fields.tokenizer import Tokenizer
+from amortix_model.fields.tokenizer_training import TokenizerRun
+from amortix_model.fields.truth import Truth, simulated
+from amortix_model.fields.workspace import Arrays, Workspace, digest
+from amortix_model.fields.world import World, channel_scales
+from amortix_model.fields.world_training import WorldRun
+from amortix_model.loading import choose_device, load_model
+from amortix_model.store import STUDY, TOKENIZER, WORLD, Store, as_part, release
+from amortix_model.training.train import Trained, checkpoint_path
+
+ROLLOUT_BLOCK, SCALED_VALUES = 250, 2**24
+STREAM = 15
+
+
+def train_fields(
+    subject: FieldSimulator | Trajectories,
+    config: FieldConfig,
+    store: Store,
+    name: str | None = None,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    force: bool = False,
+    restart: bool = False,
+    keep: bool = False,
+    report: Report = ignore,
+) -> Card:
+    """An interrupted run goes on where it was. With `keep`, a later run with other settings also uses what it can."""
+    name = name or model_name(subject.schema.name)
+    workspace = Workspace(checkpoint_path(store, name))
+    if restart:
+        workspace.clear()
+    card = release(store, *Pipeline(subject, config, workspace, device, workers, report).run(name), force)
+    if not keep:
+        workspace.clear()
+    return card
+
+
+@dataclass
+class Pipeline:
+    subject: FieldSimulator | Trajectories
+    config: FieldConfig
+    workspace: Workspace
+    device: str = "auto"
+    workers: int | None = None
+    report: Report = ignore
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def run(self, name: str) -> Trained:
+        """The card, and the arrays of the model and of its parts."""
+        require("vector_quantize_pytorch", "fields")
+        truth = self.truth()
+        tokenizer, schema = self.tokenizer(truth), truth.trajectories.schema
+        known = tokenizer.tokenize(truth.features)
+        test, threshold = known.take(truth.test), threshold_of(tokenizer.novelty(known.take(truth.validation)))
+        study = Study(
+            schema=schema,
+            config=self.config,
+            held_out=len(truth.test),
+            families=findings.family_use(tokenizer, test),
+            refused=float((tokenizer.novelty(test) > threshold).mean()),
+            usual_surprisal=float(Surprisal(tokenizer, known.tokens[truth.training]).of(test.tokens).mean()),
+            seconds=self.seconds,
+        )
+        parts, pictures = as_part(TOKENIZER, tokenizer.arrays), findings.category_pictures(truth, tokenizer)
+        checks, rollouts = list[Check](), None
+        if self.config.world:
+            world = self._explored(truth, tokenizer, self.world(truth, self.config.world), study)
+            comparison, later = compare(world, tokenizer, truth.examples(truth.test)), tokenizer.later_features
+            checks = composition_checks(tokenizer, comparison, test)
+            initial = known.features[:, : tokenizer.sizes[0]]
+            checks += prior_checks(truth.trajectories.parameters[: len(initial)], initial, schema.failed)
+            study.worst_feature_kl = float(
+                feature_divergences(test.features, comparison.predicted.features)[later].max()
+            )
+            parts |= as_part(WORLD, world.arrays())
+            pictures |= findings.rollout_pictures(truth, world, comparison)
+            rollouts = self._rollouts(truth, tokenizer, world, checks)
+
+        card, weights, used = self._posterior(truth, tokenizer, rollouts, name)
+        model = load_model(card, {key: array.astype(np.float32) for key, array in weights.items()})
+        study.intervals = intervals(model, truth, tokenizer)
+        described = FieldCard(
+            shape=schema.shape,
+            features_version=FEATURES_VERSION,
+            tokens=self.config.tokenizer.tokens,
+            categories=len(tokenizer.arrays["centroids"]),
+            reconstruction_error=round(float(test.errors.mean()), 6),
+            threshold=threshold,
+            checks=tuple(checks),
+            trajectories=truth.trajectories.usable,
+            rollouts=used,
+        )
+        assert card.training is not None
+        self.seconds["posterior"] = 60 * card.training.minutes
+        parts |= as_part(STUDY, pack(study, pictures))
+        # With one posterior and another world model, it is another version.
+        run = digest(card.training.run, self.config)
+        training = replace(card.training, run=run, notes=(*self.notes, *card.training.notes))
+        return replace(card, field=described, training=training), {**weights, **parts}
+
+    def truth(self) -> Truth:
+        subject, config = self.subject, self.config
+        if isinstance(subject, FieldSimulator):
+            subject = simulated(subject, config.simulations, config.seed, self.workspace, self.workers, self.report)
+        return Truth.of(subject)
+
+    def tokenizer(self, truth: Truth) -> Tokenizer:
+        config, seed, features = self.config.tokenizer, self.config.seed, truth.features[truth.training]
+        scales, path = scales_of(features), self.workspace.path("tokenizer", truth.origin, config, seed)
+        standard = (features - scales["centre"]) / scales["spread"]
+        run = TokenizerRun(standard, truth.trajectories.schema.shape[1], config, seed, path)
+        self._train(run, "the tokenizer")
+        tokenizer = Tokenizer(run.arrays() | scales)
+        return with_categories(tokenizer, tokenizer.tokenize(features), config.categories)
+
+    def world(self, truth: Truth, config: WorldConfig) -> World:
+        fields, seed = truth.trajectories.fields, self.config.seed
+        scales = channel_scales(fields[truth.training[: max(1, SCALED_VALUES // fields[0].size)]])
+        world = World(truth.trajectories.schema, config, scales, torch.device(choose_device(self.device)), seed)
+        path = self.workspace.path("world", truth.origin, config, seed)
+        self._train(WorldRun(world, truth.examples(truth.training), config, seed, path), "the world model")
+        return world
+
+    def explorer(self, truth: Truth, tokenizer: Tokenizer, world: World) -> Explorer:
+        assert isinstance(self.subject, FieldSimulator)
+        known, features = truth.examples(truth.training), truth.features[truth.training]
+        validation, config = truth.examples(truth.validation), self.config.exploration
+        return Explorer(
+            self.subject, tokenizer, world, known, features, validation, config, self.workspace, self.workers or 0
+        )
+
+    def _explored(self, truth: Truth, tokenizer: Tokenizer, world: World, study: Study) -> World:
+        """Only with the true simulator at hand."""
+        if not isinstance(self.subject, FieldSimulator):
+            return world
+        explorer = self.explorer(truth, tokenizer, world)
+        for number in range(1, self.config.exploration.rounds + 1):
+            explorer, told = explorer.advance(self.config.seed, report=self._about(f"on exploration round {number}"))
+            study.rounds.append(told)
+        return explorer.world
+
+    def _rollouts(self, truth: Truth, tokenizer: Tokenizer, world: World, checks: Sequence[Check]) -> Floats | None:
+        """Rows of parameters from the prior, with their tokens. A world model that fails a check makes none."""
+        if failed := [f"{c.name} is {c.value:.3g}, above {c.limit:.3g}" for c in checks if not c.passed]:
+            self.notes.append(
+                f"The world model failed its checks ({'; '.join(failed)}), so the posterior learned from true "
+                "trajectories alone. More steps for the world model, or more simulations, may help."
+            )
+            return None
+        total, rows = self.config.rollouts, []
+        made_by = digest(*world.arrays().values(), *tokenizer.arrays.values(), self.config.seed)
+        for start in range(0, total, ROLLOUT_BLOCK):
+            make = partial(self._rollout_block, truth, tokenizer, world, start)
+            rows.append(self.workspace.kept(self.workspace.path("rollouts", made_by, start), make)["rows"])
+            self.report(Progress(min(start + ROLLOUT_BLOCK, total), total, None, None, "simulating", "by world model"))
+        return np.concatenate(rows)[:total] if rows else None
+
+    def _rollout_block(self, truth: Truth, tokenizer: Tokenizer, world: World, start: int) -> Arrays:
+        rng = np.random.default_rng([self.config.seed, start, STREAM])
+        parameters = draw_parameters(world.schema.variables, ROLLOUT_BLOCK, rng)
+        if isinstance(self.subject, FieldSimulator):
+            initial = np.stack([self.subject.initial(rng) for _ in parameters])
+        else:
+            initial = self.subject.fields[rng.choice(truth.training, ROLLOUT_BLOCK), 0]
+        features = np.concatenate([features_of(fields) for _, fields in world.rollouts(parameters, initial)])
+        return {"rows": np.column_stack([parameters, tokenizer.tokenize(features).tokens])}
+
+    def _posterior(
+        self, truth: Truth, tokenizer: Tokenizer, rollouts: Floats | None, name: str
+    ) -> tuple[Card, Arrays, int]:
+        """With how many rollouts it learned from."""
+        report = self._about("the posterior")
+        card, weights = train_posterior(
+            truth, tokenizer, rollouts, self.config, name, self.workspace, self.device, report
+        )
+        if rollouts is None or (card.quality and card.quality.calibrated):
+            return card, dict(weights), 0 if rollouts is None else len(rollouts)
+        self.notes.append(
+            "A posterior that learned from rollouts was not calibrated on held-out true trajectories, so this one "
+            "learned from true trajectories alone."
+        )
+        return self._posterior(truth, tokenizer, None, name)
+
+    def _train(self, run: Stage, part: str) -> None:
+        run.train(self._about(part))
+        self.seconds[part.removeprefix("the ")] = run.record.seconds
+
+    def _about(self, part: str) -> Report:
+        return lambda progress: self.report(replace(progress, part=part))

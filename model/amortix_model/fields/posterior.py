@@ -1,0 +1,102 @@
+"""An ordinary model whose observations are a field's tokens. It is chosen and judged on true trajectories alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace as changed
+
+from amortix.dataset import Dataset
+from amortix.progress import Report
+from amortix.schema import Floats, from_unit
+from amortix.wire import Token
+from amortix_model import layout as col
+from amortix_model.fields.config import FieldConfig
+from amortix_model.fields.study import Interval
+from amortix_model.fields.tokenizer import Tokenizer
+from amortix_model.fields.truth import Truth
+from amortix_model.fields.workspace import Workspace, digest
+from amortix_model.inference.model import Model
+from amortix_model.training.config import to_config
+from amortix_model.training.defaults import suited_settings
+from amortix_model.training.material import Material
+from amortix_model.training.sources import AllBut, InTurn
+from amortix_model.training.train import Trained, describe, finish_run
+
+# True rows are repeated until they are about this share of all, so that rollouts do not drown them.
+TRUE_SHARE = 0.25
+# A field always gives all of its tokens. Fewer are seen only by the fit check.
+SETTINGS = {"whole_share": 0.9, "query_share": 0.2}
+LEVEL = 0.9
+
+
+def train_posterior(
+    truth: Truth,
+    tokenizer: Tokenizer,
+    rollouts: Floats | None,
+    config: FieldConfig,
+    name: str,
+    workspace: Workspace,
+    device: str,
+    report: Report,
+) -> Trained:
+    """`rollouts` are more rows to learn from, each with parameters from the prior and then tokens."""
+    schema, tokens = truth.trajectories.schema, tokenizer.variables()
+    # The rows hold tokens as plain numbers: there are more labels than a dataset may have.
+    table = schema.table([token.name for token in tokens])
+    true = Dataset(table, rows_of(truth, tokenizer))
+    learned = true.rows[truth.training]
+    if rollouts is not None:
+        repeats = max(1, round(TRUE_SHARE / (1 - TRUE_SHARE) * len(rollouts) / len(learned)))
+        learned = np.concatenate([*[learned] * repeats, rollouts])
+    validation = partial(InTurn, true, truth.validation)
+    material = Material(
+        schema.name,
+        schema.description,
+        (*schema.variables, *(changed(token, repeats=1) for token in tokens)),
+        table.limits,
+        AllBut(Dataset(table, learned), np.zeros(0, np.int64)),
+        validation,
+        validation,
+        [_as_json(token) for token in context_of(tokenizer, truth, true.rows[truth.test[0]])],
+        origin=digest(truth.origin, learned),
+        rows=len(true) + (0 if rollouts is None else len(rollouts)),
+        held_out=len(truth.validation),
+        failed=schema.failed,
+    )
+    settings = to_config(suited_settings(table, True) | SETTINGS | {"seed": config.seed} | config.posterior)
+    run = finish_run(material, settings, workspace.path("posterior", material.origin, settings), device, 0, report)
+    return describe(run, replace(material, unseen=partial(InTurn, true, truth.test)), name, report)
+
+
+def rows_of(truth: Truth, tokenizer: Tokenizer) -> Floats:
+    parameters = truth.trajectories.parameters[: truth.trajectories.usable]
+    return np.column_stack([parameters, tokenizer.tokenize(truth.features).tokens])
+
+
+def context_of(tokenizer: Tokenizer, truth: Truth, row: Floats) -> list[Token]:
+    """A row's settings and tokens."""
+    pairs = zip([*truth.trajectories.schema.variables, *tokenizer.variables()], row.tolist(), strict=True)
+    return [Token(v.name, value=v.labels[int(n)] if v.labels else n) for v, n in pairs if v.role != "latent"]
+
+
+def intervals(model: Model, truth: Truth, tokenizer: Tokenizer) -> dict[str, Interval]:
+    """As a user meets them: from all of a field's tokens, under the default prior."""
+    rows, ends, found = rows_of(truth, tokenizer)[truth.test], np.array([1 - LEVEL, 1 + LEVEL]) / 2, {}
+    encoded = model.encode([model.reader.context(context_of(tokenizer, truth, row)) for row in rows])
+    for var in model.layout.latents:
+        if (variable := model.layout.variables[var]).labels:
+            continue
+        query = np.zeros((1, model.layout.point_size))
+        query[:, col.POINT_VAR] = var
+        low, high = model.marginals(encoded, [query] * len(rows)).mixture(np.arange(len(rows))).quantiles(ends).T
+        covered, prior = (low <= rows[:, var]) & (rows[:, var] <= high), np.ptp(from_unit(variable, ends))
+        found[variable.name] = Interval(float(covered.mean()), float((high - low).mean() / (prior or 1)))
+    return found
+
+
+def _as_json(token: Token) -> dict[str, Any]:
+    return {"var": token.var, "value": token.value}

@@ -1,0 +1,34 @@
+"""The world model of a published version."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+
+from amortix.errors import BadModel, InvalidInput
+from amortix.fields import field_card
+from amortix_model.fields.study import unpack
+from amortix_model.fields.world import World
+from amortix_model.loading import choose_device
+from amortix_model.store import STUDY, WORLD, Store
+
+
+def load_world(reference: str, models: str | Path, device: str = "auto", unchecked: bool = False) -> World:
+    """The world model of `name` or `name@version`. One that failed its checks is given only if `unchecked`."""
+    store, (name, _, version) = Store(Path(models).expanduser()), reference.partition("@")
+    card = store.card(name, version or store.current(name))
+    checks = field_card(card).checks
+    study = unpack(store.part(card, STUDY))
+    if study.config.world is None:
+        raise InvalidInput(f"{card.reference} was trained without a world model", "model")
+    if not unchecked and (failed := [check.name for check in checks if not check.passed]):
+        raise InvalidInput(
+            f"the world model of {card.reference} failed its checks ({', '.join(failed)}), so its rollouts are no "
+            "stand-in for the simulator's; give unchecked=True to look at them",
+            "model",
+        )
+    try:
+        return World(study.schema, study.config.world, store.part(card, WORLD), torch.device(choose_device(device)))
+    except (KeyError, RuntimeError) as error:
+        raise BadModel(f"the world model of {card.reference} is not the one that its study describes") from error

@@ -1,0 +1,93 @@
+"""A world model: from parameters and an initial state to a trajectory, in the user's own units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from amortix.field_schema import Fields, FieldSchema
+from amortix.schema import Floats
+from amortix_model.codec import Codec
+from amortix_model.fields.config import WorldConfig
+from amortix_model.fields.operator import Operator
+from amortix_model.fields.stage import seeded
+
+# Rollouts go in batches of about so many cells, which stay in the processor's cache.
+BATCH_CELLS = 2**15
+CPU = torch.device("cpu")
+
+
+class World:
+    """`arrays` holds each channel's `centre` and `spread` and, once it is trained, the operator's weights."""
+
+    def __init__(
+        self,
+        schema: FieldSchema,
+        config: WorldConfig,
+        arrays: Mapping[str, np.ndarray],
+        device: torch.device = CPU,
+        seed: int = 0,
+    ) -> None:
+        self.schema, self.config, self.device = schema, config, device
+        self.centre, self.spread = arrays["centre"].astype(np.float32), arrays["spread"].astype(np.float32)
+        self._codec = Codec(schema.table().variables, {})
+        inputs = sum(len(variable.labels) or 1 for variable in schema.variables)
+        with seeded(seed):
+            self.network = Operator(schema.shape[1:], inputs, config.width, config.depth, config.modes, config.periodic)
+        if weights := {name: torch.tensor(arrays[name]) for name in arrays.keys() - {"centre", "spread"}}:
+            self.network.load_state_dict(weights)
+        self.network.to(device)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        weights = {name: tensor.cpu().numpy().copy() for name, tensor in self.network.state_dict().items()}
+        return weights | {"centre": self.centre, "spread": self.spread}
+
+    def copy(self) -> World:
+        return World(self.schema, self.config, self.arrays(), self.device)
+
+    def rollout(self, parameters: Floats, initial: Fields) -> Fields:
+        """[rows, frames, channels, height, width], from [rows, parameters] and [rows, channels, height, width]."""
+        return np.concatenate([fields for _, fields in self.rollouts(parameters, initial)])
+
+    def rollouts(self, parameters: Floats, initial: Fields) -> Iterator[tuple[slice, Fields]]:
+        """A few rows at a time, with their places."""
+        frames, _, height, width = self.schema.shape
+        size = max(1, BATCH_CELLS * (1 if self.device.type == "cpu" else 32) // (height * width))
+        for rows in (slice(start, start + size) for start in range(0, len(parameters), size)):
+            with torch.no_grad(), self.precision():
+                films, states = self.films(parameters[rows]), [self.standardize(initial[rows])]
+                for _ in range(frames - 1):
+                    states.append(self.network(states[-1], films))
+            standard = torch.stack(states, 1).movedim(-1, 2).contiguous().cpu().numpy()
+            fields = standard * self.spread[:, None, None] + self.centre[:, None, None]
+            fields[:, 0] = initial[rows]
+            yield rows, fields
+
+    def films(self, parameters: Floats) -> tuple[Tensor, ...]:
+        codec, columns = self._codec, []
+        for i, (variable, column) in enumerate(zip(self.schema.variables, parameters.T, strict=True)):
+            if variable.labels:
+                columns.append(column[:, None] == np.arange(len(variable.labels)))
+            else:
+                # With the variance 1 under the default prior.
+                columns.append(3**0.5 * (codec.warp(i, column)[:, None] - codec.centre[i]) / codec.spread[i])
+        return self.network.modulate(torch.from_numpy(np.concatenate(columns, 1, dtype=np.float32)).to(self.device))
+
+    def standardize(self, fields: Fields) -> Tensor:
+        """With channels last."""
+        standard = (fields - self.centre[:, None, None]) / self.spread[:, None, None]
+        return torch.from_numpy(standard).to(self.device).movedim(-3, -1).contiguous()
+
+    def precision(self) -> AbstractContextManager[object]:
+        """Products are in bfloat16 on a processor that has it. The state itself is always float32."""
+        quick = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.autocast("cpu", torch.bfloat16, enabled=quick)
+
+
+def channel_scales(fields: Fields) -> dict[str, np.ndarray]:
+    centre, spread = fields.mean((0, 1, 3, 4), np.float64), fields.std((0, 1, 3, 4), np.float64)
+    return {"centre": centre, "spread": np.where(spread > 0, spread, 1.0)}

@@ -1,0 +1,99 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from amortix.errors import InvalidInput
+from amortix_service.cli.options import Device, ModelsFolder
+
+if TYPE_CHECKING:
+    from amortix import FieldSimulator, Trajectories
+
+app = typer.Typer(help="Models whose observation is a whole field over time.", no_args_is_help=True)
+
+
+@app.command()
+def train(
+    source: Annotated[str, Argument(help="file.py:name of a field simulator, or saved trajectories.")],
+    name: Annotated[str | None, Option(help="The name to serve it by. Default: the simulator's.")] = None,
+    models: ModelsFolder = None,
+    config: Annotated[Path | None, Option(help="A YAML file of settings; flags override it.")] = None,
+    simulations: Annotated[int | None, Option(help="How many true trajectories to simulate. Default: 2000.")] = None,
+    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
+    seed: int | None = None,
+    device: Device = "auto",
+    report: Annotated[Path | None, Option(file_okay=False, help="Also write the report into this folder.")] = None,
+    force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Keep simulations and checkpoints, to try other settings.")] = False,
+) -> None:
+    """Train a tokenizer, a world model and a posterior, and publish them. Run it again to resume."""
+    from amortix.progress import progress_bar
+    from amortix.training import notices, outcome_of
+    from amortix_model.fields.config import to_field_config
+    from amortix_model.fields.report import as_text, write_report
+    from amortix_model.store import Store, default_folder
+    from amortix_model.training.config import read_yaml
+
+    settings = to_field_config(read_yaml(config), {"simulations": simulations, "seed": seed})
+    subject, store = _subject(source, simulations), Store(models or default_folder())
+    from amortix_model.fields.pipeline import train_fields  # After the checks, since it imports torch.
+
+    with progress_bar() as bar:
+        card = train_fields(
+            subject,
+            settings,
+            store,
+            name,
+            device=device,
+            workers=workers,
+            force=force,
+            restart=restart,
+            keep=keep,
+            report=bar,
+        )
+    print(as_text(store, card))
+    for notice in notices(outcome_of(card, store.current(card.name) == card.version)):
+        print(notice.message, file=sys.stderr)
+    print(f"Published {card.reference} in {store.folder}", file=sys.stderr)
+    if report:
+        print(f"The report is {write_report(store, card, report)}", file=sys.stderr)
+
+
+@app.command("report")
+def report_on(
+    model: Annotated[str, Argument(help="name, or name@version.")],
+    folder: Annotated[Path | None, Argument(file_okay=False, help="Where to write the page and its pictures.")] = None,
+    models: ModelsFolder = None,
+) -> None:
+    """Print a model's figures. With a folder, also draw its kinds of behaviour, its rollouts and its exploration."""
+    from amortix_model.fields.report import as_text, write_report
+    from amortix_model.store import default_folder
+    from amortix_service.catalog import Shelf
+
+    shelf = Shelf(models or default_folder())
+    card = shelf.card(model)
+    print(as_text(shelf.store_of(card.name), card))
+    if folder:
+        print(f"The report is {write_report(shelf.store_of(card.name), card, folder)}", file=sys.stderr)
+
+
+def _subject(source: str, simulations: int | None) -> FieldSimulator | Trajectories:
+    from amortix import FieldSimulator, Trajectories
+    from amortix_model.tasks.loading import load_named
+
+    path, found, name = f"{source}:".rpartition(".py:")
+    if not found and not Path(source).is_file():
+        raise InvalidInput(f"there is no file {source}; give file.py:name, or saved trajectories", "source")
+    subject: FieldSimulator | Trajectories = (
+        load_named(Path(f"{path}.py"), name.removesuffix(":"), (FieldSimulator, Trajectories), "field_simulator")
+        if found
+        else Trajectories.load(source)
+    )
+    if simulations and isinstance(subject, Trajectories):
+        raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
+    return subject

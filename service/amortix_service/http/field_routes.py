@@ -1,0 +1,34 @@
+"""A recorded field in, its tokens out."""
+
+from __future__ import annotations
+
+import asyncio
+
+from amortix.field_features import family_sizes
+from amortix.field_wire import Behaviour, TokenizeRequest
+from amortix.fields import field_card
+from amortix_service.http.operations import Call, Operation
+from amortix_service.http.visit import VISIT
+
+
+async def tokenize(call: Call) -> Behaviour:
+    catalog = call.service.catalog
+    model = await catalog.model(call.path["model"])
+    field_card(model.card)
+    call.request.scope[VISIT].model = model.reference
+    from amortix_model.fields.serving import behaviour_of  # A server without such models never needs it.
+
+    return await asyncio.to_thread(lambda: behaviour_of(model, catalog.shelf.store_of(model.card.name), call.body))
+
+
+OPERATION = Operation(
+    "POST",
+    "/v1/models/{model}/tokenize",
+    "tokenize",
+    "The tokens of a recorded field, for a model of fields such as the one that examples/gray_scott.py trains",
+    tokenize,
+    TokenizeRequest,
+    Behaviour,
+    path_examples={"model": "gray_scott"},
+    example={"features": [0.0] * sum(family_sizes(2)), "strict": False},
+)
