@@ -16,21 +16,30 @@ from amortix.errors import (
     NotFound,
     Overloaded,
     PoorFitWarning,
+    PopulationFailed,
     RefinementFailed,
     TooLarge,
     TrainingFailed,
     Unauthorized,
     Unavailable,
+    UnfamiliarField,
 )
+from amortix.field_simulators import FieldSimulator, field_simulator
+from amortix.field_wire import Behaviour
 from amortix.job_wire import DatasetInfo, JobInfo
 from amortix.likelihoods import Likelihood
 from amortix.many import Posteriors
 from amortix.optimizer import AsyncOptimizer, Optimizer, Optimum, maximize, minimize
+from amortix.populations.amortized import population_task
+from amortix.populations.pool import sobol_pool
+from amortix.populations.result import Population
+from amortix.populations.summaries import read_summaries
 from amortix.posterior import AsyncModel, AsyncPosterior, Model, Posterior
 from amortix.refining import Refine
 from amortix.results import Draws, Evidence, LogProb, Prediction, Summary
 from amortix.simulators import Simulator, simulator
 from amortix.suggestions import Suggestions
+from amortix.trajectories import Trajectories
 from amortix.variables import Covariate, Variable, data, latent, setting, vector
 from amortix.wire import Fit, Prior
 
@@ -43,6 +52,7 @@ __all__ = [
     "AsyncPosterior",
     "AtBoundWarning",
     "BadModel",
+    "Behaviour",
     "Card",
     "Client",
     "ContextExpired",
@@ -51,6 +61,7 @@ __all__ = [
     "DatasetInfo",
     "Draws",
     "Evidence",
+    "FieldSimulator",
     "Fit",
     "Forbidden",
     "InvalidInput",
@@ -66,6 +77,8 @@ __all__ = [
     "Optimum",
     "Overloaded",
     "PoorFitWarning",
+    "Population",
+    "PopulationFailed",
     "Posterior",
     "Posteriors",
     "Prediction",
@@ -77,18 +90,24 @@ __all__ = [
     "Summary",
     "TooLarge",
     "TrainingFailed",
+    "Trajectories",
     "Unauthorized",
     "Unavailable",
+    "UnfamiliarField",
     "Variable",
     "connect",
     "connect_async",
     "data",
+    "field_simulator",
     "latent",
     "local",
     "local_async",
     "maximize",
     "minimize",
+    "population_task",
+    "read_summaries",
     "setting",
     "simulator",
+    "sobol_pool",
     "vector",
 ]

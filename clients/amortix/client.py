@@ -10,13 +10,17 @@ import httpx
 
 from amortix import training
 from amortix.cards import Card
-from amortix.conditioned import get_card
+from amortix.conditioned import get_card, muted
 from amortix.connection import Connection
 from amortix.dataset import Dataset
 from amortix.errors import MissingExtra
 from amortix.exchange import Exchange, ask, run, run_async
 from amortix.job_wire import DatasetInfo, JobInfo
+from amortix.populations import amortized, calls
+from amortix.populations import study as studies
+from amortix.populations.result import Population
 from amortix.posterior import AsyncModel, Model
+from amortix.trajectories import Trajectories
 from amortix.wire import ModelList
 
 T = TypeVar("T")
@@ -51,6 +55,30 @@ class Client(Connection[httpx.Client, httpx.BaseTransport]):
     def wait(self, job: JobInfo | str, progress: bool = True) -> Model:
         return Model(self, self.run(training.wait(job, progress)))
 
+    def population(self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]) -> Population:
+        """Each parameter's centre and spread between patients, from a table of the summaries that papers print."""
+        study = studies.Study(subject, self.run(calls.schema_of(subject)), summaries, options)
+        if study.model:
+            with muted():
+                draws = self.run(amortized.ask_model(study))
+            return study.deliver(amortized.population_from(study, draws))
+        return study.deliver(self._fit_population(study))
+
+    def submit_population(
+        self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]
+    ) -> JobInfo:
+        """As `population`, without waiting."""
+        study = studies.Study(subject, self.run(calls.schema_of(subject)), summaries, options)
+        self.run(training.check(request := calls.request_for(study)))
+        return self.run(training.submit(request, study.pool()))
+
+    def wait_population(self, job: JobInfo | str, progress: bool = True) -> Population:
+        return self.run(calls.wait(job, progress))
+
+    def _fit_population(self, study: studies.Study) -> Population:
+        self.run(training.check(request := calls.request_for(study)))
+        return self.run(calls.fit(request, study.pool(), study.progress))
+
     def job(self, job: JobInfo | str) -> JobInfo:
         return self.run(training.get(job))
 
@@ -60,7 +88,7 @@ class Client(Connection[httpx.Client, httpx.BaseTransport]):
     def cancel(self, job: JobInfo | str) -> JobInfo:
         return self.run(training.cancel(job))
 
-    def upload(self, dataset: Dataset) -> DatasetInfo:
+    def upload(self, dataset: Dataset | Trajectories) -> DatasetInfo:
         return self.run(training.upload(dataset))
 
     def datasets(self) -> list[DatasetInfo]:
@@ -113,6 +141,30 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport]):
     async def wait(self, job: JobInfo | str, progress: bool = True) -> AsyncModel:
         return await self.model((await self.run(training.wait(job, progress))).reference)
 
+    async def population(
+        self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]
+    ) -> Population:
+        study = studies.Study(subject, await self.run(calls.schema_of(subject)), summaries, options)
+        if study.model:
+            with muted():
+                draws = await self.run(amortized.ask_model(study))
+            return study.deliver(await asyncio.to_thread(amortized.population_from, study, draws))
+        return study.deliver(await self._fit_population(study))
+
+    async def submit_population(
+        self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]
+    ) -> JobInfo:
+        study = studies.Study(subject, await self.run(calls.schema_of(subject)), summaries, options)
+        await self.run(training.check(request := calls.request_for(study)))
+        return await self.run(training.submit(request, await asyncio.to_thread(study.pool)))
+
+    async def wait_population(self, job: JobInfo | str, progress: bool = True) -> Population:
+        return await self.run(calls.wait(job, progress))
+
+    async def _fit_population(self, study: studies.Study) -> Population:
+        await self.run(training.check(request := calls.request_for(study)))
+        return await self.run(calls.fit(request, await asyncio.to_thread(study.pool), study.progress))
+
     async def job(self, job: JobInfo | str) -> JobInfo:
         return await self.run(training.get(job))
 
@@ -122,7 +174,7 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport]):
     async def cancel(self, job: JobInfo | str) -> JobInfo:
         return await self.run(training.cancel(job))
 
-    async def upload(self, dataset: Dataset) -> DatasetInfo:
+    async def upload(self, dataset: Dataset | Trajectories) -> DatasetInfo:
         return await self.run(training.upload(dataset))
 
     async def datasets(self) -> list[DatasetInfo]:
@@ -160,6 +212,9 @@ class LocalClient(Client):
     def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> Model:
         return self.model(_train_here(self._transport, subject, options))
 
+    def _fit_population(self, study: studies.Study) -> Population:
+        return _population_here(study)
+
 
 class AsyncLocalClient(AsyncClient):
     def __init__(self, models: str | Path | None, device: str) -> None:
@@ -168,6 +223,9 @@ class AsyncLocalClient(AsyncClient):
 
     async def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> AsyncModel:
         return await self.model(await asyncio.to_thread(_train_here, self._transport, subject, options))
+
+    async def _fit_population(self, study: studies.Study) -> Population:
+        return await asyncio.to_thread(_population_here, study)
 
 
 def local(models: str | Path | None = None, device: str = "auto") -> Client:
@@ -185,6 +243,12 @@ def _local_transport(models: str | Path | None, device: str) -> Any:
     except ModuleNotFoundError as error:
         raise MissingExtra("amortix.local() needs the whole of Amortix, not the SDK alone") from error
     return LocalTransport(None if models is None else Path(models).expanduser(), device)
+
+
+def _population_here(study: studies.Study) -> Population:
+    from amortix_service.jobs.local import population_for
+
+    return population_for(study)
 
 
 def _train_here(transport: Any, subject: training.Subject, options: training.Options) -> str:

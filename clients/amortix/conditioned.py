@@ -168,7 +168,7 @@ def warn(notices: Sequence[wire.Notice]) -> None:
     if _MUTED.get():
         return
     frame, level = inspect.currentframe(), 1
-    while notices and frame and frame.f_globals.get("__package__") == "amortix":
+    while notices and frame and str(frame.f_globals.get("__package__")).partition(".")[0] == "amortix":
         frame, level = frame.f_back, level + 1
     for notice in notices:
         warnings.warn(_WARNINGS.get(notice.code, AmortixWarning)(notice.message, notice.code), stacklevel=level)

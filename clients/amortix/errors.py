@@ -34,6 +34,12 @@ class NoLikelihood(InvalidInput):
     default_code = "no_likelihood"
 
 
+class UnfamiliarField(InvalidInput):
+    """A field is unlike any that its model learned from, so its tokens would mislead."""
+
+    default_code = "unfamiliar_field"
+
+
 class RefinementFailed(AmortixError):
     """No exact answer that can be trusted was reached within the budget, or the likelihood itself failed."""
 
@@ -100,6 +106,13 @@ class TrainingFailed(AmortixError):
     """A training run cannot go on."""
 
     default_code = "training_failed"
+
+
+class PopulationFailed(AmortixError):
+    """No population that can be trusted was found. Its `code` says why."""
+
+    status = 422
+    default_code = "population_failed"
 
 
 class MissingExtra(AmortixError, ImportError):

@@ -174,6 +174,12 @@ def to_unit(variable: Variable, values: Floats, rng: np.random.Generator) -> Flo
     return np.asarray((start + (end - start) * rng.random(len(values)) - low) / (high - low))
 
 
+def place_of(variable: Variable, values: Floats) -> Floats:
+    """Where numbers lie between their bounds, from 0 to 1, on the declared scale."""
+    low, high = _warped_bounds(variable)
+    return np.asarray((_warp(variable, values) - low) / (high - low))
+
+
 def _warp(variable: Variable, values: Floats) -> Floats:
     return np.asarray(np.log(values + (variable.type == "count"))) if variable.scale == "log" else values
 

@@ -37,12 +37,17 @@ def block_size(simulator: Simulator) -> int:
 
 
 def simulate_blocks(
-    simulator: Simulator, spans: Sequence[range], seed: int, workers: int | None, report: Report
+    simulator: Simulator,
+    spans: Sequence[range],
+    seed: int,
+    workers: int | None,
+    report: Report,
+    draw: Callable[[Simulator, int, range], Dataset] | None = None,
 ) -> Generator[Dataset, None, None]:
     """The simulations with these numbers, block by block. Each span starts at a multiple of the block size."""
     size, total = block_size(simulator), sum(map(len, spans))
     blocks = (span[start : start + size] for span in spans for start in range(0, len(span), size))
-    work, began, done, usable = partial(_block, simulator, seed), time.monotonic(), 0, 0
+    work, began, done, usable = partial(draw or _block, simulator, seed), time.monotonic(), 0, 0
     first = [work(block) for block in itertools.islice(blocks, 1)]
     if workers is None:
         workers = cores() if (time.monotonic() - began) * (total / size - 1) > PARALLEL_SECONDS else 0

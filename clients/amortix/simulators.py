@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from amortix.cards import Limits
 from amortix.dataset import Dataset
@@ -124,17 +125,23 @@ class Simulator:
 
     def draw(self, count: int, rng: np.random.Generator, points: int | None = None) -> Dataset:
         """`points` sets the length of each series, where the simulator leaves that open."""
+        return Dataset.of(*self.run(count, rng, points))
+
+    def run(
+        self, count: int, rng: np.random.Generator, points: int | None = None, places: Floats | None = None
+    ) -> tuple[Schema, Floats, NDArray[np.bool_]]:
+        """Rows in order, and which failed. `places` [count, parameters] are quantiles of the default prior."""
         schema = self.schema
         if points and self.open_ended:
             sizes = tuple(points if self._is_series(v) else 1 for v in schema.data)
             schema = replace(schema, points=sizes, limits=Limits(1))
         points, rows = max(schema.points), np.empty((count, schema.width))
         for column, variable in enumerate(schema.parameters):
-            rows[:, column] = from_unit(variable, rng.random(count))
+            rows[:, column] = from_unit(variable, rng.random(count) if places is None else places[:, column])
         x = draw_design(schema.covariates, count, points, rng)
         named = as_arguments(schema.parameters, {v.name: rows[:, i] for i, v in enumerate(schema.parameters)})
         series = list(schema.series(rows))
-        with _seeded_globals(rng), np.errstate(all="ignore"):
+        with seeded_globals(rng), np.errstate(all="ignore"):
             if self.vectorized:
                 axis = (..., None) if schema.covariates or self._replicated else (...,)
                 arguments = {name: array[axis] for name, array in named.items()}
@@ -150,7 +157,7 @@ class Simulator:
             failed |= ~np.isfinite(values).all(1)
             if variable.covariates:
                 at[:] = x
-        return Dataset.of(schema, rows, failed)
+        return schema, rows, failed
 
     def _is_series(self, variable: Variable) -> bool:
         return self._replicated or bool(variable.covariates)
@@ -218,7 +225,7 @@ def _outputs(groups: Mapping[str, list[Variable]], result: Any) -> Iterator[tupl
 
 
 @contextmanager
-def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
     """So that a function that draws from `np.random` or `random` repeats too."""
     states, seed = (np.random.get_state(), random.getstate()), rng.integers(2**32, size=4)  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002

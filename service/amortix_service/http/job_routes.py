@@ -8,12 +8,14 @@ from functools import partial
 from starlette.responses import Response
 
 from amortix.cards import Card
+from amortix.dataset_file import DatasetFile
 from amortix.errors import InvalidInput, NotFound
 from amortix.job_wire import DatasetInfo, DatasetList, JobInfo, JobList, JobRequest
+from amortix.schema import Schema
 from amortix_model.store import Store, restore
 from amortix_service.http.operations import Call, Operation
 from amortix_service.http.visit import VISIT
-from amortix_service.jobs.datasets import Datasets, Upload
+from amortix_service.jobs.datasets import FOR_TRAJECTORIES, Datasets, Upload
 from amortix_service.jobs.desk import on_board, on_disk, require_redis
 from amortix_service.jobs.kinds import kind_of
 from amortix_service.jobs.results import result_path
@@ -28,6 +30,8 @@ def datasets_of(call: Call) -> Datasets:
 
 async def upload_dataset(call: Call) -> DatasetInfo:
     datasets, headers = datasets_of(call), call.request.headers
+    if call.request.query_params.get("kind") == "fields":
+        datasets.limits = FOR_TRAJECTORIES
     if headers.get("content-encoding", "identity").lower() != "identity":
         raise InvalidInput("this server takes no compressed bodies; send it plain", "body", "unsupported_encoding")
     call.request.scope[VISIT].hold(2 * PIECE_BYTES)
@@ -51,6 +55,11 @@ async def list_datasets(call: Call) -> DatasetList:
 
 async def get_dataset(call: Call) -> DatasetInfo:
     return await on_disk(partial(datasets_of(call).info, call.path["dataset_id"]))
+
+
+async def get_schema(call: Call) -> Schema:
+    datasets = datasets_of(call)
+    return await on_disk(lambda: DatasetFile.open(datasets.path(call.path["dataset_id"])).schema)
 
 
 async def delete_dataset(call: Call) -> None:
@@ -118,13 +127,15 @@ OPERATIONS = [
         "POST",
         "/v1/datasets",
         "upload_dataset",
-        "Upload simulations: the body is the file that amortix.Dataset.save writes",
+        "Upload simulations: the body is the file that amortix.Dataset.save writes, or with ?kind=fields "
+        "the one that amortix.Trajectories.save does",
         upload_dataset,
         returns=DatasetInfo,
         status=201,
     ),
     route("GET", "/v1/datasets", "list_datasets", "Your datasets", list_datasets, returns=DatasetList),
     route("GET", DATASET, "get_dataset", "One dataset's size", get_dataset, returns=DatasetInfo),
+    route("GET", f"{DATASET}/schema", "get_schema", "What a dataset declares", get_schema, returns=Schema),
     route("DELETE", DATASET, "delete_dataset", "Delete a dataset", delete_dataset, status=204),
     route("POST", "/v1/jobs", "submit_job", "Start a job", submit_job, JobRequest, JobInfo, 202, example=EXAMPLE),
     route(

@@ -19,6 +19,8 @@ from amortix_service.jobs.datasets import Datasets
 # Each is imported when it is first asked for, so a server starts without the extras of the kinds it does not run.
 KINDS = {
     "training": "amortix_service.jobs.training",
+    "population": "amortix_service.jobs.population",
+    "fields": "amortix_service.jobs.fields",
 }
 
 

@@ -1,16 +1,31 @@
-"""`amortix.local().train(...)`: the same call as to a server, done in the caller's process."""
+"""`amortix.local().train(...)` and `.population(...)`: the same calls as to a server, done in the caller's process."""
 
 from __future__ import annotations
 
 from amortix.errors import InvalidInput
+from amortix.extras import require
+from amortix.field_simulators import FieldSimulator
 from amortix.job_wire import DatasetInfo, Outcome
+from amortix.populations.result import Population
+from amortix.populations.study import Study
 from amortix.progress import progress_bar
 from amortix.training import Options, Subject, check_options, outcome_of
+from amortix.trajectories import Trajectories
 from amortix_model.store import Store
 from amortix_model.tasks import find_task
 from amortix_model.training.config import read_settings
 from amortix_model.training.local import train_here
 from amortix_service.settings import Settings
+
+
+def population_for(study: Study) -> Population:
+    from amortix_model.population.fit import fit_population
+
+    require("pyro", "population")  # Before anything is simulated.
+    if (pool := study.pool()) is None:
+        raise InvalidInput("this pool is on a server; fit there, or give the amortix.Dataset itself")
+    with progress_bar(study.progress) as report:
+        return fit_population(pool, study.question, report)
 
 
 def train_for(settings: Settings, subject: Subject, options: Options) -> Outcome:
@@ -19,6 +34,23 @@ def train_for(settings: Settings, subject: Subject, options: Options) -> Outcome
         raise InvalidInput("this dataset is on a server; train there, or give the amortix.Dataset itself")
     flags = {key: value for key, value in options.items() if key in ("minutes", "steps", "seed", "simulations")}
     store = Store(settings.models)
+    if isinstance(subject, FieldSimulator | Trajectories):
+        from amortix_model.fields.config import to_field_config
+        from amortix_model.fields.pipeline import train_fields
+
+        config = to_field_config(options.get("config") or {}, flags)
+        with progress_bar(options.get("progress", True)) as report:
+            made = train_fields(
+                subject,
+                config,
+                store,
+                options.get("name"),
+                device=settings.device,
+                workers=options.get("workers"),
+                force=options.get("force", False),
+                report=report,
+            )
+        return outcome_of(made, store.current(made.name) == made.version)
     with progress_bar(options.get("progress", True)) as report:
         card = train_here(
             find_task(subject) if isinstance(subject, str) else subject,

@@ -1,0 +1,174 @@
+"""For a fixed study design: an ordinary task whose data are the rows, and whose latents are centres and spreads."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import msgspec
+import numpy as np
+
+from amortix.cards import Card
+from amortix.conditioned import condition, get_card
+from amortix.errors import InvalidInput, PopulationFailed
+from amortix.exchange import Exchange
+from amortix.populations.cohorts import print_studies
+from amortix.populations.parameters import Z95
+from amortix.populations.report import misfit
+from amortix.populations.result import Population, Record, quantity_name
+from amortix.populations.rows import arm_of, describe, refuse, statistic_of
+from amortix.populations.study import Options, Study
+from amortix.populations.wire import Findings, Normal, Residual, Row
+from amortix.results import Draws
+from amortix.schema import MOST_VARIABLES, Floats
+from amortix.simulators import Simulator
+from amortix.variables import Variable, data, latent
+from amortix.wire import Notice, Prior, Token
+
+# A latent's bounds are this many of its prior's SDs from the mean, where a Beta on them is close to that normal.
+REACH = 3.0
+TRIAL_STUDIES, CHECK_STUDIES = 500, 200
+
+
+def population_task(simulator: Simulator, summaries: Any, /, **options: Unpack[Options]) -> Simulator:
+    """A simulator of studies with this table's cohorts, readouts and statistics. The table's values are not used."""
+    if not isinstance(simulator, Simulator):
+        raise InvalidInput("give a function marked with @amortix.simulator(...)", "simulator")
+    design = Design(Study(simulator, simulator.schema, summaries, options))
+    latents, rng = list(design.latents()), np.random.default_rng(0)
+    if len(latents) + len(design.rows) > MOST_VARIABLES:
+        cause = f"with {len(latents)} centres and spreads, a model takes up to {MOST_VARIABLES - len(latents)} rows"
+        raise InvalidInput(cause, "summaries", "over_limit")
+    trial = {each.variable.name: each.value(rng.uniform(-REACH, REACH, TRIAL_STUDIES)) for each in latents}
+    logs = ~(design.printed(trial, rng) <= 0).any(0)
+
+    def studies(rng: np.random.Generator, **given: Any) -> Floats:
+        printed = design.printed(given, rng)
+        return np.where(logs & (printed <= 0), np.nan, printed).T
+
+    studies.__name__ = f"{simulator.name}_population"
+    studies.__doc__ = f"The population of {simulator.name} from {len(design.rows)} summaries (design {design.key})."
+    units = {v.name: v.unit for v in simulator.schema.data}
+    rows = [
+        data(f"row[{i}]", log=bool(log), unit=units[row.readout], description=_label(row))
+        for i, (row, log) in enumerate(zip(design.rows, logs, strict=True))
+    ]
+    return Simulator(studies, [*(each.variable for each in latents), *rows], vectorized=True)
+
+
+@dataclass(frozen=True)
+class Latent:
+    """`part` is 0 for a centre and 1 for a spread. The prior is on the log of the variable, or on a logit."""
+
+    part: int
+    parameter: int
+    prior: Normal
+    variable: Variable
+
+    def value(self, sds: Any) -> Floats:
+        scaled = self.prior.mean + self.prior.sd * np.asarray(sds)
+        return np.asarray(np.exp(scaled) if self.variable.scale == "log" else scaled)
+
+
+class Design:
+    """The rows in an order of their own, so that a table's order does not matter."""
+
+    def __init__(self, study: Study) -> None:
+        if not isinstance(study.subject, Simulator):
+            raise InvalidInput("the amortized route runs whole cohorts, so it needs the simulator, not a pool", "model")
+        if study.question.discrepancy:
+            raise InvalidInput("the amortized route has no discrepancy layer; fit without a model", "discrepancy")
+        self.simulator, self.variation = study.subject, study.variation
+        self.rows = sorted(study.question.rows, key=lambda r: (r.cohort, r.readout, r.time or 0, statistic_of(r)))
+        # Rounded, so that machines whose logarithms differ in the last digit agree.
+        plain = msgspec.json.Decoder(float_hook=lambda text: round(float(text), 9) + 0.0)
+        stated = [self.simulator.name, plain.decode(msgspec.json.encode(self.variation)), list(map(_label, self.rows))]
+        self.key = hashlib.sha256(msgspec.json.encode(stated)).hexdigest()[:12]
+
+    def latents(self) -> Iterator[Latent]:
+        for i, p in enumerate(self.variation.parameters):
+            for part, prior in enumerate((p.centre, p.log_spread)):
+                if prior and prior.sd:
+                    log = bool(part) or p.scale == "log"
+                    name = quantity_name(p.name, "spread" if part else "centre" if log else "centre_logit")
+                    low, high = prior.mean - REACH * prior.sd, prior.mean + REACH * prior.sd
+                    bounds = (math.exp(low), math.exp(high)) if log else (low, high)
+                    yield Latent(part, i, prior, latent(name, bounds, log=log, unit=p.unit * (log and not part)))
+
+    def populations(self, given: Mapping[str, Floats]) -> Floats:
+        """Centres on their scales and spreads, [2, draws, parameters], from the latents' values."""
+        latents = list(self.latents())
+        known = [(p.centre.mean, math.exp(p.log_spread.mean) if p.log_spread else 0) for p in self.variation.parameters]
+        both = np.array(known).T[:, None].repeat(len(given[latents[0].variable.name]), 1)
+        for each in latents:
+            values = given[each.variable.name]
+            both[each.part, :, each.parameter] = values if each.part or each.variable.scale != "log" else np.log(values)
+        return both
+
+    def printed(self, given: Mapping[str, Floats], rng: np.random.Generator) -> Floats:
+        centres, spreads = self.populations(given)
+        return print_studies(self.simulator, self.variation, self.rows, centres, spreads, rng)
+
+
+def ask_model(study: Study) -> Exchange[Draws]:
+    design, card = Design(study), (yield from get_card(study.model))
+    _check_card(card, design)
+    tokens = [Token(f"row[{i}]", value=row.value) for i, row in enumerate(design.rows)]
+    for each in design.latents():
+        low, high = each.value([-Z95, Z95]).tolist()
+        tokens.append(Token(each.variable.name, prior=Prior(interval=(low, high))))
+    try:
+        conditioned = yield from condition(card, tokens, {})
+    except InvalidInput as error:
+        for i, row in enumerate(design.rows):
+            if error.field == f"context[{i}].value":
+                refuse([(row.row, f"the model was not trained for this value ({error.message})")])
+        raise
+    return (yield from conditioned.sample(study.question.chains * study.question.draws, (), {}, study.question.seed))
+
+
+def population_from(study: Study, draws: Draws) -> Population:
+    """The residuals are against studies that the simulator runs on some of the draws."""
+    design, rng = Design(study), np.random.default_rng(study.question.seed)
+    centres, spreads = design.populations(draws)
+    warnings = design.variation.judge_range(centres, spreads)
+    printed = design.printed({name: values[:CHECK_STUDIES] for name, values in draws.items()}, rng)
+    if np.isnan(printed).any(1).mean() > 0.5:
+        raise PopulationFailed("the simulator fails in most studies of this population", code="outside_pool")
+    printed = printed[~np.isnan(printed).any(1)]
+    mean, sd, (low, high) = printed.mean(0), printed.std(0) + 1e-300, np.quantile(printed, [0.05, 0.95], axis=0)
+    scores = (np.array([row.value for row in design.rows]) - mean) / sd
+    numbers = np.column_stack([mean, low, high, scores.clip(-1e6, 1e6)]).tolist()
+    residuals = sorted(
+        (Residual(r, *each) for r, each in zip(design.rows, numbers, strict=True)), key=lambda r: r.row.row
+    )
+    warnings += [notice for notice in draws.warnings if notice.code != "poor_fit"]
+    if not draws.fit.ok:
+        suspects = sorted(residuals, key=lambda residual: -abs(residual.z))
+        warnings.append(Notice("poor_fit", f"Do not trust this answer: {misfit(suspects)}."))
+    findings = Findings(residuals=residuals, fit=draws.fit, warnings=warnings, model=draws.model)
+    record = Record(simulator=study.schema.name, variation=design.variation, findings=findings)
+    return Population(record, {"centres": centres[None], "spreads": spreads[None]})
+
+
+def _label(row: Row) -> str:
+    facts = [f"n = {row.n}", *(f"{name} = {value}" for name, value in arm_of(row))]
+    facts += [f"type {row.type}"] * (statistic_of(row).type != 7) + [f"patients {row.patients}"] * bool(row.patients)
+    return f"{describe(row)} ({', '.join(facts)})"
+
+
+def _check_card(card: Card, design: Design) -> None:
+    """A model would answer a table of another design without a doubt, and wrongly."""
+    if f"(design {design.key})" in card.description:
+        return
+    if "(design " not in card.description:
+        raise InvalidInput(f"{card.reference} was not trained on an amortix.population_task", "model")
+    trained, again = {v.description for v in card.variables if v.role == "data"}, "train one for this table"
+    refuse((r.row, f"{card.reference} has no {_label(r)}; {again}") for r in design.rows if _label(r) not in trained)
+    if missing := trained - set(map(_label, design.rows)):
+        raise InvalidInput(f"the table lacks {min(missing)}, which {card.reference} has; {again}", "summaries")
+    cause = f"{card.reference} was trained for another simulator, or other centres, spreads, scales or correlations"
+    raise InvalidInput(f"{cause}; give the options that its task had", "model")

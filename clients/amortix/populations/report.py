@@ -1,0 +1,81 @@
+"""A population as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from amortix import display
+from amortix.populations.rows import describe
+from amortix.populations.wire import Residual
+from amortix.tables import format_table
+
+if TYPE_CHECKING:
+    from amortix.populations.result import Population
+
+RESIDUALS_SHOWN = 5
+
+
+def as_text(population: Population, level: float = 0.9, residuals: int | None = RESIDUALS_SHOWN) -> str:
+    warnings = [f"WARNING: {notice.message}" for notice in population.warnings]
+    tables = [format_table(*grid) for grid in _grids(population, level, residuals)]
+    return "\n\n".join(filter(None, ["\n".join(warnings), *tables, "\n".join(verdicts(population))]))
+
+
+def as_html(population: Population) -> str:
+    return display.html(_grids(population, 0.9, RESIDUALS_SHOWN), " ".join(verdicts(population)), population.warnings)
+
+
+def as_plain(population: Population, level: float) -> dict[str, Any]:
+    """For JSON."""
+    summary = {"level": level, "summary": population.summary(level), "uninformed": population.uninformed}
+    return dict(msgspec.to_builtins(summary) | msgspec.to_builtins(population.record.findings))
+
+
+def verdicts(population: Population) -> list[str]:
+    findings = population.record.findings
+    lines = [display.verdict(findings.model or population.record.simulator, findings.fit) + "."]
+    if chains := findings.convergence:
+        lines.append(
+            f"Converged: R-hat {chains.r_hat:.3f}, {chains.effective_draws:.0f} effective draws, "
+            f"{chains.divergences} divergences."
+        )
+    if findings.emulator_error is not None:
+        lines.append(f"The emulator's error is up to {findings.emulator_error:.1%} of a readout's spread.")
+    if findings.discrepancy:
+        lines.append("The discrepancy layer is ON: each readout has an offset and a width that patients do not carry.")
+    if uninformed := population.uninformed:
+        lines.append(f"The data said nothing about {', '.join(uninformed)}: what is shown is the prior.")
+    return lines
+
+
+def _grids(population: Population, level: float, residuals: int | None) -> list[display.Grid]:
+    units = [unit for p in population.parameters for unit in (p.unit, f"SD of {p.scale}")]
+    rows = []
+    for i, (name, each) in enumerate(population.summary(level).items()):
+        numbers = [f"{each.low:.3g} to {each.high:.3g}", f"{each.moved or 0:+.1f}", f"{each.left or 0:.0%}"]
+        unit = units[i] if i < len(units) else "factor" if i % 2 else "log"
+        rows.append([name, unit, f"{each.median:.3g}", *(["given", "", ""] if each.moved is None else numbers)])
+    shown = population.residuals
+    if residuals is not None and len(shown) > residuals:
+        shown = sorted(shown, key=lambda residual: -abs(residual.z))[:residuals]
+    misses = [
+        [str(r.row.row), describe(r.row), f"{r.row.value:.4g}", f"{r.predicted:.4g}", f"{r.z:+.1f}"] for r in shown
+    ]
+    title = "residuals" if shown is population.residuals else "largest residuals"
+    return [
+        (["", "", "median", f"{100 * level:g}% interval", "moved (prior SDs)", "prior SD left"], rows, 2),
+        (["row", title, "printed", "predicted", "z"], misses, 2),
+    ]
+
+
+def misfit(suspects: Sequence[Residual], layer: bool = False) -> str:
+    """The likeliest culprits come first."""
+    rows = "; ".join(
+        f"row {r.row.row} ({describe(r.row)}) prints {r.row.value:.4g} for a predicted {r.predicted:.4g}"
+        for r in suspects[:3]
+    )
+    last = "" if layer else ", or allow for the simulator's faults with the discrepancy layer"
+    return f"no population within the priors fits these rows: {rows}. Check the rows, units and priors{last}"

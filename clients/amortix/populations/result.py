@@ -1,0 +1,170 @@
+"""A fitted population: draws of each centre and spread, how they were checked, and virtual patients."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from msgspec import Struct
+
+from amortix.conditioned import whole
+from amortix.errors import InvalidInput
+from amortix.extras import require
+from amortix.populations import figure, report
+from amortix.populations.parameters import Variation
+from amortix.populations.wire import FORMAT_VERSION, Findings, Normal
+from amortix.results import Floats, interval_levels
+
+MOST_VIRTUAL = 1_000_000
+# The data said nothing of a quantity that keeps this share of its prior's SD, and moved by less than this many.
+UNNARROWED, UNMOVED = 0.85, 0.5
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A centre, a spread, or a readout's discrepancy, with a central interval.
+
+    `moved` is how far the data took it from its prior's mean, in prior SDs, and `left` the share of the prior's SD
+    that remains. Both are None if it was given.
+    """
+
+    median: float
+    low: float
+    high: float
+    moved: float | None
+    left: float | None
+
+    @property
+    def uninformed(self) -> bool:
+        return self.moved is not None and abs(self.moved) < UNMOVED and (self.left or 0) > UNNARROWED
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    simulator: str
+    variation: Variation
+    findings: Findings
+
+
+class Population:
+    """`arrays` are [chains, draws, ...]: `centres` on their scales, `spreads`, and any `offsets` and `widths`."""
+
+    def __init__(self, record: Record, arrays: Mapping[str, Floats]) -> None:
+        self.record, self.arrays, findings = record, dict(arrays), record.findings
+        self.parameters, self.residuals, self.fit = record.variation.parameters, findings.residuals, findings.fit
+        self.convergence, self.warnings, self.notes = findings.convergence, findings.warnings, findings.notes
+
+    @property
+    def draws(self) -> dict[str, Floats]:
+        """[chains, draws] under names such as `ka_centre`, which is the median patient's value, and `ka_spread`."""
+        return {name: values for name, values, _, _ in self._quantities()}
+
+    @property
+    def uninformed(self) -> list[str]:
+        """What the data said nothing about: its draws are the prior's."""
+        return [name for name, quantity in self.summary().items() if quantity.uninformed]
+
+    def summary(self, level: float = 0.9) -> dict[str, Quantity]:
+        low, high = interval_levels(level)
+        found = {}
+        for name, values, scaled, prior in self._quantities():
+            moved = left = None
+            if prior and prior.sd:
+                moved, left = float(scaled.mean() - prior.mean) / prior.sd, float(scaled.std()) / prior.sd
+            median, start, end = np.quantile(values, [0.5, low, high]).tolist()
+            found[name] = Quantity(median, start, end, moved, left)
+        return found
+
+    def patients(self, n: int = 1000, seed: int | None = None, draw: int | None = None) -> dict[str, Floats]:
+        """Virtual patients' parameters, in your units.
+
+        Each comes from a posterior draw of its own, so they also vary by what is unknown about the population.
+        With `draw`, all come from that one, as the patients of one trial would.
+        """
+        centres, spreads = (self.arrays[key].reshape(-1, len(self.parameters)) for key in ("centres", "spreads"))
+        if not 1 <= whole(n, "n") <= MOST_VIRTUAL:
+            raise InvalidInput(f"ask for 1 to {MOST_VIRTUAL} patients", "n")
+        if draw is not None and not 0 <= whole(draw, "draw") < len(centres):
+            raise InvalidInput(f"the draws are numbered from 0 to {len(centres) - 1}", "draw")
+        rng = np.random.default_rng(seed)
+        chosen = rng.integers(len(centres), size=n) if draw is None else np.full(n, draw)
+        normals = rng.standard_normal((n, len(self.parameters)))
+        values = self.record.variation.patients(centres[chosen], spreads[chosen], normals)
+        return {parameter.name: values[:, i] for i, parameter in enumerate(self.parameters)}
+
+    def to_arviz(self) -> Any:
+        """The draws of all that was inferred, with the printed values and the sampler's divergences."""
+        arviz, summary = require("arviz", "notebook"), self.summary()
+        told = {"fit_ok": int(self.fit.ok), "warnings": "\n".join(notice.message for notice in self.warnings)}
+        groups = {
+            "posterior": {name: values for name, values in self.draws.items() if summary[name].moved is not None},
+            "observed_data": {"value": np.array([residual.row.value for residual in self.residuals])},
+        }
+        if "diverging" in self.arrays:
+            groups["sample_stats"] = {"diverging": self.arrays["diverging"] > 0}
+        places = {"coords": {"row": [residual.row.row for residual in self.residuals]}, "dims": {"value": ["row"]}}
+        old = arviz.__version__.startswith("0.")
+        found = arviz.from_dict(**groups, **places) if old else arviz.from_dict(groups, **places)
+        found.posterior.attrs.update(told)
+        return found
+
+    def plot(self, on: Any = None) -> Any:
+        """A matplotlib figure: printed beside predicted rows, and each parameter's distribution over patients."""
+        return figure.draw(self, on)
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        arrays = {name: np.ascontiguousarray(values, "<f8") for name, values in self.arrays.items()}
+        return safetensors.numpy.save(arrays, {"amortix_population": msgspec.json.encode(self.record).decode()})
+
+    @staticmethod
+    def load(path: str | Path) -> Population:
+        return Population.from_bytes(Path(path).read_bytes())
+
+    @staticmethod
+    def from_bytes(content: bytes) -> Population:
+        try:
+            arrays = safetensors.numpy.load(content)
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            plain = json.loads(header["__metadata__"]["amortix_population"])
+            if plain["format_version"] > FORMAT_VERSION:
+                raise ValueError(f"it has format {plain['format_version']}; upgrade Amortix to read it")
+            population = Population(msgspec.convert(plain, Record), arrays)
+            population.summary()
+            population.patients(1)
+        except (LookupError, TypeError, ValueError, RecursionError, safetensors.SafetensorError) as error:
+            raise InvalidInput(f"this is no population as Population.save writes them: {str(error)[:200]}") from None
+        return population
+
+    def _quantities(self) -> Iterator[tuple[str, Floats, Floats, Normal | None]]:
+        """Each with its draws in the user's units, the same on its prior's scale, and that prior."""
+        for i, parameter in enumerate(self.parameters):
+            centre, spread = self.arrays["centres"][..., i], self.arrays["spreads"][..., i]
+            yield quantity_name(parameter.name, "centre"), parameter.from_scale(centre), centre, parameter.centre
+            logs = np.log(spread) if parameter.log_spread else spread
+            yield quantity_name(parameter.name, "spread"), spread, logs, parameter.log_spread
+        if priors := self.record.findings.discrepancy:
+            for i, readout in enumerate(dict.fromkeys(residual.row.readout for residual in self.residuals)):
+                offset, width = self.arrays["offsets"][..., i], self.arrays["widths"][..., i]
+                yield quantity_name(readout, "offset"), offset, offset, Normal(0, priors[0])
+                yield quantity_name(readout, "width"), width, np.log(width), Normal(0, priors[1])
+
+    def __repr__(self) -> str:
+        return report.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self)
+
+
+def quantity_name(name: str, what: str) -> str:
+    """A name that a variable can have: `w[0]` gives `w_0_centre`."""
+    return f"{name.replace('[', '_').rstrip(']')}_{what}"

@@ -1,0 +1,189 @@
+"""Whether summaries make sense, alone and for a simulator. What does not is refused by its row."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+
+from msgspec.structs import replace
+
+from amortix.errors import InvalidInput
+from amortix.populations.statistics import KNOWN, TYPES, Statistic
+from amortix.populations.wire import MOST_ARMS, MOST_COHORTS, MOST_PATIENTS, MOST_ROWS, Row
+from amortix.schema import Schema
+from amortix.table_cells import number_readings, shown
+from amortix.table_layout import name_key
+from amortix.variables import Variable
+
+Fault = tuple[int, str]
+FAULTS_SHOWN = 5
+LARGEST = 1e100
+
+
+def statistic_of(row: Row) -> Statistic:
+    statistic = Statistic.named(row.statistic, row.type)
+    assert statistic is not None
+    return statistic
+
+
+def block_of(row: Row) -> tuple[bool, str]:
+    """The same for rows that share patients."""
+    return bool(row.patients), row.patients or row.cohort
+
+
+def arm_of(row: Row) -> tuple[tuple[str, float | str], ...]:
+    return tuple(sorted(row.settings.items()))
+
+
+def describe(row: Row) -> str:
+    return f"{row.cohort}: {row.statistic} of {row.readout}" + ("" if row.time is None else f" at {row.time:g}")
+
+
+def refuse(faults: Iterable[Fault], field: str = "summaries") -> None:
+    if found := sorted(set(faults)):
+        lines = [f"row {number}: {cause}" for number, cause in found[:FAULTS_SHOWN]]
+        more = [f"and {len(found) - FAULTS_SHOWN} more"] * (len(found) > FAULTS_SHOWN)
+        raise InvalidInput("\n".join(lines + more), field, "bad_row")
+
+
+def check_size(count: int) -> None:
+    if not 0 < count <= MOST_ROWS:
+        raise InvalidInput(f"there are {count} rows; give 1 to {MOST_ROWS}", "summaries", "over_limit")
+
+
+def checked(rows: Sequence[Row], schema: Schema | None = None) -> list[Row]:
+    """Numbered, and with the usual names of statistics. With a schema, also in its spellings and at its times."""
+    check_size(len(rows))
+    rows = [replace(row, row=row.row or place) for place, row in enumerate(rows, 1)]
+    refuse((row.row, cause) for row in rows for cause in islice(_faults_alone(row), 1))
+    rows = [replace(row, statistic=statistic_of(row).name) for row in rows]
+    if schema:
+        rows = _matched(rows, schema)
+    for what, count, most in (
+        ("cohorts", len({row.cohort for row in rows}), MOST_COHORTS),
+        ("different combinations of settings", len(set(map(arm_of, rows))), MOST_ARMS),
+    ):
+        if count > most:
+            raise InvalidInput(f"there are {count} {what}; a fit takes up to {most}", "summaries", "over_limit")
+    refuse(_faults_together(rows))
+    return rows
+
+
+def _faults_alone(row: Row) -> Iterator[str]:
+    if not all(text.isprintable() for text in (row.cohort, row.readout, row.patients)) or not row.cohort:
+        yield "a cohort needs a name, and names must be on one line"
+    if not 1 <= row.n <= MOST_PATIENTS:
+        yield f"n is {row.n}; a cohort has from 1 to {MOST_PATIENTS} patients"
+    if row.type not in TYPES:
+        yield f"there is no quantile type {row.type}; use Hyndman and Fan's {', '.join(map(str, TYPES))}"
+    if not abs(row.value) < LARGEST or not math.isfinite(row.time or 0):
+        yield f"the value and the time must be finite numbers, within {LARGEST:g} of 0"
+    if not (statistic := Statistic.named(row.statistic)):
+        yield f"{shown(row.statistic)} is no statistic that can be fitted; use {KNOWN}"
+    elif statistic.is_width and (row.n < 2 or row.value < 0):
+        yield f"an {statistic.name} needs two patients or more, and cannot be negative"
+
+
+def _faults_together(rows: Sequence[Row]) -> Iterator[Fault]:
+    firsts: dict[Hashable, Row] = {}
+    samples: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in rows:
+        first = firsts.setdefault(row.cohort, row)
+        if (row.settings, row.patients) != (first.settings, first.patients):
+            yield row.row, f"its settings or patients differ from row {first.row}'s; give it a cohort of its own"
+        first = firsts.setdefault((row.cohort, row.readout, row.time), row)
+        if row.n != first.n:
+            yield row.row, f"n is {row.n}, but {first.n} in row {first.row}, of the same cohort, readout and time"
+        samples[block_of(row), arm_of(row), row.readout, row.time, row.n].append(row)
+    for sample in samples.values():
+        yield from _faults_in_sample(sample)
+
+
+def _faults_in_sample(rows: Sequence[Row]) -> Iterator[Fault]:
+    """The rows are statistics of the very same values."""
+    named: dict[str, Row] = {}
+    for row in rows:
+        first = named.setdefault("SD" if row.statistic == "SE" else row.statistic, row)
+        if first is not row:
+            yield row.row, f"it repeats row {first.row}, the {first.statistic} of the same patients; keep one"
+    if {"Q1", "Q3", "IQR"} <= named.keys():
+        yield named["IQR"].row, f"the IQR repeats rows {named['Q1'].row} and {named['Q3'].row}; keep those"
+    quantiles = sorted((row for row in named.values() if statistic_of(row).kind == "quantile"), key=statistic_of)
+    around_mean = [(named.get("min"), named.get("mean")), (named.get("mean"), named.get("max"))]
+    for low, high in (*pairwise(quantiles), *around_mean):
+        if low and high and high.value < low.value:
+            cause = f"the {high.statistic}, {high.value:g}, is below the {low.statistic} in row {low.row}"
+            yield high.row, f"{cause}, {low.value:g}; they are out of order"
+
+
+def _matched(rows: Sequence[Row], schema: Schema) -> list[Row]:
+    if len(schema.covariates) > 1:
+        raise InvalidInput("a population's readouts have one covariate, the time; make the others settings", "time")
+    matched, faults = [], []
+    for row in rows:
+        try:
+            readout = _readout(row, schema.data)
+            settings = _settings(row, [v for v in schema.parameters if v.role == "setting"])
+            matched.append(replace(row, readout=readout.name, time=_time(row, readout), settings=settings))
+        except InvalidInput as error:
+            faults.append((row.row, error.message))
+    refuse(faults)
+    return matched
+
+
+def _readout(row: Row, readouts: Sequence[Variable]) -> Variable:
+    found = [v for v in readouts if v.name == row.readout]
+    found = found or [v for v in readouts if name_key(v.name) == name_key(row.readout)]
+    if len(found) != 1:
+        raise InvalidInput(f"there is no readout {shown(row.readout)}; use {', '.join(v.name for v in readouts)}")
+    if found[0].labels:
+        raise InvalidInput(f"{found[0].name} is a category, which has no quantiles or mean")
+    if row.value < 0 and (found[0].scale == "log" or found[0].type == "count"):
+        raise InvalidInput(f"the value is {row.value:g}, but {found[0].name} is never negative")
+    return found[0]
+
+
+def _time(row: Row, readout: Variable) -> float | None:
+    if not readout.covariates:
+        if row.time is not None:
+            raise InvalidInput(f"{readout.name} has no time; leave the cell empty")
+        return None
+    [clock] = readout.covariates
+    assert clock.bounds is not None
+    if row.time is None:
+        raise InvalidInput(f"the time is missing; {readout.name} is measured at some {clock.name}")
+    if clock.values:
+        nearest = min(clock.values, key=lambda time: abs(time - (row.time or 0)))
+        if not math.isclose(nearest, row.time, rel_tol=1e-6):
+            times = ", ".join(f"{time:.7g}" for time in clock.values[:30]) + ", ..." * (len(clock.values) > 30)
+            raise InvalidInput(f"nothing was simulated at the time {row.time:g}, only at {times}")
+        return nearest
+    if not clock.bounds[0] <= row.time <= clock.bounds[1]:
+        raise InvalidInput(
+            f"the time is {row.time:g}; {clock.name} runs from {clock.bounds[0]:g} to {clock.bounds[1]:g}"
+        )
+    return row.time
+
+
+def _settings(row: Row, settings: Sequence[Variable]) -> dict[str, float | str]:
+    if unknown := row.settings.keys() - {v.name for v in settings}:
+        raise InvalidInput(f"there is no setting {shown(min(unknown))}")
+    found: dict[str, float | str] = {}
+    for variable in settings:
+        if (given := row.settings.get(variable.name)) is None:
+            raise InvalidInput(f"the setting {variable.name} is missing; give it a column, or one value for all rows")
+        if variable.labels:
+            same = [label for label in variable.labels if given in (label, number_readings(label).get("point"))]
+            if not same:
+                raise InvalidInput(f"{variable.name} is {shown(given)}; use {', '.join(variable.labels)}")
+            found[variable.name] = same[0]
+            continue
+        assert variable.bounds is not None
+        (low, high), whole = variable.bounds, variable.type == "count"
+        if isinstance(given, str) or not low <= given <= high or (whole and given % 1):
+            allowed = f"a {'whole ' * whole}number from {low:g} to {high:g}"
+            raise InvalidInput(f"{variable.name} is {shown(given)}; use {allowed}")
+        found[variable.name] = float(given)
+    return found

@@ -1,0 +1,112 @@
+"""A simulator, a table of summaries and the options of a fit, checked against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from amortix.conditioned import warn
+from amortix.dataset import Dataset
+from amortix.errors import InvalidInput
+from amortix.job_wire import DatasetInfo
+from amortix.populations.parameters import variation_of
+from amortix.populations.pool import USUAL_POOL, sobol_pool
+from amortix.populations.result import Population
+from amortix.populations.rows import checked
+from amortix.populations.summaries import to_rows
+from amortix.populations.wire import Scale, to_question
+from amortix.schema import Schema
+from amortix.simulators import Simulator
+from amortix.wire import Prior
+
+# A simulator, a pool of its simulations, or one that was uploaded.
+Subject = Simulator | Dataset | DatasetInfo
+
+USUAL_DISCREPANCY = (0.3, 0.2)
+_ASKED = ("centres", "spreads", "scales", "chains", "draws", "emulator_steps", "seed")
+
+
+class Options(TypedDict, total=False):
+    """`correlations` is a matrix in the latents' order, a data frame, or a dict such as {("ka", "ke"): 0.3}."""
+
+    settings: Mapping[str, float | str]
+    centres: Mapping[str, float | Prior]
+    spreads: Mapping[str, float | Prior]
+    scales: Mapping[str, Scale]
+    correlations: Any
+    discrepancy: bool | tuple[float, float]
+    simulations: int
+    workers: int
+    emulator_steps: int
+    chains: int
+    draws: int
+    seed: int
+    model: str
+    progress: bool
+
+
+class Study:
+    def __init__(self, subject: Subject, schema: Schema, summaries: Any, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise InvalidInput(f"there is no such option; there are {', '.join(Options.__annotations__)}", min(unknown))
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        if "simulations" in given and not isinstance(subject, Simulator):
+            raise InvalidInput("a pool has the simulations that it has; leave this out", "simulations")
+        if not isinstance(settings := given.get("settings", {}), Mapping):
+            raise InvalidInput("give values by name, such as {'dose': 5}", "settings")
+        self.subject, self.schema, self._options = subject, schema, given
+        self.model: str = given.get("model", "")
+        self.progress: bool = given.get("progress", True)
+        rows, self.notes = to_rows(summaries, schema, settings)
+        layer = given.get("discrepancy", False)
+        asked = {key: given[key] for key in _ASKED if key in given} | {
+            "rows": checked(rows, schema),
+            "correlations": _pairs(given.get("correlations", {}), schema),
+            "discrepancy": (USUAL_DISCREPANCY if layer else None) if isinstance(layer, bool | np.bool_) else layer,
+        }
+        self.question = to_question(msgspec.to_builtins(asked, enc_hook=_plain))
+        self.variation = variation_of(schema, self.question)
+
+    @property
+    def times(self) -> list[float]:
+        return sorted({row.time for row in self.question.rows if row.time is not None})
+
+    def pool(self) -> Dataset | None:
+        """None if it is on a server."""
+        if not isinstance(self.subject, Simulator):
+            return self.subject if isinstance(self.subject, Dataset) else None
+        count, workers = self._options.get("simulations", USUAL_POOL), self._options.get("workers")
+        return sobol_pool(
+            self.subject, self.times, count, seed=self.question.seed, workers=workers, progress=self.progress
+        )
+
+    def deliver(self, population: Population) -> Population:
+        """With the notes on the table, and its warnings told."""
+        findings = replace(population.record.findings, notes=list(self.notes))
+        warn(population.warnings)
+        return Population(replace(population.record, findings=findings), population.arrays)
+
+
+def _plain(given: Any) -> Any:
+    if isinstance(given, np.generic | np.ndarray):
+        return given.tolist()
+    if hasattr(given, "items"):
+        return dict(given.items())
+    raise InvalidInput(f"{given!r:.80} does not work here; use numbers, names and amortix.Prior", "options")
+
+
+def _pairs(given: Any, schema: Schema) -> list[Any]:
+    if isinstance(given, Mapping) and all(isinstance(pair, tuple) for pair in given):
+        return [(*pair, value) for pair, value in given.items()]
+    names = [v.name for v in schema.parameters if v.role == "latent"]
+    down, across = (given.index, given.columns) if hasattr(given, "columns") else (names, names)
+    try:
+        matrix = np.array(given, np.float64).reshape(len(down), len(across))
+    except (TypeError, ValueError):
+        cause = f"give a matrix for {', '.join(names)} in that order, or a dict such as {{('a', 'b'): 0.3}}"
+        raise InvalidInput(cause, "correlations") from None
+    return [(first, second, matrix[i, j]) for i, first in enumerate(down) for j, second in enumerate(across)]

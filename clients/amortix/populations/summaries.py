@@ -1,0 +1,114 @@
+"""A table of printed summaries, from a file, a data frame or a list of rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from amortix.errors import InvalidInput
+from amortix.populations.rows import check_size, refuse
+from amortix.populations.wire import Row
+from amortix.schema import Schema
+from amortix.table_cells import is_missing, shown
+from amortix.table_columns import Column, Source
+from amortix.table_file import Table, read_table
+from amortix.table_rows import MOST_BYTES
+
+NEEDED = ("cohort", "n", "readout", "statistic", "value")
+COLUMNS = (*NEEDED, "time", "type", "patients")
+_UNIT = re.compile(r"[(\[]([^(\[]+)[)\]]$")
+
+
+def read_summaries(path: str | PathLike[str], **how: Any) -> Table:
+    """A CSV file or a workbook. `sheet`, `encoding` and `decimal` settle what the file leaves in doubt."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            return read_table(file.read(MOST_BYTES + 1), str(path), expect=COLUMNS, **how)
+    except OSError as error:
+        raise InvalidInput(f"this file cannot be read: {error.strerror}", str(path)) from None
+
+
+def to_rows(summaries: Any, schema: Schema | None, settings: Mapping[str, Any]) -> tuple[list[Row], list[str]]:
+    """The rows, not yet checked, and notes on how they were read. `settings` hold where the table gives none."""
+    table = read_summaries(summaries) if isinstance(summaries, str | PathLike) else _as_table(summaries)
+    check_size(len(table.rows))
+    clock = schema.covariates[0] if schema and schema.covariates else None
+    columns = {name: table.column(name) for name in NEEDED} | {name: table.find(name) for name in COLUMNS[5:]}
+    columns["time"] = columns["time"] or (table.find(clock.name) if clock else None)
+    declared = [v for v in schema.parameters if v.role == "setting"] if schema else []
+    if unknown := settings.keys() - {v.name for v in declared}:
+        known = ", ".join(v.name for v in declared) or "none"
+        raise InvalidInput(f"there is no setting {shown(str(min(unknown)))}; the simulator has {known}", "settings")
+    own = {v: column for v in declared if (column := table.find(v.name))}
+    for variable, column in own.items():
+        if column in columns.values():
+            raise table.refusal(f"the setting {variable.name} has the name of one of the table's columns; rename it")
+    for each, column in ((clock, columns["time"]), *own.items()):
+        if each and column and each.unit and (unit := _UNIT.search(column.name)) and unit[1] != each.unit:
+            table.source.note(f"the column {shown(column.name)} was taken to be in {each.unit}; nothing is converted")
+    for column in table.columns:
+        if column not in (*columns.values(), *own.values()):
+            table.source.note(f"the column {shown(column.name)} was not used")
+
+    cells = {name: _read(column, name in ("n", "value", "time", "type")) for name, column in columns.items() if column}
+    given = {v.name: _read(column, not v.labels) for v, column in own.items()}
+    rows, faults = [], []
+    for i, number in enumerate(table.rows):
+        row = {name: values[i] for name, values in cells.items() if values[i] is not None}
+        if missing := [name for name in NEEDED if name not in row]:
+            faults.append((number, f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing"))
+        elif broken := [name for name in ("n", "type") if row.get(name, 0) % 1 or abs(row.get(name, 0)) > 1e9]:
+            faults.append((number, f"{broken[0]} is {row[broken[0]]:g}; use a whole number, such as 7"))
+        elif any(isinstance(cell, str) and len(cell) > 80 for cell in row.values()):
+            faults.append((number, "a name is too long; use up to 80 characters"))
+        else:
+            row |= {name: int(row[name]) for name in ("n", "type") if name in row}
+            stated = {name: values[i] for name, values in given.items() if values[i] is not None}
+            rows.append(Row(**row, settings={name: _cell(v) for name, v in settings.items()} | stated, row=number))
+    refuse(faults, table.source.name)
+    return rows, table.notes
+
+
+def _read(column: Column, numbers: bool) -> Sequence[Any]:
+    if numbers:
+        return column.numbers()
+    return [None if is_missing(cell) else text for cell, text in zip(column.cells, column.texts(), strict=True)]
+
+
+def _as_table(summaries: Any) -> Table:
+    if isinstance(summaries, Table):
+        return summaries
+    if isinstance(summaries, Sequence) and all(isinstance(row, Mapping) for row in summaries):
+        check_size(len(summaries))
+        names = dict.fromkeys(name for row in summaries for name in row)
+        summaries = {name: [row.get(name) for row in summaries] for name in names}
+    try:
+        lists = {str(name): [cells] if _is_one(cells) else list(cells) for name, cells in summaries.items()}
+        count = max(map(len, lists.values()))
+    except (AttributeError, TypeError, ValueError):
+        raise InvalidInput(
+            "give a file's path, a data frame, a list of rows or a dict of columns", "summaries"
+        ) from None
+    check_size(count)
+    if uneven := [name for name, cells in lists.items() if len(cells) not in (1, count)]:
+        raise InvalidInput(f"the column {shown(uneven[0])} needs {count} entries, or one for all rows", "summaries")
+    source, numbers = Source("summaries", None, "point", None, []), range(1, count + 1)
+    columns = [
+        Column(name, place, numbers, list(map(_cell, cells)) * (count // len(cells)), source)
+        for place, (name, cells) in enumerate(lists.items(), 1)
+    ]
+    return Table(columns, source)
+
+
+def _is_one(cells: Any) -> bool:
+    return cells is None or isinstance(cells, str | Real)
+
+
+def _cell(given: Any) -> float | str:
+    if isinstance(given, Real):
+        return float(given) if given == given else ""
+    return "" if given is None else str(given).strip()

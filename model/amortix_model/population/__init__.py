@@ -1,0 +1,1 @@
+"""The centre and between-patient spread of a simulator's parameters, from the summaries that papers print."""

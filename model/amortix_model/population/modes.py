@@ -1,0 +1,79 @@
+"""The most probable population, with the covariance frozen there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import optimize
+
+from amortix.schema import Floats
+from amortix_model.population.forward import Forward
+from amortix_model.population.likelihood import Frozen, Likelihood, freeze
+
+STARTS, FREEZES = 6, 8
+# Of the finite differences, in prior SDs: wide enough to step over the kinks that sorting leaves.
+STEP = 0.02
+# Another mode counts if its potential is within this of the best, and it lies this many posterior SDs away.
+RIVAL_NATS, RIVAL_DISTANCE = 5.0, 4.0
+
+
+@dataclass(frozen=True)
+class Mode:
+    """`jacobian` is of the rows' residuals."""
+
+    point: Floats
+    potential: float
+    jacobian: Floats
+
+    @property
+    def information(self) -> Floats:
+        """Gauss-Newton's, with the prior's."""
+        return self.jacobian.T @ self.jacobian + np.eye(len(self.point))
+
+    def distance(self, point: Floats) -> float:
+        gap = point - self.point
+        return float(np.sqrt(gap @ self.information @ gap))
+
+
+def find_modes(forward: Forward, seed: int) -> tuple[Frozen, list[Mode]]:
+    """The best first, then any that rival it."""
+    starts = np.random.default_rng([seed, 3]).standard_normal((STARTS, forward.size))
+    starts[0] = 0
+    rough = Likelihood.rough(forward)
+    modes = _distinct([_descend(rough, start) for start in starts])
+    point = modes[0].point
+    for round_ in range(FREEZES):
+        frozen = freeze(forward, point, seed)
+        modes = _distinct([_descend(frozen.likelihood, mode.point) for mode in modes])
+        if modes[0].distance(point) < 0.15:
+            break
+        # Halfway, once it has had its chance, since it may swing between two populations.
+        point = modes[0].point if round_ < 2 else (point + modes[0].point) / 2
+    return frozen, [mode for mode in modes if mode.potential < modes[0].potential + RIVAL_NATS]
+
+
+def _distinct(modes: list[Mode]) -> list[Mode]:
+    kept: list[Mode] = []
+    for mode in sorted(modes, key=lambda mode: mode.potential):
+        if all(other.distance(mode.point) > RIVAL_DISTANCE for other in kept):
+            kept.append(mode)
+    return kept
+
+
+@torch.no_grad()
+def _descend(likelihood: Likelihood, start: Floats) -> Mode:
+    identity = np.eye(len(start))
+
+    def rows(points: Floats) -> Floats:
+        return np.concatenate([likelihood.residuals(part).numpy() for part in torch.tensor(points).float().split(16)])
+
+    def jacobian(point: Floats) -> Floats:
+        above, below = np.split(rows(point + STEP * np.vstack([identity, -identity])), 2)
+        return np.vstack([(above - below).T / (2 * STEP), identity])
+
+    found = optimize.least_squares(
+        lambda point: np.r_[rows(point[None])[0], point], start, jacobian, ftol=1e-4, xtol=1e-4, max_nfev=60
+    )
+    return Mode(found.x, float(found.cost), found.jac[: -len(start)])
