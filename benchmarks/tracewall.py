@@ -78,7 +78,7 @@ def run(train, test, make_optimizer, seed, epochs, settings):
         )
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(rate, warmup=steps, total=epochs * steps))
     curve, started = {}, time.process_time()
-    for epoch in range(epochs):
+    for epoch in range(1, epochs + 1):
         for rows in torch.from_numpy(rng.permutation(len(labels))).split(BATCH_SIZE):
             seen.append(digest(rows.numpy(), np.array(schedule.get_last_lr())))
             optimizer.zero_grad()
@@ -86,10 +86,10 @@ def run(train, test, make_optimizer, seed, epochs, settings):
             nn.utils.clip_grad_norm_(model.parameters(), LARGEST_GRADIENT)
             optimizer.step()
             schedule.step()
-        curve["test loss", str(epoch)], accuracy = score(model, test)
+        curve["test loss", f"epoch {epoch}"], accuracy = score(model, test)
     accepted = [correction.accepted for correction in getattr(optimizer, "corrections", [])]
     scores = {
-        "test loss": curve["test loss", str(epochs - 1)],
+        "test loss": curve["test loss", f"epoch {epochs}"],
         "test accuracy, %": 100 * accuracy,
         "CPU seconds": time.process_time() - started,
         "training loss": score(model, train)[0],
@@ -114,7 +114,7 @@ def report(name, a, b, seeds, folder):
             f"{name}-spectra.png": lambda: plots.layers(layers, title),
             f"{name}-losses.png": lambda: plots.curves(1.0 + np.arange(len(curve)), curve, "epoch", title),
         }
-        (folder / f"{name}.csv").write_text(paired.as_csv(scores + layers, seeds), newline="")
+        (folder / f"{name}.csv").write_text(paired.as_csv(scores + layers + curve, seeds), newline="")
         if not save_figures(figures, folder):
             print(WITHOUT_PLOTS)
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-
-from amortix_model.layout import Floats
+from numpy.typing import ArrayLike
 
 # Squared singular values below this share of the largest are float32's rounding, and count as zero.
 NEGLIGIBLE = 1e-12
@@ -12,7 +11,7 @@ NEGLIGIBLE = 1e-12
 ROUNDING = 1e-9
 
 
-def ecs_rank(singular_values: Floats) -> int:
+def ecs_rank(singular_values: ArrayLike) -> int:
     """Where the trace-log of the largest squared singular values, normalized by a dimension of their own, is zero.
 
     At rank m that dimension is m plus the participation ratio of the rest. Of the ranks beside a change of sign, or

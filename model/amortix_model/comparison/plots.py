@@ -59,6 +59,8 @@ def curves(times: Floats, rows: Sequence[Paired], time_name: str, title: str) ->
         axes.fill_between(times, mean - margin, mean + margin, color=COLOURS[part], alpha=0.18, linewidth=0)
     above.set_ylabel(rows[0].measure)
     above.legend()
+    for axes in (above, below):
+        axes.locator_params("x", integer=True)
     below.set_xlabel(time_name)
     return _png(figure)
 
