@@ -44,6 +44,7 @@ class FieldSimulator:
     def __init__(self, function: Callable[..., Any], variables: Sequence[Any], initial: Any) -> None:
         self.function, self.variables, self._initial = function, parameters_of(variables), initial
         self.name: str = getattr(function, "__name__", "field")
+        self._state_shape: tuple[int, ...] = ()
         signature = inspect.signature(function)
         self._takes_rng = "rng" in signature.parameters
         names = [*by_name(self.variables), "initial", *["rng"] * self._takes_rng]
@@ -80,8 +81,10 @@ class FieldSimulator:
                 f"give finite numbers as (channels, height, width) or (height, width); the shape is {state.shape}",
                 "initial",
             )
-        self._plain = state.ndim == 2
-        return state[None] if self._plain else state
+        self._state_shape = self._state_shape or state.shape
+        if state.shape != self._state_shape:
+            raise InvalidInput(f"it gave the shape {state.shape}, after {self._state_shape}; keep to one", "initial")
+        return state[None] if state.ndim == 2 else state
 
     def run(self, parameters: Floats, initial: Fields, rng: np.random.Generator) -> Fields:
         """One simulation for each row of parameters and initial state. One that fails is all NaN."""
@@ -129,7 +132,7 @@ class FieldSimulator:
         arguments = {name: array[:, 0] if array.ndim > 1 else array[0].item() for name, array in named.items()}
         try:
             with seeded_globals(rng), np.errstate(all="ignore"):
-                start = (state[0] if self._plain else state).astype(np.float64)
+                start = state.reshape(self._state_shape).astype(np.float64)
                 result = self.function(**arguments, initial=start, **({"rng": rng} if self._takes_rng else {}))
         except Exception as error:
             raise TrainingFailed(

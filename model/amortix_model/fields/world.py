@@ -7,10 +7,14 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from amortix.field_schema import Fields, FieldSchema
+from amortix.dataset_checks import as_numbers, check_rows
+from amortix.errors import InvalidInput
+from amortix.field_schema import Fields, FieldSchema, as_array, is_usable
 from amortix.schema import Floats
+from amortix.variables import Variable
 from amortix_model.codec import Codec
 from amortix_model.fields.config import WorldConfig
 from amortix_model.fields.operator import Operator
@@ -49,9 +53,16 @@ class World:
     def copy(self) -> World:
         return World(self.schema, self.config, self.arrays(), self.device)
 
-    def rollout(self, parameters: Floats, initial: Fields) -> Fields:
+    def rollout(self, parameters: ArrayLike, initial: ArrayLike) -> Fields:
         """[rows, frames, channels, height, width], from [rows, parameters] and [rows, channels, height, width]."""
-        return np.concatenate([fields for _, fields in self.rollouts(parameters, initial)])
+        schema, states = self.schema, as_array(initial, "initial")
+        rows = as_numbers(Variable("parameters", "data"), parameters)
+        if rows.ndim != 2 or not len(rows) or rows.shape[1] != len(schema.variables):
+            raise InvalidInput(f"give rows of {', '.join(v.name for v in schema.variables)}", "parameters")
+        check_rows(schema.table(), rows, failed=True)
+        if states.shape != (len(rows), *schema.shape[1:]) or not is_usable(states):
+            raise InvalidInput(f"give finite numbers in the shape {(len(rows), *schema.shape[1:])}", "initial")
+        return np.concatenate([fields for _, fields in self.rollouts(rows, states)])
 
     def rollouts(self, parameters: Floats, initial: Fields) -> Iterator[tuple[slice, Fields]]:
         """A few rows at a time, with their places."""
