@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
 
 from amortix.errors import PopulationFailed
 from amortix.populations.parameters import MANY_OUTSIDE, SOME_OUTSIDE
 from amortix.populations.report import misfit
 from amortix.populations.wire import Residual
-from amortix.schema import Floats
 from amortix.wire import Fit, Notice
 from amortix_model.population.likelihood import Frozen
 from amortix_model.population.modes import Mode
@@ -22,8 +20,7 @@ COARSEST = 0.5
 
 
 def residuals_of(frozen: Frozen, mode: Mode) -> list[Residual]:
-    forward = frozen.likelihood.forward
-    scores = _differences(frozen, mode) / frozen.likelihood.sds
+    forward, scores = frozen.forward, frozen.by_row.differences(mode.point) / frozen.by_row.sds
     cohorts = frozen.cohorts * forward.knees
     numbers = np.vstack([cohorts.mean(0), np.quantile(cohorts, [0.05, 0.95], axis=0), scores]).T.tolist()
     return [Residual(row, *each) for row, each in zip(forward.rows, numbers, strict=True)]
@@ -35,12 +32,13 @@ def judge_fit(frozen: Frozen, mode: Mode, residuals: list[Residual], layer: bool
     truths = np.random.default_rng(0).standard_normal((len(frozen.differences), len(mode.point)))
     at_prior = frozen.differences @ whitening.T - truths @ jacobian.T
     found = -np.linalg.solve(mode.information, jacobian.T @ at_prior.T).T
-    left = np.vstack([whitening @ _differences(frozen, mode), at_prior + found @ jacobian.T])
+    left = np.vstack([whitening @ frozen.likelihood.differences(mode.point), at_prior + found @ jacobian.T])
     whole = (left**2).sum(1) + (np.vstack([mode.point, found]) ** 2).sum(1)
     # Each row against all the others, which shows a slip that its own spread would hide.
     worst = ((left @ whitening) ** 2 / (whitening**2).sum(0)).max(1)
     p_value = min(1.0, *(2 * float((scores >= scores[0]).mean()) for scores in (whole, worst)))
-    alone = (left[0] @ whitening) ** 2 / (whitening**2).sum(0)
+    precision = frozen.by_row.whitening.T @ frozen.by_row.whitening
+    alone = (precision @ frozen.by_row.differences(mode.point)) ** 2 / np.diag(precision)
     message = misfit([residuals[i] for i in np.argsort(-alone)], layer)
     if whole[0] > HOPELESS * np.quantile(whole[1:], 0.999):
         raise PopulationFailed(message, code="poor_fit")
@@ -49,9 +47,8 @@ def judge_fit(frozen: Frozen, mode: Mode, residuals: list[Residual], layer: bool
 
 
 def judge_emulator(frozen: Frozen) -> list[Notice]:
-    forward, notices = frozen.likelihood.forward, []
-    inputs = forward.inputs(torch.tensor(frozen.point[None]).float(), forward.cloud)[0].numpy()
-    failing = max(map(forward.emulator.failing_near, inputs))
+    forward, notices = frozen.forward, []
+    failing = max(map(forward.emulator.failing_near, frozen.inputs))
     message = f"the simulator fails for about {failing:.0%} of this population's patients"
     if failing > MANY_OUTSIDE:
         raise PopulationFailed(f"{message}, so nothing is known of them; make it work there", code="outside_pool")
@@ -69,8 +66,3 @@ def judge_emulator(frozen: Frozen) -> list[Notice]:
     if (count := int((frozen.emulator_share > 0.5).sum())) > 0:
         notices.append(Notice("coarse_emulator", f"In {count} rows the emulator limits the precision; {cure}."))
     return notices
-
-
-@torch.no_grad()
-def _differences(frozen: Frozen, mode: Mode) -> Floats:
-    return frozen.likelihood.differences(torch.tensor(mode.point[None]).float())[0].numpy()

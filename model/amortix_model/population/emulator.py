@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,30 +14,11 @@ from torch.nn import functional
 
 from amortix.progress import Progress, Report
 from amortix.schema import Floats
+from amortix_model.population.network import LARGEST_LINK, Array, Network
 from amortix_model.population.pool import Pool
 
 HELD_OUT_EVERY, BATCH, LEARNING_RATE = 6, 256, 1e-2
 NEIGHBOURS = 64
-# Far outside the pool, outputs stop here, before they overflow.
-LARGEST_LINK = 15.0
-
-
-@dataclass(frozen=True)
-class Network:
-    """It gives asinh of each output in units of its knee, which is a logarithm that also takes zero and below.
-
-    If any output is noisy, it then gives the log of each one's noise, relative to the slope of sinh there.
-    """
-
-    layers: list[tuple[Tensor, Tensor]]
-    noisy: Tensor
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        (weight, bias), *rest = self.layers
-        hidden = functional.linear(inputs, weight, bias)
-        for weight, bias in rest:
-            hidden = functional.linear(functional.silu(hidden), weight, bias)
-        return hidden.clamp(-LARGEST_LINK, LARGEST_LINK)
 
 
 @dataclass(frozen=True)
@@ -82,9 +64,9 @@ def train_emulator(pool: Pool, steps: int, seed: int, report: Report) -> Emulato
     noisy = (np.abs(values[first] - values[last]) > 1e-6 * (1 + np.abs(values[first]))).any(0)
     held = np.random.default_rng(seed).permutation(len(first)) % HELD_OUT_EVERY == 0
     x, y, learn = torch.tensor(inputs).float(), torch.tensor(values).float(), torch.tensor(~held[point.ravel()])
-    network = _train(x[learn], y[learn], torch.tensor(noisy), steps, torch.Generator().manual_seed(seed), report)
+    network = _train(x[learn], y[learn], noisy, steps, torch.Generator().manual_seed(seed), report)
 
-    given = network(x).double().numpy()
+    given = network(inputs.T)[0].T
     link = given[:, : len(knees)]
     misses = (values - np.sinh(link)) / np.cosh(link)
     noise = np.zeros((1, len(knees)))
@@ -101,22 +83,25 @@ def _knees(values: Floats) -> Floats:
     return np.asarray(np.max([np.where(signed, middle, small), 1e-3 * large, 1e-5 * np.abs(values).max(0)], 0))
 
 
-def _train(x: Tensor, y: Tensor, noisy: Tensor, steps: int, generator: torch.Generator, report: Report) -> Network:
+def _train(x: Tensor, y: Tensor, noisy: Array, steps: int, generator: torch.Generator, report: Report) -> Network:
     outputs, link, has_noise = y.shape[1], y.asinh(), bool(noisy.any())
     # Every step of the sampler passes the whole cloud through it, so it is no wider than its inputs call for.
     width = 48 if x.shape[1] <= 5 else 96 if x.shape[1] <= 12 else 160
     sizes = [x.shape[1], width, width, outputs * (1 + has_noise)]
     layers = [
         (torch.randn(after, before, generator=generator) / math.sqrt(before), torch.randn(after, generator=generator))
-        for before, after in zip(sizes, sizes[1:], strict=False)
+        for before, after in pairwise(sizes)
     ]
     layers[-1][0].mul_(0.1)
     layers[-1][1].copy_(torch.cat([link.mean(0), torch.full([outputs], -1.0)])[: sizes[-1]])
-    network, weights = Network(layers, noisy), [each.requires_grad_() for layer in layers for each in layer]
+    weights = [each.requires_grad_() for layer in layers for each in layer]
     optimizer, spread = torch.optim.Adam(weights, betas=(0.9, 0.99), fused=True), link.std(0)
     for step in range(steps):
         batch = torch.randint(len(x), [BATCH], generator=generator)
-        given = network(x[batch])
+        given = functional.linear(x[batch], *layers[0])
+        for layer in layers[1:]:
+            given = functional.linear(given * given.sigmoid(), *layer)
+        given = given.clamp(-LARGEST_LINK, LARGEST_LINK)
         if has_noise and step > steps // 5:
             loss = _noisy_loss(given[:, :outputs], given[:, outputs:], y[batch])
         else:
@@ -128,7 +113,8 @@ def _train(x: Tensor, y: Tensor, noisy: Tensor, steps: int, generator: torch.Gen
         optimizer.step()
         if (step + 1) % 100 == 0:
             report(Progress(step + 1, steps, stage="emulating"))
-    return Network([(weight.detach(), bias.detach()) for weight, bias in layers], noisy)
+    halves = zip(layers, (0.5, 0.5, 1.0), strict=True)
+    return Network([(k * w.detach().numpy(), k * b.detach().numpy()[:, None]) for (w, b), k in halves], noisy)
 
 
 def _noisy_loss(link: Tensor, log_noise: Tensor, y: Tensor) -> Tensor:

@@ -8,103 +8,98 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
-import torch
 from scipy import linalg
-from torch import Tensor
 
 from amortix.populations.rows import block_of
 from amortix.populations.wire import Row
 from amortix.schema import Floats
+from amortix_model.population.bending import Bending, with_gaps
 from amortix_model.population.forward import Forward
 
 RESAMPLES, RESAMPLES_PER_ROW, ERROR_FIELDS = 2000, 20, 128
-# Each row keeps this share of its variance to itself. Rows that follow each other exactly at the plug-in value do
+# Each row gets an error of its own, of this share of its SD. Rows that follow each other exactly at one population do
 # not quite do so elsewhere, and would pin the population to it.
-NUGGET = 0.01
+NUGGET = 0.1
 
 
 class Likelihood:
-    """Rows are compared as asinh(value / bend): a logarithm where a row is clear of zero, as most are skewed so.
+    """`target` is where the forward model's bent prediction should be, and `covariance` is of the difference."""
 
-    `target` is where the forward model's prediction should be, on that scale, and `covariance` is of the difference.
-    """
-
-    def __init__(self, forward: Forward, bends: Floats, target: Floats, covariance: Floats) -> None:
+    def __init__(self, forward: Forward, bending: Bending, target: Floats, covariance: Floats) -> None:
         self.forward, self.sds = forward, np.sqrt(np.diag(covariance))
-        self.whitening = linalg.solve_triangular(
-            linalg.cholesky(covariance, lower=True), np.eye(len(bends)), lower=True
-        )
-        self._bends, self._target = torch.tensor(bends), torch.tensor(target)
-        self._whitening = torch.tensor(self.whitening.T.copy())
+        self.whitening: Floats = linalg.inv(linalg.cholesky(covariance, lower=True))
+        self._bending, self._target = bending, target
 
     @staticmethod
     def rough(forward: Forward) -> Likelihood:
         """To find a first population to freeze at: every row is good to about a tenth."""
-        printed = printed_values(forward)
-        bends = np.maximum(0.1 * np.abs(printed), 0.1)
-        return Likelihood(forward, bends, np.arcsinh(printed / bends), 0.1**2 * np.eye(len(printed)))
+        printed = _printed_values(forward)
+        bending = Bending(np.maximum(0.1 * np.abs(printed), 0.1))
+        return Likelihood(forward, bending, bending(printed), 0.1**2 * np.eye(len(printed)))
 
-    def differences(self, points: Tensor) -> Tensor:
-        return self._target - (self.forward(points) / self._bends).asinh()
+    def differences(self, point: Floats) -> Floats:
+        return self._target - self._bending(self.forward(point)[0])
 
-    def residuals(self, points: Tensor) -> Tensor:
-        """[points, rows], independent and standard normal at the true population."""
-        return self.differences(points) @ self._whitening
+    def residuals(self, point: Floats) -> Floats:
+        """Independent and standard normal at the true population."""
+        return self.whitening @ self.differences(point)
+
+    def potential(self, point: Floats) -> tuple[float, Floats]:
+        """Minus the log of the posterior density, and its gradient."""
+        printed, pull = self.forward(point)
+        residuals = self.whitening @ (self._target - self._bending(printed))
+        gradient = point - pull(self._bending.pull(printed, residuals @ self.whitening))
+        return float(residuals @ residuals + point @ point) / 2, gradient
 
 
-@dataclass(frozen=True)
 class Frozen:
-    """`cohorts` are resampled rows, and `differences` theirs from their mean with all other errors added.
+    """Studies resampled at one population, and the likelihood that they give.
 
-    `coarseness` is each series' emulator error as a share of its spread between patients.
+    `by_row` is the same without contrasts, for telling which row is off. `differences` are the resampled studies'
+    under `likelihood`, and `coarseness` is each series' emulator error as a share of its spread between patients.
     """
 
-    likelihood: Likelihood
-    point: Floats
-    cohorts: Floats
-    differences: Floats
-    coarseness: Floats
-    emulator_share: Floats
+    def __init__(self, forward: Forward, point: Floats, seed: int) -> None:
+        """The same seed resamples the same patients, so that repeated freezing settles."""
+        rng = np.random.default_rng([seed, 2])
+        self.forward, self._printed, self._blocks = forward, _printed_values(forward), _blocks(forward.rows)
+        self.cohorts = _resample(forward, forward.values(point, forward.crowd)[0], self._blocks, rng)
+        rounding = _last_digits(forward.rows) / forward.knees
+        self._blurred = self.cohorts + rounding * rng.uniform(-0.5, 0.5, self.cohorts.shape)
+        self._blurred += NUGGET * self.cohorts.std(0) * rng.standard_normal(self.cohorts.shape)
+
+        values, self.inputs = forward.values(point, forward.cloud)[0], forward.inputs(point)
+        errors = forward.emulator.errors_near(np.concatenate(self.inputs))[:, forward.output]
+        self._predicted, self._emulated = forward.printer(values)[0], _printed_with(errors, values, forward, rng)
+        self.coarseness: Floats = np.sqrt((errors**2).mean(0)) / (np.arcsinh(values).std(1) + 1e-9)
+
+        bends = self._blurred.std(0) + 1e-6
+        plain = Bending(bends)
+        self.by_row, _, self.emulator_share = self._likelihood(plain, rng)
+        bending = with_gaps(plain, forward.rows, self._blurred, rounding / np.hypot(bends, self.cohorts.mean(0)) / 2)
+        self.likelihood, self.differences, _ = self._likelihood(bending, rng)
+
+    def _likelihood(self, bending: Bending, rng: np.random.Generator) -> tuple[Likelihood, Floats, Floats]:
+        bent, predicted = bending(self._blurred), bending(self._predicted)
+        deviations, sampling = bent - bent.mean(0), 1e-10 * np.eye(len(predicted))
+        for block in self._blocks:
+            # With this divisor it is the inverse that is unbiased (Hartlap et al. 2007).
+            part = deviations[:, block]
+            sampling[np.ix_(block, block)] += part.T @ part / (len(bent) - len(block) - 2)
+        # All cohorts meet the same emulator, so its error joins the blocks and does not average out over them.
+        shifts = (bending(self._emulated) - predicted) / math.sqrt(len(self._emulated))
+        # The mean of a bent row is not the bent mean, and the crowd is finer than the cloud. Both gaps are frozen too.
+        target = bending(self._printed) - (bent.mean(0) - predicted)
+        likelihood = Likelihood(self.forward, bending, target, sampling + shifts.T @ shifts)
+        differences = deviations + rng.standard_normal((len(bent), len(shifts))) @ shifts
+        return likelihood, differences, (shifts**2).sum(0) / likelihood.sds**2
 
 
-def printed_values(forward: Forward) -> Floats:
+def _printed_values(forward: Forward) -> Floats:
     return np.array([row.value for row in forward.rows]) / forward.knees
-
-
-@torch.no_grad()
-def freeze(forward: Forward, point: Floats, seed: int) -> Frozen:
-    """The same seed resamples the same patients, so that repeated freezing settles."""
-    rng, at = np.random.default_rng([seed, 2]), torch.tensor(point[None]).float()
-    printed, blocks = printed_values(forward), _blocks(forward.rows)
-    cohorts = _resample(forward, forward.values(at, forward.crowd)[0].numpy(), blocks, rng)
-    rounding = _last_digits(forward.rows) / forward.knees / math.sqrt(12)
-    bends = np.hypot(cohorts.std(0), rounding) + 1e-6
-    bent = np.arcsinh(cohorts / bends)
-    deviations, sampling = bent - bent.mean(0), np.zeros((len(bends), len(bends)))
-    for block in blocks:
-        # With this divisor it is the inverse that is unbiased (Hartlap et al. 2007).
-        sampling[np.ix_(block, block)] = deviations[:, block].T @ deviations[:, block] / (len(bent) - len(block) - 2)
-    own = NUGGET * np.diag(sampling) + rounding**2 / (bends**2 + np.maximum(printed**2, cohorts.mean(0) ** 2)) + 1e-10
-
-    values = forward.values(at, forward.cloud)[0]
-    predicted = np.arcsinh(forward.printer(values).numpy() / bends)
-    inputs = forward.inputs(at, forward.cloud)[0].numpy()
-    errors = forward.emulator.errors_near(inputs.reshape(-1, inputs.shape[-1]))[:, forward.output.numpy()]
-    shifts = np.arcsinh(_printed_with(errors, values, forward, rng) / bends) - predicted
-    # All cohorts meet the same emulator, so its error joins the blocks and does not average out over them.
-    emulating = shifts.T @ shifts / len(shifts)
-
-    # The mean of a bent row is not the bent mean, and the crowd is finer than the cloud. Both gaps are frozen too.
-    target = np.arcsinh(printed / bends) - (bent.mean(0) - predicted)
-    likelihood = Likelihood(forward, bends, target, sampling + np.diag(own) + emulating)
-    others = rng.standard_normal((len(bent), len(shifts))) @ shifts / math.sqrt(len(shifts))
-    others += rng.standard_normal(bent.shape) * np.sqrt(own)
-    coarseness = np.sqrt((errors**2).mean(0)) / (values.asinh().std(-1).numpy() + 1e-9)
-    return Frozen(likelihood, point, cohorts, deviations + others, coarseness, np.diag(emulating) / likelihood.sds**2)
 
 
 def _blocks(rows: Sequence[Row]) -> list[list[int]]:
@@ -129,14 +124,12 @@ def _resample(forward: Forward, crowd: Floats, blocks: list[list[int]], rng: np.
     return printed
 
 
-def _printed_with(errors: Floats, values: Tensor, forward: Forward, rng: np.random.Generator) -> Floats:
+def _printed_with(errors: Floats, values: Floats, forward: Forward, rng: np.random.Generator) -> Floats:
     """[fields, rows]. In each field, the error runs from one held-out point's at the lowest patient to another's."""
-    link = values.asinh().sort(-1).values
-    turn = torch.linspace(0, math.pi / 2, link.shape[-1])
-    ends = torch.tensor(errors[rng.integers(len(errors), size=(ERROR_FIELDS, 2))]).float()
-    ends *= torch.tensor(rng.choice([-1.0, 1.0], (ERROR_FIELDS, 2, 1))).float()
-    fields = (part[:, 0, :, None] * turn.cos() + part[:, 1, :, None] * turn.sin() for part in ends.split(8))
-    return np.concatenate([forward.printer((link + field.clamp(-5, 5)).sinh()).numpy() for field in fields])
+    link, turn = np.sort(np.arcsinh(values)), np.linspace(0, math.pi / 2, values.shape[1])
+    ends = errors[rng.integers(len(errors), size=(ERROR_FIELDS, 2))] * rng.choice([-1, 1], (ERROR_FIELDS, 2, 1))
+    shapes = np.array([np.cos(turn), np.sin(turn)])
+    return np.array([forward.printer(np.sinh(link + (each.T @ shapes).clip(-5, 5)))[0] for each in ends])
 
 
 def _last_digits(rows: Sequence[Row]) -> Floats:

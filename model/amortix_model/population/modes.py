@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import optimize
 
 from amortix.schema import Floats
 from amortix_model.population.forward import Forward
-from amortix_model.population.likelihood import Frozen, Likelihood, freeze
+from amortix_model.population.likelihood import Frozen, Likelihood
 
 STARTS, FREEZES = 6, 8
 # Of the finite differences, in prior SDs: wide enough to step over the kinks that sorting leaves.
@@ -45,7 +44,7 @@ def find_modes(forward: Forward, seed: int) -> tuple[Frozen, list[Mode]]:
     modes = _distinct([_descend(rough, start) for start in starts])
     point = modes[0].point
     for round_ in range(FREEZES):
-        frozen = freeze(forward, point, seed)
+        frozen = Frozen(forward, point, seed)
         modes = _distinct([_descend(frozen.likelihood, mode.point) for mode in modes])
         if modes[0].distance(point) < 0.15:
             break
@@ -62,18 +61,13 @@ def _distinct(modes: list[Mode]) -> list[Mode]:
     return kept
 
 
-@torch.no_grad()
 def _descend(likelihood: Likelihood, start: Floats) -> Mode:
-    identity = np.eye(len(start))
-
-    def rows(points: Floats) -> Floats:
-        return np.concatenate([likelihood.residuals(part).numpy() for part in torch.tensor(points).float().split(16)])
+    def residuals(point: Floats) -> Floats:
+        return np.concatenate([likelihood.residuals(point), point])
 
     def jacobian(point: Floats) -> Floats:
-        above, below = np.split(rows(point + STEP * np.vstack([identity, -identity])), 2)
-        return np.vstack([(above - below).T / (2 * STEP), identity])
+        steps = STEP * np.eye(len(point))
+        return np.column_stack([residuals(point + step) - residuals(point - step) for step in steps]) / (2 * STEP)
 
-    found = optimize.least_squares(
-        lambda point: np.r_[rows(point[None])[0], point], start, jacobian, ftol=1e-4, xtol=1e-4, max_nfev=60
-    )
+    found = optimize.least_squares(residuals, start, jacobian, ftol=1e-4, xtol=1e-4, max_nfev=60)
     return Mode(found.x, float(found.cost), found.jac[: -len(start)])

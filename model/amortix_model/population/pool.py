@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,11 +44,19 @@ class Pool:
         values[usable:] = np.nan
         columns = dict(zip((v.name for v in schema.parameters), parameters.T, strict=True))
         for variable in schema.parameters:
-            _check_varied(variable, columns[variable.name])
+            if variable.type == "continuous":
+                _check_varied(variable, columns[variable.name])
         faults = {output: _fault(column) for output, column in zip(outputs, values[:usable].T, strict=True)}
         refuse((row.row, fault) for row in rows if (fault := faults[row.readout, row.time]))
         ordered = sorted(schema.parameters, key=lambda variable: variable.role != "latent")
         return Pool(schema, outputs, np.hstack([encode(v, columns[v.name]) for v in ordered]), values)
+
+    @cached_property
+    def ranges(self) -> tuple[Floats, Floats]:
+        """Where each latent starts on its declared scale, and what stretches it to a width of 2."""
+        latents = [v for v in self.schema.parameters if v.role == "latent" and v.bounds]
+        ends = np.array([np.log(v.bounds or ()) if v.scale == "log" else v.bounds for v in latents])
+        return ends[:, :1], 2 / np.diff(ends)
 
     def settings(self, given: Mapping[str, float | str]) -> Floats:
         """A cohort's settings, as the last of the inputs."""
@@ -75,10 +84,9 @@ def _values(schema: Schema, block: Floats, outputs: Sequence[Output]) -> Floats:
 
 
 def _check_varied(variable: Variable, values: Floats) -> None:
-    if variable.type == "continuous":
-        if np.diff(np.sort(place_of(variable, values)), prepend=0, append=1).max() > WIDEST_GAP:
-            cause = f"the pool never varied this across its bounds: it has only {values.min():g} to {values.max():g}"
-            raise InvalidInput(f"{cause}; simulate one with amortix.sobol_pool", variable.name, "not_varied")
+    if np.diff(np.sort(place_of(variable, values)), prepend=0, append=1).max() > WIDEST_GAP:
+        cause = f"the pool never varied this across its bounds: it has only {values.min():g} to {values.max():g}"
+        raise InvalidInput(f"{cause}; simulate one with amortix.sobol_pool", variable.name, "not_varied")
 
 
 def _fault(values: Floats) -> str:

@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import special
-from torch import Tensor
 
 from amortix.populations.statistics import Statistic
 from amortix.schema import Floats
+from amortix_model.population.network import Array, Pull
 
 # For an SD, the cloud is dealt into cohorts this many times over.
 DEALS = 4
+# Keeps a variance from zero, where the slope of its root is infinite.
+TINY = 1e-14
 
 
 class Cell(NamedTuple):
@@ -42,28 +43,49 @@ class Printer:
     def __init__(self, cells: Sequence[Cell], size: int) -> None:
         distinct = list(dict.fromkeys(cells))
         linear = [cell for cell in distinct if cell.statistic.kind not in ("sd", "se")]
-        widths = sorted(cell for cell in distinct if cell not in linear)
-        self._series = torch.tensor([cell.series for cell in linear], dtype=torch.long)
-        weights = np.array([cloud_weights(cell.statistic, cell.n, size) for cell in linear])
-        self._weights = torch.tensor(weights).float().reshape(-1, size)
-        self._deals, order, rng = [], list(linear), np.random.default_rng(0)
-        for n in sorted({cell.n for cell in widths}):
-            order += (alike := [cell for cell in widths if cell.n == n])
-            count = max(DEALS * size // n, 8)
-            members = torch.tensor(rng.permutation(count * n) * size // (count * n)).reshape(count, n)
-            factors = torch.tensor([1 / math.sqrt(n) if cell.statistic.kind == "se" else 1.0 for cell in alike])
-            self._deals.append((torch.tensor([cell.series for cell in alike]), members, factors))
-        self._order = torch.tensor([order.index(cell) for cell in cells])
+        widths = [cell for cell in distinct if cell not in linear]
+        self._order = np.array([[*linear, *widths].index(cell) for cell in cells])
+        self._series = np.array([cell.series for cell in linear], int)
+        self._weights = np.array([cloud_weights(cell.statistic, cell.n, size) for cell in linear]).reshape(-1, size)
+        count = 1 + max(cell.series for cell in cells)
+        self._starts, self._sums = size * np.arange(count)[:, None], np.eye(count)[:, self._series]
+        self._widths = [(cell, _deal(cell.n, size)) for cell in widths]
 
-    def __call__(self, values: Tensor) -> Tensor:
-        """[..., series, members] to [..., cells]."""
-        # NumPy sorts several times as fast as torch does.
-        ordered = values.gather(-1, torch.from_numpy(values.detach().numpy().argsort(-1)))
-        parts = [torch.linalg.vecdot(ordered.index_select(-2, self._series), self._weights)]
-        for series, members, factors in self._deals:
-            chosen = ordered.index_select(-2, series)
-            variances = chosen[..., members].var(-1) + 1e-12
-            # The mean variance is known exactly, so the cohorts need only say how far the mean SD falls short.
-            shortfall = variances.sqrt().mean(-1) / variances.mean(-1).sqrt()
-            parts.append((chosen.var(-1, correction=0) + 1e-12).sqrt() * shortfall * factors)
-        return (torch.cat(parts, -1) if self._deals else parts[0]).index_select(-1, self._order)
+    def __call__(self, values: Array) -> tuple[Array, Pull]:
+        """[series, members] to [cells]."""
+        places = values.argsort() + self._starts
+        ordered = values.take(places).astype(np.float64)
+        widths = [_mean_width(ordered[cell.series], cell, members) for cell, members in self._widths]
+        printed = np.concatenate([np.vecdot(ordered[self._series], self._weights), [width for width, _ in widths]])
+
+        def pull(gradient: Array) -> Array:
+            gradient, linear = np.bincount(self._order, gradient), len(self._series)
+            by_rank = (self._sums * gradient[:linear]) @ self._weights
+            for (cell, _), (_, slopes), each in zip(self._widths, widths, gradient[linear:], strict=True):
+                by_rank[cell.series] += each * slopes
+            by_member = np.empty(values.shape, np.float32)
+            by_member.put(places, by_rank)
+            return by_member
+
+        return printed[self._order], pull
+
+
+def _deal(n: int, size: int) -> Array:
+    """Ranks [cohorts, n], with each as often as any other."""
+    count = max(DEALS * size // n, 8)
+    return (np.random.default_rng(n).permutation(count * n) * size // (count * n)).reshape(count, n)
+
+
+def _mean_width(ordered: Floats, cell: Cell, members: Array) -> tuple[float, Floats]:
+    """A cohort's mean SD or SE, and its gradient.
+
+    The mean variance is the cloud's own, so the dealt cohorts need only say how far the mean SD falls short of that.
+    """
+    apart, dealt = ordered - ordered.sum() / len(ordered), ordered[members]
+    dealt -= dealt.sum(1, keepdims=True) / cell.n
+    whole, squares = apart @ apart + TINY, np.vecdot(dealt, dealt) + TINY
+    roots, total = np.sqrt(squares), squares.sum()
+    width = roots.sum() * math.sqrt(whole / (total * len(ordered) * len(roots)))
+    width /= math.sqrt(cell.n) if cell.statistic.kind == "se" else 1
+    dealt *= (1 / (roots * roots.sum()) - 1 / total)[:, None]
+    return width, width * (apart / whole + np.bincount(members.ravel(), dealt.ravel(), len(ordered)))

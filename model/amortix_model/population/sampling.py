@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,9 @@ from amortix_model.population.modes import Mode
 
 # Only the step size is tuned.
 WARM_UP, TREE_DEPTH = 60, 7
-# The share of steps accepted, and the multiple of the draws asked for. The second is for chains that the first fails.
-ATTEMPTS = ((0.8, 1), (0.92, 3))
+# Chains that have not mixed go on, for this many times the draws asked for. Ones that diverge start again with
+# smaller steps: these are the shares of steps to accept.
+ROUNDS, ACCEPTED = 4, (0.8, 0.95)
 MOST_R_HAT, LEAST_EFFECTIVE, MOST_DIVERGENT = 1.03, 100, 0.01
 
 
@@ -34,34 +35,31 @@ def sample(
     # In these coordinates the metric is the identity.
     root = linalg.cholesky(best.information)
     stretch = linalg.inv(root).T
-    centre, axes = torch.tensor(best.point).float(), torch.tensor(stretch).float()
 
     def potential(state: dict[str, Tensor]) -> Tensor:
-        point = torch.addmm(centre, state["u"][None], axes)
-        both = torch.cat([likelihood.residuals(point)[0], point[0]])
-        return (both.dot(both) / 2).float()
+        """Its tangent plane here, which has the value and the gradient that Pyro asks for."""
+        place = state["u"].detach().numpy()
+        with np.errstate(all="ignore"):  # A step that is far too long gives NaN, which Pyro takes for a divergence.
+            value, gradient = likelihood.potential(best.point + place @ stretch)
+            gradient = stretch @ gradient
+            return state["u"].dot(torch.from_numpy(gradient)) + float(value - place @ gradient)
 
     with torch.random.fork_rng([]), pyro.validation_enabled(False):
         torch.default_generator.manual_seed(question.seed)
-        for accepted, multiple in ATTEMPTS:
-            count, chains = multiple * question.draws, []
-            for chain in range(question.chains):
-                # Around the modes in turn, so that R-hat tells if chains cannot pass from one to another.
-                start = torch.tensor(root @ (modes[chain % len(modes)].point - best.point)).float()
-                kernel = pyro.infer.NUTS(
-                    potential_fn=potential,
-                    step_size=0.5,
-                    adapt_mass_matrix=False,
-                    target_accept_prob=accepted,
-                    max_tree_depth=TREE_DEPTH,
-                )
-                done = Progress(chain * count, question.chains * count, stage="sampling")
-                chains.append(_run(kernel, start + torch.randn(len(start)) / 2, count, done, report))
-            steps, diverging = map(np.array, zip(*chains, strict=True))
-            draws = best.point + steps @ stretch
-            convergence = diagnose(draws, diverging)
-            if not (faults := faults_of(convergence, diverging.size)):
-                return draws, diverging, convergence
+        for accepted in ACCEPTED:
+            options = {"step_size": 0.5, "adapt_mass_matrix": False, "max_tree_depth": TREE_DEPTH}
+            # Around the modes in turn, so that R-hat tells if chains cannot pass from one to another.
+            starts = [root @ (modes[i % len(modes)].point - best.point) for i in range(question.chains)]
+            kernels = [pyro.infer.NUTS(potential_fn=potential, target_accept_prob=accepted, **options) for _ in starts]
+            for steps, diverging in _rounds(kernels, starts, question.draws, report):
+                draws = best.point + steps @ stretch
+                convergence = diagnose(draws, diverging)
+                if not (faults := faults_of(convergence, diverging.size)):
+                    return draws, diverging, convergence
+                if diverging.mean() > MOST_DIVERGENT:
+                    break
+            else:
+                break
     cause = "the rows fit several distinct populations" if len(modes) > 1 else "the rows leave a long, bent ridge"
     raise PopulationFailed(
         f"the chains did not converge ({'; '.join(faults)}). Perhaps {cause}: narrow the priors, give the centres or "
@@ -86,15 +84,23 @@ def faults_of(convergence: Convergence, count: int) -> list[str]:
     return [fault for fault, passed in checks.items() if not passed]
 
 
-def _run(kernel: Any, start: Tensor, count: int, before: Progress, report: Report) -> tuple[Floats, Floats]:
-    state = kernel.initial_params = {"u": start}
-    kernel.setup(WARM_UP)
-    draws, diverging = np.empty((count, len(start))), np.zeros(count)
-    for step in range(-WARM_UP, count):
-        state = kernel.sample(state)
-        if step >= 0:
-            draws[step] = state["u"].detach().numpy()
-            if (step + 1) % 20 == 0:
-                report(Progress(before.step + step + 1, before.total_steps, stage="sampling"))
-    diverging[kernel.diagnostics()["divergences"]] = 1
-    return draws, diverging
+def _rounds(kernels: list[Any], starts: list[Floats], count: int, report: Report) -> Iterator[tuple[Floats, Floats]]:
+    """All draws so far and which diverged, each time that every chain has gone `count` further."""
+    states: list[dict[str, Tensor]] = []
+    for kernel, start in zip(kernels, starts, strict=True):
+        state = kernel.initial_params = {"u": torch.tensor(start) + torch.randn(len(start), dtype=torch.float64) / 2}
+        kernel.setup(WARM_UP)
+        for _ in range(WARM_UP):
+            state = kernel.sample(state)
+        states.append(state)
+    draws = np.empty((len(kernels), ROUNDS * count, len(starts[0])))
+    diverging = np.zeros(draws.shape[:2])
+    for end in range(count, ROUNDS * count + 1, count):
+        for step in range(end - count, end):
+            states = [kernel.sample(state) for kernel, state in zip(kernels, states, strict=True)]
+            draws[:, step] = [state["u"].detach().numpy() for state in states]
+            if (step + 1) % 10 == 0:
+                report(Progress(step + 1, end, stage="sampling"))
+        for marks, kernel in zip(diverging, kernels, strict=True):
+            marks[kernel.diagnostics()["divergences"]] = 1
+        yield draws[:, :end], diverging[:, :end]

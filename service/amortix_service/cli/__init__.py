@@ -18,6 +18,7 @@ from amortix_service.cli import (
     import_model,
     models,
     policy,
+    population,
     serve,
     train,
     worker,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(fit.fit)
+app.command()(population.population)
 app.command()(train.train)
 app.command()(policy.policy)
 app.command()(worker.worker)

@@ -1,0 +1,252 @@
+"""Populations from summaries, against populations that are known.
+
+    python -m benchmarks.population spread [--cases 24]
+    python -m benchmarks.population calibration [--cases 200]
+    python -m benchmarks.population amortized [--cases 200] [--steps 12000]
+
+Every study is simulated here patient by patient, and summarized by NumPy. A case goes through the whole fit, except
+that 50 cases share a pool and its emulator, which do not depend on the table's values. `--keep FILE` holds the
+cases that are done, so that a run can be resumed, and so that `amortized` can reuse those of `calibration`.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from scipy import special, stats
+
+import amortix
+from amortix import Covariate, Prior, data, latent, setting
+from amortix.populations.study import Study
+from amortix.tables import format_table
+from amortix_model.population.fit import emulate, fit_with
+
+SHARING = 50
+QUICK = {"chains": 2, "draws": 150, "progress": False}
+QUARTILES = {"Q1": 0.25, "median": 0.5, "Q3": 0.75}
+SIZES, COHORTS, SPREADS = (6, 9, 12, 40), 20, {"a": 0.15, "b": 0.35, "c": 0.7}
+
+
+@amortix.simulator(
+    *(latent(name, (0.02, 50), log=True) for name in SPREADS),
+    *(data(f"level_{name}", log=True) for name in SPREADS),
+    vectorized=True,
+)
+def levels(a, b, c):
+    """Each readout is a parameter, so that matching its quartiles naively has an exact answer."""
+    return a, b, c
+
+
+def amounts(fraction, ke, volume, dose, hours):
+    return {"conc": dose / volume * np.exp(-ke * hours), "urine": dose * fraction * (1 - np.exp(-ke * 24))}
+
+
+@amortix.simulator(
+    latent("fraction", (0, 1)),
+    latent("ke", (0.01, 0.8), log=True),
+    latent("volume", (4, 400), log=True),
+    setting("dose", (50, 200)),
+    data("conc", at=Covariate("hours", (0, 12))),
+    data("urine"),
+    vectorized=True,
+)
+def bolus(fraction, ke, volume, dose, hours, rng):
+    """A drug in plasma, and the part of it in a day's urine, each measured with an error of 8%."""
+    exact = amounts(fraction, ke, volume, dose, hours)
+    return {name: values * rng.lognormal(0, 0.08, values.shape) for name, values in exact.items()}
+
+
+CENTRES = {"fraction": (0.2, 0.7), "ke": (0.05, 0.16), "volume": (20, 80)}
+SPREAD, CORRELATION = (0.12, 0.6), -0.4
+BOLUS = QUICK | {
+    "centres": {name: Prior(interval=ends) for name, ends in CENTRES.items()},
+    "spreads": dict.fromkeys(CENTRES, Prior(interval=SPREAD)),
+    "correlations": {("ke", "volume"): CORRELATION},
+    "settings": {"dose": 100},
+}
+PRINTED = {
+    "mean": np.mean,
+    "SD": lambda x: np.std(x, ddof=1),
+    "SEM": stats.sem,
+    "min": np.min,
+    "max": np.max,
+    "IQR": stats.iqr,
+}
+METHODS = {6: "weibull", 7: "linear"}
+# Cohort, shared patients, n, readout, time, quantile type, statistics.
+DESIGN = [
+    ("A", "A", 9, "conc", 1, 7, ("Q1", "median", "Q3")),
+    ("A", "A", 9, "conc", 12, 7, ("Q1", "median", "Q3")),
+    ("A urine", "A", 6, "urine", None, 7, ("min", "median", "max")),
+    ("B", "B", 12, "conc", 1, 7, ("mean", "SD")),
+    ("B", "B", 12, "conc", 12, 7, ("mean", "SEM")),
+    ("C", "C", 40, "urine", None, 6, ("Q1", "median", "Q3")),
+]
+
+
+def printed(values, name, kind=7):
+    value = np.quantile(values, QUARTILES[name], method=METHODS[kind]) if name in QUARTILES else PRINTED[name](values)
+    return float(f"{value:.3g}")
+
+
+def bolus_case(case):
+    """The truth, drawn from the prior that the fit is given, and the table that its patients give."""
+    rng = np.random.default_rng([case, 10])
+    ends = np.array([special.logit(CENTRES["fraction"]), np.log(CENTRES["ke"]), np.log(CENTRES["volume"])])
+    centres = rng.normal(ends.mean(1), np.ptp(ends, axis=1) / 3.92)
+    spreads = np.exp(rng.normal(np.log(SPREAD).mean(), np.ptp(np.log(SPREAD)) / 3.92, 3))
+    covariance = np.array([[1, 0, 0], [0, 1, CORRELATION], [0, CORRELATION, 1]]) * np.outer(spreads, spreads)
+    groups, rows = {group: rng.multivariate_normal(centres, covariance, 40).T for group in "ABC"}, []
+    for cohort, group, n, readout, hours, kind, names in DESIGN:
+        logit, *logs = groups[group][:, :n]
+        values = amounts(special.expit(logit), *np.exp(logs), 100, hours or 0)[readout] * rng.lognormal(0, 0.08, n)
+        place = {"cohort": cohort, "patients": group, "n": n, "readout": readout, "time": hours, "type": kind}
+        rows += [place | {"statistic": name, "value": printed(values, name, kind)} for name in names]
+    truth = zip(CENTRES, [special.expit(centres[0]), *np.exp(centres[1:])], spreads, strict=True)
+    return {
+        f"{name}_{what}": x for name, *both in truth for what, x in zip(("centre", "spread"), both, strict=True)
+    }, rows
+
+
+def levels_case(case, n, cohorts):
+    rng, rows = np.random.default_rng([case, n, cohorts]), []
+    for name, spread in SPREADS.items():
+        for cohort, values in enumerate(rng.lognormal(0.2, spread, (cohorts, n))):
+            place = {"cohort": cohort, "n": n, "readout": f"level_{name}"}
+            rows += [place | {"statistic": each, "value": printed(values, each)} for each in QUARTILES]
+    return {f"{name}_spread": spread for name, spread in SPREADS.items()}, rows
+
+
+class Cases:
+    """For each quantity of a case: the truth, the median, the 90% interval and the share of draws below the truth."""
+
+    def __init__(self, path):
+        self.path, self.emulators = path, {}
+        self.done = dict(map(json.loads, path.read_text().splitlines())) if path and path.exists() else {}
+
+    def sampled(self, key, case, simulator, truth, rows, options):
+        if key not in self.done:
+            study = Study(simulator, simulator.schema, rows, options | {"seed": case})
+            if (shared := (simulator.name, case // SHARING)) not in self.emulators:
+                self.emulators[shared] = emulate(study.pool(), study.question)
+            self.done[key] = outcome(lambda: fit_with(self.emulators[shared], study.question), truth)
+            if self.path:
+                with self.path.open("a") as file:
+                    print(json.dumps([key, self.done[key]]), file=file)
+        return self.done[key]
+
+    def bolus(self, count):
+        return [self.sampled(f"bolus {case}", case, bolus, *bolus_case(case), BOLUS) for case in range(count)]
+
+
+def outcome(fit, truth):
+    began = time.process_time()
+    try:
+        population = fit()
+    except (amortix.PopulationFailed, amortix.InvalidInput) as error:
+        return {"refused": error.code, "seconds": time.process_time() - began}
+    seconds, summary, draws = time.process_time() - began, population.summary(), population.draws
+    found = {
+        name: [true, summary[name].median, summary[name].low, summary[name].high, float((draws[name] < true).mean())]
+        for name, true in truth.items()
+    }
+    return {"found": found, "warnings": [notice.code for notice in population.warnings], "seconds": seconds}
+
+
+def with_error(values, form):
+    return f"{np.mean(values):{form}} +- {stats.sem(values):{form}}"
+
+
+def tally(outcomes):
+    refused = Counter(each["refused"] for each in outcomes if "refused" in each)
+    warned = Counter(code for each in outcomes for code in set(each.get("warnings", ())))
+    seconds = np.median([each["seconds"] for each in outcomes])
+    return f"{len(outcomes)} cases; refused {dict(refused)}; warned {dict(warned)}; {seconds:.2f} core-seconds a fit"
+
+
+def as_array(outcomes):
+    """[cases, quantities, 5], of the cases that were answered."""
+    return np.array([list(each["found"].values()) for each in outcomes if "found" in each])
+
+
+def spread(arguments, cases):
+    table, every = [], []
+    for n in SIZES:
+        outcomes, naive = [], []
+        for case in range(arguments.cases or 24):
+            truth, rows = levels_case(case, n, arguments.cohorts)
+            outcomes.append(cases.sampled(f"levels {n} {arguments.cohorts} {case}", case, levels, truth, rows, QUICK))
+            logs = np.log([row["value"] for row in rows]).reshape(len(SPREADS), -1, 3)
+            naive.append((logs[..., 2] - logs[..., 0]).mean(1) / (2 * special.ndtri(0.75)) / list(truth.values()))
+        found, every = as_array(outcomes), every + outcomes
+        ratios = found[..., 1] / found[..., 0]
+        each = [f"{ratio:.3f}" for ratio in ratios.mean(0)]
+        table.append([str(n), with_error(ratios.mean(1), ".3f"), *each, with_error(np.mean(naive, 1), ".3f")])
+    print(f"Estimated over true spread, from the quartiles of {arguments.cohorts} cohorts of n")
+    print(format_table(["n", "posterior median", *(f"true {s}" for s in SPREADS.values()), "naive matching"], table))
+    print(tally(every))
+
+
+def coverage_table(outcomes):
+    found, names = as_array(outcomes), list(next(each["found"] for each in outcomes if "found" in each))
+    true, median, low, high, rank = np.moveaxis(found, -1, 0)
+    inside, half = 100.0 * ((low <= true) & (true <= high)), 100.0 * (np.abs(rank - 0.5) < 0.25)
+    rows = [
+        [
+            name,
+            with_error(inside[:, chosen].mean(1), ".1f"),
+            with_error(half[:, chosen].mean(1), ".1f"),
+            f"{np.log(high / low)[:, chosen].mean():.3f}",
+            f"{np.sqrt((np.log(median / true)[:, chosen] ** 2).mean()):.3f}",
+            f"{stats.kstest(rank[:, chosen[0]], 'uniform').pvalue:.3f}" if len(chosen) == 1 else "",
+        ]
+        for name, chosen in [*((name, [i]) for i, name in enumerate(names)), ("all", list(range(len(names))))]
+    ]
+    header = ["", "in 90% interval", "in 50% interval", "log width", "RMS log error", "ranks uniform, p"]
+    return f"{format_table(header, rows)}\n{tally(outcomes)}"
+
+
+def calibration(arguments, cases):
+    print(coverage_table(cases.bolus(arguments.cases or 200)))
+
+
+def amortized(arguments, cases):
+    count, began, answers = arguments.cases or 200, time.process_time(), []
+    with tempfile.TemporaryDirectory() as folder, amortix.local(arguments.models or folder) as client:
+        if "bolus" not in [card.name for card in client.models()]:
+            task = amortix.population_task(bolus, bolus_case(0)[1], **BOLUS)
+            client.train(task, name="bolus", steps=arguments.steps, config={"fused": True}, workers=0, progress=False)
+            print(f"Training took {time.process_time() - began:.0f} core-seconds")
+        for truth, rows in map(bolus_case, range(count)):
+            answers.append(outcome(lambda rows=rows: client.population(bolus, rows, model="bolus", **BOLUS), truth))
+    sampled = cases.bolus(count)
+    print(f"NUTS\n{coverage_table(sampled)}\n\nAmortized\n{coverage_table(answers)}\n")
+    pairs = [pair for pair in zip(sampled, answers, strict=True) if all("found" in each for each in pair)]
+    first, second = (np.log(as_array(outcomes)[..., :4]) for outcomes in zip(*pairs, strict=True))
+    gaps = np.abs(first[..., 1] - second[..., 1]) / ((first[..., 3] - first[..., 2]) / 3.29)
+    print(f"The routes' medians differ by {np.median(gaps):.2f} posterior SDs typically")
+    print(f"and by less than {np.quantile(gaps, 0.9):.2f} nine times in ten")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=("spread", "calibration", "amortized"))
+    parser.add_argument("--cases", type=int)
+    parser.add_argument("--cohorts", type=int, default=COHORTS)
+    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--models", help="Keep the amortized model in this folder.")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", amortix.AmortixWarning)
+    {"spread": spread, "calibration": calibration, "amortized": amortized}[arguments.what](
+        arguments, Cases(arguments.keep)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+from __future__ import annotations
+
+import csv
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from amortix.errors import InvalidInput
+from amortix.table_cells import number_readings, shown
+from amortix.wire import Prior
+from amortix_service.cli.options import AsJson, ModelsFolder
+
+Many = list[str] | None
+_BELIEF = "a known VALUE, MEAN+-SD, or a 95% interval LOW..HIGH"
+_CURES = {"ambiguous_numbers": " (--decimal point or comma)", "wrong_encoding": " (--encoding cp1252 or utf-16)"}
+
+
+def population(
+    simulator: Annotated[str, Argument(help="file.py:name, or a saved pool.")],
+    file: Annotated[Path, Argument(help="A CSV file or a workbook: cohort, n, readout, time, statistic, value.")],
+    known: Annotated[Many, Option("--set", metavar="NAME=VALUE", help="A setting that the table leaves out.")] = None,
+    centre: Annotated[Many, Option("--centre", "--center", metavar="NAME=PRIOR", help=f"{_BELIEF}.")] = None,
+    spread: Annotated[Many, Option(metavar="NAME=PRIOR", help="The same for the SD between patients.")] = None,
+    scale: Annotated[Many, Option(metavar="NAME=SCALE", help="log or logit.")] = None,
+    correlation: Annotated[Many, Option(metavar="NAME,NAME=R", help="Between patients. Default: 0.")] = None,
+    discrepancy: Annotated[bool, Option("--discrepancy", help="Give each readout an offset and a width.")] = False,
+    model: Annotated[str | None, Option(help="An amortized model of this design, in place of sampling.")] = None,
+    simulations: Annotated[int | None, Option(help="The pool's size. Default: 8192.")] = None,
+    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
+    emulator_steps: Annotated[int | None, Option(help="Default: 5000.")] = None,
+    chains: Annotated[int | None, Option(help="Default: 4.")] = None,
+    draws: Annotated[int | None, Option(help="For each chain. Default: 500.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 2, metavar="N")] = 0,
+    level: Annotated[float, Option(help="The intervals' probability.")] = 0.9,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Save it, for amortix.Population.load.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a figure as PNG, SVG or PDF.")] = None,
+    patients: Annotated[Path | None, Option(metavar="FILE", help="Save virtual patients as CSV.")] = None,
+    n: Annotated[int, Option("--n", "-n", min=1, max=1_000_000, help="How many virtual patients.")] = 1000,
+    as_json: AsJson = False,
+    sheet: Annotated[str | None, Option(help="Default: the first that has the columns.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
+    encoding: Annotated[str, Option(help="Of a text file.")] = "utf-8",
+    url: Annotated[str | None, Option(help="A server whose workers fit it, with the key in AMORTIX_API_KEY.")] = None,
+    models: ModelsFolder = None,
+) -> None:
+    """Find each parameter's centre and spread between patients, from the summaries that papers print."""
+    import msgspec
+
+    import amortix
+    from amortix.conditioned import muted
+    from amortix.extras import require
+    from amortix.populations import report
+    from amortix.results import interval_levels
+    from amortix_service.cli.fit_output import check_targets
+
+    interval_levels(level)
+    check_targets(file, plot, None)
+    _check_targets([file, Path(simulator.partition(".py:")[0] + ".py" * (".py:" in simulator))], save, patients, plot)
+    options: dict[str, Any] = {
+        "settings": {name: _number(text, text) for name, text in _assigned(known, "--set").items()},
+        "centres": {name: _belief(text, "--centre") for name, text in _assigned(centre, "--centre").items()},
+        "spreads": {name: _belief(text, "--spread") for name, text in _assigned(spread, "--spread").items()},
+        "scales": _assigned(scale, "--scale"),
+        "correlations": dict(_pair(*each) for each in _assigned(correlation, "--correlation").items()),
+    }
+    options |= {"discrepancy": discrepancy, "model": model, "simulations": simulations, "workers": workers}
+    options |= {"emulator_steps": emulator_steps, "chains": chains, "draws": draws, "seed": seed}
+    with amortix.connect(url) if url else amortix.local(models) as client, muted():
+        table = None
+        try:
+            table = amortix.read_summaries(file, sheet=sheet, encoding=encoding, decimal=decimal)
+            found = client.population(_subject(simulator), table, **options)
+        except InvalidInput as error:
+            field = str(file) if error.field == "summaries" else error.field
+            raise InvalidInput(error.message + _CURES.get(error.code, ""), field, error.code) from None
+        finally:
+            for note in table.notes if table else ():
+                print(f"Note: {note}.", file=sys.stderr)
+    as_plain = msgspec.json.encode(report.as_plain(found, level))
+    print(msgspec.json.format(as_plain).decode() if as_json else report.as_text(found, level, None))
+    if save:
+        found.save(save)
+    if patients:
+        columns = found.patients(n, seed)
+        with patients.open("w", encoding="utf-8", newline="") as stream:
+            csv.writer(stream).writerows([list(columns), *zip(*(c.tolist() for c in columns.values()), strict=True)])
+    if plot:
+        # Without pyplot, which would look for a screen.
+        found.plot(require("matplotlib.figure", "plot").Figure()).savefig(plot, dpi=150)
+
+
+def _subject(reference: str) -> Any:
+    from amortix import Dataset, Simulator
+    from amortix.dataset_file import DatasetFile
+    from amortix_model.tasks import SHIPPED, find_task
+
+    is_file = reference not in SHIPPED and (".py" in reference or Path(reference).is_file())
+    subject = find_task(reference) if is_file else None
+    if not isinstance(subject, Simulator | Dataset | DatasetFile):
+        raise InvalidInput(f"{shown(reference)} does not work; give file.py:name or a saved pool", "simulator")
+    return Dataset.load(subject.path) if isinstance(subject, DatasetFile) else subject
+
+
+def _check_targets(sources: list[Path], *targets: Path | None) -> None:
+    """Before any work."""
+    taken = [source.resolve() for source in sources]
+    for target in filter(None, targets):
+        if not target.parent.is_dir() or target.is_dir():
+            raise InvalidInput("name a file in a folder that exists", str(target))
+        if target.resolve() in taken:
+            raise InvalidInput("this would overwrite another of the command's files; name a new one", str(target))
+        taken.append(target.resolve())
+
+
+def _assigned(texts: Sequence[str] | None, option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or name in found:
+            raise InvalidInput(f"{shown(text)} does not work; write NAME=..., once for each name", option)
+        found[name] = value
+    return found
+
+
+def _number(text: str, otherwise: Any = None) -> Any:
+    return otherwise if "," in text else number_readings(text.strip()).get("point", otherwise)
+
+
+def _belief(text: str, option: str) -> float | Prior:
+    numbers = [_number(part) for part in re.split(r"\+/?-|±|\.\.", text)]
+    if None in numbers or len(numbers) > 2 or "..." in text:
+        raise InvalidInput(f"{shown(text)} does not work; write {_BELIEF}", option)
+    if len(numbers) == 1:
+        return float(numbers[0])
+    return Prior(interval=(numbers[0], numbers[1])) if ".." in text else Prior(mean=numbers[0], sd=numbers[1])
+
+
+def _pair(names: str, text: str) -> tuple[tuple[str, ...], float]:
+    if names.count(",") != 1 or _number(text) is None:
+        raise InvalidInput(f"{shown(f'{names}={text}')} does not work; write it as ka,ke=0.3", "--correlation")
+    return tuple(name.strip() for name in names.split(",")), _number(text)
