@@ -28,8 +28,8 @@ LATENTS = [Query(name) for name in ("regime", "shift", "rate", "units", "parts")
 QUERIES = [*LATENTS, *(Query(name, [4.0, 1.0]) for name in ("level", "mass", "cases", "colour")), Query("defects")]
 
 
-def random_card_and_weights(variables=EVERY_KIND, scaling=SCALING, seed=0, name="random", period=None):
-    config = NetworkConfig(32, 3, heads=2, hidden=48, components=3, x_octaves=2, value_octaves=2, period=period)
+def random_card_and_weights(variables=EVERY_KIND, scaling=SCALING, seed=0, name="random", **options):
+    config = NetworkConfig(32, 3, heads=2, hidden=48, components=3, x_octaves=2, value_octaves=2, **options)
     rng = np.random.default_rng(seed)
     weights = {
         key: (rng.normal(size=shape) * 0.6 / np.sqrt(shape[-1])).astype(np.float32)

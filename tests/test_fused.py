@@ -59,7 +59,8 @@ def assert_same_as_autograd(run):
 
 
 @pytest.mark.parametrize(
-    ("task", "network"), [(MIXED, {"period": 3.0}), (SHIPPED["gaussian"], {"layers": 2}), (SHIPPED["regression"], {})]
+    ("task", "network"),
+    [(MIXED, {"period": 3.0, "neighbours": 2}), (SHIPPED["gaussian"], {"layers": 2}), (SHIPPED["regression"], {})],
 )
 def test_the_loss_and_every_gradient_match_autograd(task, network):
     assert_same_as_autograd(start(task, **network))

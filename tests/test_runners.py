@@ -17,7 +17,7 @@ from amortix_model.runners.base import finish
 from amortix_model.runners.buckets import bucket
 from benchmarks.precision import with_rounded_products
 
-CARD, WEIGHTS = random_card_and_weights(period=3.0)
+CARD, WEIGHTS = random_card_and_weights(period=3.0, neighbours=3)
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 CURVE = [*QUERIES, *(Query("level", [x, 0.0]) for x in np.linspace(0, 10, 35).tolist())]
 
@@ -100,10 +100,11 @@ def test_draws_on_the_device_match_those_on_the_host(cpu, other, observations, q
 
 
 @pytest.mark.parametrize("name", ["imitated", pytest.param("cuda", marks=GPU)])
-def test_tf32_hardly_moves_answers_or_draws(cpu, name):
-    rough = load_model(CARD, WEIGHTS, name) if name == "cuda" else with_rounded_products(CARD, WEIGHTS, torch.float16)
+def test_tf32_hardly_moves_answers_or_draws(name):
+    plain = random_card_and_weights(period=3.0)
+    rough = load_model(*plain, name) if name == "cuda" else with_rounded_products(*plain, torch.float16)
     answers, draws = [], []
-    for model in (cpu, rough):
+    for model in (load_model(*plain), rough):
         [encoded] = encode(model, random_tokens(40))
         answers.append(model.conditionals([encoded], [model.reader.queries(CURVE, encoded.context)]).mixtures)
         draws.append(finish(drawing(model, random_tokens(6), QUERIES, 300)))

@@ -22,7 +22,7 @@ def open_stepper(runner: Runner, memory: Memory, plan: DrawPlan, rows: int) -> S
     stepper: Stepper
     if isinstance(runner, CpuRunner):
         # Its draws share one copy of the context, which `decode` would copy for each.
-        stepper = CpuStepper(runner.graphs, memory, np.concatenate([memory.tokens, plan.buffer])[None])
+        stepper = CpuStepper(runner, memory, plan)
     else:
         stepper = _Decoded(runner, memory, plan.buffer[None, :0])
     stepper.branch(np.zeros(rows, np.int64))

@@ -14,6 +14,9 @@ HIDDEN_LOGIT = -1e9
 # The head reads attention's averages of the raw values from this many final layers.
 SKIP_LAYERS = 2
 SMALLEST_SCALE, LARGEST_SCALE = 2e-4, 20.0
+# Distances to neighbours. Slopes are taken over CLOSEST at least, and a neighbour that is FAR away is none.
+# Rounding must not move a point at the same place to the other side, and of equally near ones the earlier wins.
+CLOSEST, FAR, SAME_PLACE, TIE_BREAK = 2e-3, 100.0, 1e-5, 2.5e-7
 
 
 class Constants:
@@ -39,9 +42,24 @@ class Constants:
         channel[2, :, 0] = 1.0
         self.value_channel = channel.ravel()
 
+        self.neighbours, views = config.neighbours, bool(config.neighbours) * (1 + bool(self.period))
+        self.nearest, self.steps, self.turns, self.spans = _differences(config.neighbours)
+        self.carried = views * (1 + 2 * config.neighbours)
+        self.neighbour_features = views * (1 + 10 * config.neighbours) + bool(views)
+
         count = config.components
-        self.head_sizes = [count, count, count, count * SKIP_LAYERS * config.heads, layout.most_labels]
+        self.head_sizes = [count, count, count, count * (SKIP_LAYERS * config.heads + self.carried), layout.most_labels]
         self.plain_features = layout.token_size - col.SPREAD + 2 + layout.x_size + len(self.kinds) + len(self.labels)
+        self.plain_features += self.neighbour_features
+
+
+def _differences(count: int) -> list[np.ndarray]:
+    """For neighbours listed outwards, left and then right: which are the nearest, and the matrices that give each
+    one's step from the one before, its change of slope, and the span of that change."""
+    nearest = np.tile(np.arange(count) == 0, 2)
+    steps, double_steps = (np.kron(np.eye(2), np.eye(count) - np.eye(count, k=k)) for k in (1, 2))
+    opposite = np.outer(nearest, nearest) * (1 - np.eye(2 * count))
+    return [array.astype(np.float32) for array in (nearest, steps, steps + opposite, double_steps + opposite)]
 
 
 def _scaled_period(layout: Layout, period: float) -> float:

@@ -32,16 +32,17 @@ class Embedding(nn.Module):
             # Fast waves start quiet: they refine what the slow features have learned.
             self.expand.weight[:, plain:] *= 0.5 / self.frequency
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        direct, hidden = self.expand(self.features(tokens)).split([self.width, self.mix.in_features], -1)
+    def forward(self, tokens: Tensor, nearby: Tensor) -> Tensor:
+        direct, hidden = self.expand(self.features(tokens, nearby)).split([self.width, self.mix.in_features], -1)
         embedded: Tensor = direct + self.mix(F.silu(hidden))
         return embedded
 
-    def features(self, tokens: Tensor) -> Tensor:
+    def features(self, tokens: Tensor, nearby: Tensor) -> Tensor:
         # One-hot products stand in for lookups, so that no index can be out of range on a device.
         kind = tokens[..., col.VAR : col.VAR + 1] * len(col.ROLES) + tokens[..., col.ROLE : col.ROLE + 1]
         magnitudes = tokens[..., col.VALUE : self.probs]
         features = [
+            nearby,
             tokens[..., col.SPREAD :],
             0.25 * torch.log(1 + 200 * tokens[..., col.SPREAD : col.VALUE]),
             torch.log(1 + magnitudes * magnitudes),

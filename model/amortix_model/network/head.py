@@ -38,7 +38,7 @@ class Head(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(constants, name)), persistent=False)
 
     def forward(self, states: Tensor, averages: Tensor, queries: Tensor) -> Tensor:
-        """`averages` are attention-weighted averages of the values that each query saw."""
+        """`averages` are attention-weighted averages of the values that each query saw, then its neighbours' values."""
         states = normalize(states)
         raw = self.out(torch.cat([states, F.silu(self.hidden(states))], -1))
         logits, shift, log_scale, gates, label_logits = raw.split(self.sizes, -1)

@@ -13,6 +13,7 @@ from amortix_model.network.config import NetworkConfig
 from amortix_model.network.constants import SKIP_LAYERS, Constants
 from amortix_model.network.embedding import Embedding, pair_features
 from amortix_model.network.head import Head
+from amortix_model.network.neighbours import Neighbours
 
 
 class Transformer(nn.Module):
@@ -20,7 +21,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.layout, self.config, self.components = layout, config, config.components
         constants = Constants(layout, config)
-        self.period = constants.period
+        self.period, self.carried = constants.period, constants.carried
+        self.neighbours = Neighbours(layout, constants)
         self.embedding = Embedding(layout, config, constants)
         self.layers = [Block(config, constants) for _ in range(config.layers)]
         self.blocks = nn.ModuleList(self.layers)
@@ -35,8 +37,9 @@ class Transformer(nn.Module):
         """
         count = sources.shape[1]
         tokens = torch.cat([sources, queries], 1)
-        states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
         seen = torch.cat([past[0], sources], 1) if past else sources
+        nearby = self.neighbours(tokens, seen, seen.shape[1] - count)
+        states, values = self.embedding(tokens, nearby), tokens[..., col.VALUE : col.X]
         pairs = pair_features(tokens, seen, self.layout.x_size, self.period)
         cache, averages = [], []
         for layer, block in enumerate(self.layers):
@@ -52,16 +55,20 @@ class Transformer(nn.Module):
             attended = attend(asked, answered, block.bias(pairs))
             averages.append(attended[..., 0] if last else attended[:, count:, :, 0])
             states = block.update(states, attended)
-        return self.head(states, torch.cat(averages[-SKIP_LAYERS:], -1), queries), cache
+        carried = torch.cat([*averages[-SKIP_LAYERS:], nearby[:, count:, : self.carried]], -1)
+        return self.head(states, carried, queries), cache
 
-    def step(self, tokens: Tensor, seen: Tensor, shared: Tensor, own: Tensor, place: Tensor) -> Tensor:
+    def step(self, tokens: Tensor, seen: Tensor, drawn: Tensor, shared: Tensor, own: Tensor, place: Tensor) -> Tensor:
         """One step of many draws, which all read one copy of the context's keys and values.
 
         `tokens` [draws, 2, columns] are each draw's new buffer token and its next query. `seen` lists the
-        context and the whole buffer. `shared` is [context, layers, 2, heads, size], and `own` is
-        [layers, 2, heads, draws, buffer, size], which gains the new token at `place`.
+        context and the whole buffer, whose values are `drawn` [draws, buffer]. `shared` is
+        [context, layers, 2, heads, size], and `own` is [layers, 2, heads, draws, buffer, size], which gains the new
+        token at `place`.
         """
-        states, values = self.embedding(tokens), tokens[..., col.VALUE : col.X]
+        known = torch.cat([seen[: len(shared), col.VALUE].expand(len(drawn), -1), drawn], 1)
+        nearby = self.neighbours(tokens, seen[None], len(shared) + place, known)
+        states, values = self.embedding(tokens, nearby), tokens[..., col.VALUE : col.X]
         pairs = pair_features(tokens[:1], seen[None], self.layout.x_size, self.period)
         averages = []
         for layer, block in enumerate(self.layers):
@@ -76,7 +83,8 @@ class Transformer(nn.Module):
             attended = attended.permute(1, 2, 0, 3)
             averages.append(attended[:, 1:, :, 0])
             states = block.update(states, attended)
-        distributions: Tensor = self.head(states[:, 1:], torch.cat(averages[-SKIP_LAYERS:], -1), tokens[:, 1:])
+        carried = torch.cat([*averages[-SKIP_LAYERS:], nearby[:, 1:, : self.carried]], -1)
+        distributions: Tensor = self.head(states[:, 1:], carried, tokens[:, 1:])
         return distributions[:, 0]
 
 

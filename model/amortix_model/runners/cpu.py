@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 import onnxruntime
 
+from amortix_model import layout as col
 from amortix_model.layout import Floats, Ints, Tokens
 from amortix_model.runners.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
 from amortix_model.runners.onnx_network import OnnxNetwork
@@ -88,23 +89,23 @@ class CpuRunner:
         largest = int(np.clip(GROUP_BYTES // each, 8, LARGEST_GROUP))
         groups = LANES * -(-len(noise) // (largest * LANES))
         group = max(8, -(-len(noise) // groups))
-        seen = np.concatenate([memory.tokens, plan.buffer])[None]
         return (
-            yield from draw_in_groups(
-                lambda: CpuStepper(self.graphs, memory, seen), first, plan, noise, group, POOL, LANES
-            )
+            yield from draw_in_groups(lambda: CpuStepper(self, memory, plan), first, plan, noise, group, POOL, LANES)
         )
 
 
 class CpuStepper:
-    def __init__(self, graphs: Graphs, memory: Memory, seen: Tokens) -> None:
+    def __init__(self, runner: CpuRunner, memory: Memory, plan: DrawPlan) -> None:
         parts, heads, self._length, size = memory.state.shape
-        self._graphs, self._seen = graphs, seen
+        self._graphs, self._seen = runner.graphs, np.concatenate([memory.tokens, plan.buffer])[None]
+        self._values = self._seen[..., col.VALUE].copy() if runner.network.config.neighbours else None
         self._shared = {f"past{i}": state for i, state in enumerate(memory.state)}
         self._buffers = [np.zeros((heads, 1, 0, size), np.float32)] * parts
 
     def branch(self, parents: Ints) -> None:
         self._buffers = [buffer.take(parents, 1) for buffer in self._buffers]
+        if self._values is not None:
+            self._values = self._values[parents]
 
     def step(self, buffered: Tokens, query: Tokens) -> Tokens:
         self._length += 1
@@ -112,6 +113,9 @@ class CpuStepper:
         tokens[:, 0], tokens[:, 1] = buffered, query
         inputs = {f"buffer{i}": buffer for i, buffer in enumerate(self._buffers)} | self._shared
         inputs |= {"tokens": tokens, "seen": self._seen[:, : self._length]}
+        if self._values is not None:
+            self._values[:, self._length - 1] = buffered[:, col.VALUE]
+            inputs["values"] = np.ascontiguousarray(self._values[:, : self._length])
         distributions, *self._buffers = self._graphs.run("step", inputs)
         return np.asarray(distributions[:, 0])
 

@@ -33,6 +33,7 @@ def inputs(context: Tokens, plan: DrawPlan, noise: Floats, rows: int, length: in
         np.zeros((rows, length)),
         np.zeros(1, np.int64),
         np.zeros((rows, 2), np.float32),
+        np.zeros((rows, length), np.float32),
         np.concatenate([context, buffer]),
         pad(plan.queries[None], 1, length)[0],
         traits,
@@ -45,6 +46,7 @@ def step(
     drawn: Tensor,
     place: Tensor,
     previous: Tensor,
+    buffered: Tensor,
     seen: Tensor,
     queries: Tensor,
     traits: Tensor,
@@ -52,11 +54,13 @@ def step(
     shared: Tensor,
     own: Tensor,
 ) -> None:
-    """Draw value number `place`, and move on. `previous` holds the last value's LABEL and VALUE columns."""
+    """Draw value number `place`, and move on. `previous` holds the last value's LABEL and VALUE columns,
+    and `buffered` the VALUE column of each draw's buffer."""
     pair = torch.cat([seen[len(shared) :].index_select(0, place), queries.index_select(0, place)])
     tokens = pair.repeat(len(drawn), 1, 1)
     tokens[:, 0, col.LABEL], tokens[:, 0, col.VALUE] = previous.unbind(1)
-    distributions = network.step(tokens, seen, shared, own, place).double()
+    buffered.index_copy_(1, place, previous[:, 1:])
+    distributions = network.step(tokens, seen, buffered, shared, own, place).double()
 
     bounded, labels, first_label, is_count, is_log, centre, spread, given = traits.index_select(0, place)[0]
     pick, level = noise.index_select(0, place)[0].chunk(2, 1)

@@ -96,7 +96,10 @@ class Value:
         return self.op("Transpose", perm=axes)
 
     def equals(self, numbers: Operand) -> Value:
-        return self.op("Equal", numbers).op("Cast", to=onnx.TensorProto.FLOAT)
+        return self.op("Equal", numbers).as_float()
+
+    def as_float(self) -> Value:
+        return self.op("Cast", to=onnx.TensorProto.FLOAT)
 
     def silu(self) -> Value:
         return self.op("QuickGelu", alpha=1.0, domain="com.microsoft")

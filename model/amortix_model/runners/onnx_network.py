@@ -14,6 +14,7 @@ from amortix_model.layout import Layout, Tokens
 from amortix_model.network.config import NetworkConfig
 from amortix_model.network.constants import HIDDEN_LOGIT, LARGEST_SCALE, SKIP_LAYERS, SMALLEST_SCALE, Constants
 from amortix_model.runners.onnx_builder import Graph, Value
+from amortix_model.runners.onnx_neighbours import neighbour_features
 
 
 class OnnxNetwork:
@@ -33,9 +34,11 @@ class OnnxNetwork:
         shape: list[int | str] = ["rows", self.heads, "old", self.head_size]
         remembered = [graph.input(f"past{i}", shape) for i in range(2 * layers * past)]
         tokens = graph.concat([*new, queries], 1)
-        count = new[0].size(1) if sources else 0
-        states, values = self._embed(tokens), tokens.column(col.VALUE)
-        pairs = self._pairs(tokens, graph.concat(old + new, 1))
+        count = new[0].size(1) if sources else graph.op("Identity", [0])
+        seen, nearby = graph.concat(old + new, 1), []
+        if self.config.neighbours:
+            nearby = [neighbour_features(self.layout, self.constants, tokens, seen, seen.size(1) - count)]
+        states, values, pairs = self._embed(tokens, nearby), tokens.column(col.VALUE), self._pairs(tokens, seen)
         kept, averages = [], []
         for layer in range(layers):
             asked, *answered = self._project(layer, states, values)
@@ -55,6 +58,7 @@ class OnnxNetwork:
                 average = attended.op("Gather", 0, axis=3)
                 averages.append(average.slice(count, axis=1) if sources and not last else average)
             states = self._update(layer, states, attended.reshape(0, 0, -1))
+        averages += [part.slice(count, axis=1).slice(0, self.constants.carried) for part in nearby]
         outputs = {"distributions": self._head(states, graph.concat(averages, -1), queries)}
         if keep:
             outputs["memory"] = graph.concat([part.op("Unsqueeze", [1]) for part in kept], 1)
@@ -71,8 +75,11 @@ class OnnxNetwork:
         heads, size = self.heads, self.head_size
         tokens = graph.input("tokens", ["draws", 2, columns])
         seen = graph.input("seen", [1, "all", columns])
-        first = tokens.slice(0, 1, 0)
-        states, values, pairs = self._embed(tokens), tokens.column(col.VALUE), self._pairs(first, seen)
+        first, nearby = tokens.slice(0, 1, 0), []
+        if self.config.neighbours:
+            known = graph.input("values", ["draws", "all"])
+            nearby = [neighbour_features(self.layout, self.constants, tokens, seen, seen.size(1) - [1], known)]
+        states, values, pairs = self._embed(tokens, nearby), tokens.column(col.VALUE), self._pairs(first, seen)
         outputs, averages = {}, []
         for layer in range(layers):
             shared = [graph.input(f"past{2 * layer + i}", [heads, "old", size]) for i in (0, 1)]
@@ -103,6 +110,7 @@ class OnnxNetwork:
             if layer >= layers - SKIP_LAYERS:
                 averages.append(attended.slice(-1, axis=1).op("Gather", 0, axis=3))
             states = self._update(layer, states, attended.reshape(0, 0, -1))
+        averages += [part.slice(1, axis=1).slice(0, self.constants.carried) for part in nearby]
         distributions = self._head(states, graph.concat(averages, -1), first.slice(1, axis=1))
         return graph.serialize({"distributions": distributions} | outputs)
 
@@ -113,10 +121,11 @@ class OnnxNetwork:
     def _normalize(self, states: Value) -> Value:
         return states.op("SimplifiedLayerNormalization", np.ones(self.config.width), epsilon=1e-6, axis=-1)
 
-    def _embed(self, tokens: Value) -> Value:
+    def _embed(self, tokens: Value, nearby: list[Value]) -> Value:
         constants, width = self.constants, self.config.width
         magnitudes = tokens.slice(col.VALUE, self.layout.probs)
         features = [
+            *nearby,
             tokens.slice(col.SPREAD),
             (tokens.column(col.SPREAD) * 200.0 + 1.0).op("Log") * 0.25,
             (magnitudes * magnitudes + 1.0).op("Log"),

@@ -95,6 +95,9 @@ class Batches:
         if self.codec.layout.has_domain and length > self.lengths[0]:
             # Shorter rows teach the small contexts, at less cost.
             series = rng.integers(int(0.4 * most), most + 1, rows)
+        if self.config.buffer_share:
+            shorter = np.maximum(rng.integers(least, series + 1), series - self.limits.max_joint)
+            series = np.where(rng.random(rows) < self.config.buffer_share, shorter, series)
         if least or self.codec.layout.has_domain:
             return series, series
         replayed = rng.random(rows) < SHARE_REPLAYED
@@ -139,7 +142,11 @@ class Batches:
         chosen = np.concatenate([free, following], 1)
         valid = (chosen >= observed) & (chosen < split.available[:, None])
         asked = np.concatenate([points[row, np.clip(chosen, 0, points.shape[1] - 1)], truths, truths], 1)
-        when = np.concatenate([0 * free - 1, following, 0 * times - 1, times], 1)
+        prefix = 0 * free - 1
+        if self.config.buffer_share:
+            reached = observed + rng.integers(np.maximum(np.minimum(end, free) - observed, 0) + 1)
+            prefix = np.where(rng.random(free.shape) < self.config.buffer_share, reached, prefix)
+        when = np.concatenate([prefix, following, 0 * times - 1, times], 1)
         queries = codec.queries(asked, frame, header)
         latents_before = (entry[:, None, :] < when[..., None]).sum(-1)
         queries[..., col.STAGE] = np.clip(np.ceil(when), observed, end) - observed + latents_before

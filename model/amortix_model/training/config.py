@@ -67,6 +67,8 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     In a share `whole_share` of the longest rows the context is as large as it can be, and a share `joint_share` of
     the rows that leave no data over put every latent in the buffer. The latents together weigh `latent_weight`
     times what the data do. With `simulations`, only so many are made, and kept in a pool.
+    A share `buffer_share` of the rows move some of their context to the buffer, and that share of the queries that
+    would see the context alone see some of the buffer too.
     `fused` compiles the step on a CPU. With `restart_at`, the learning rate reaches zero at that step, and then runs
     its course again at half the height.
     """
@@ -85,6 +87,7 @@ class TrainConfig(Struct, frozen=True, forbid_unknown_fields=True):
     longest_row: Annotated[int, Meta(ge=1, le=4096)] | None = None
     whole_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
     joint_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    buffer_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
     latent_weight: Annotated[float, Meta(gt=0, le=100)] = 1.0
     simulations: Annotated[int, Meta(ge=100, le=10**9)] | None = None
     fused: bool = False

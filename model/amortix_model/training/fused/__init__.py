@@ -61,7 +61,7 @@ class FusedStep:
         """Also fills `gradient`."""
         network, layout, config = self.network, self.network.layout, self.network.config
         tokens = torch.from_numpy(np.concatenate([batch.sources, batch.queries], 1))
-        features = network.embedding.features(tokens)
+        features = network.embedding.features(tokens, network.neighbours(tokens, torch.from_numpy(batch.sources), 0))
         sizes = [*batch.sources.shape[:2], batch.queries.shape[1], layout.token_size, layout.x_size, features.shape[2]]
         sizes += [
             layout.most_labels,
@@ -70,6 +70,7 @@ class FusedStep:
             config.heads,
             config.hidden,
             config.components,
+            network.carried,
         ]
         given = [torch.tensor(sizes, dtype=torch.int32), tokens, features, torch.from_numpy(batch.targets)]
         arguments = [tensor.contiguous() for tensor in (*given, network.head.traits, self._addresses)]

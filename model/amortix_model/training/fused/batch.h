@@ -10,6 +10,9 @@ constexpr double SMALLEST_SCALE = 2e-4, LARGEST_SCALE = 20;
 
 struct Sizes {
     int rows, sources, queries, token_size, x_size, features, labels, prior_labels, layers, heads, hidden, components;
+    int carried;  // So many of a query's first features join attention's averages.
+
+    int skips() const { return SKIP_LAYERS * heads + carried; }
 };
 
 struct Batch : Sizes {

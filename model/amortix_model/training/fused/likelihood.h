@@ -56,7 +56,7 @@ struct Query {
     const float *traits() { return batch.traits + int(token[VAR]) * (1 + batch.labels); }
 
     double of_label() {
-        int start = batch.components * (3 + SKIP_LAYERS * batch.heads), label = target[TRUE_LABEL];
+        int start = batch.components * (3 + batch.skips()), label = target[TRUE_LABEL];
         std::vector<double> shares(batch.labels);
         for (int i = 0; i < batch.labels; i++) {
             double prior = traits()[0] == 0         ? traits()[1 + i]
@@ -70,7 +70,7 @@ struct Query {
     }
 
     double of_number() {
-        int count = batch.components, skips = SKIP_LAYERS * batch.heads;
+        int count = batch.components, skips = batch.skips();
         bool latent = traits()[0] > 0;
         double centre = token[VALUE], spread = latent ? std::max<double>(token[SPREAD], SMALLEST_SCALE) : 0.5;
         double origin = latent ? std::atanh(centre) : 0, reach = latent ? spread / (1 - centre * centre) : 0;

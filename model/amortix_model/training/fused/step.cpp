@@ -27,7 +27,7 @@ struct Network {
         expand.begin(p[0], p[1], batch.features, width + hidden);
         mix.begin(p[2], {}, hidden, width);
         head_hidden.begin(p[3], p[4], width, hidden);
-        head_out.begin(p[5], p[6], width + hidden, batch.components * (3 + SKIP_LAYERS * batch.heads) + batch.labels);
+        head_out.begin(p[5], p[6], width + hidden, batch.components * (3 + batch.skips()) + batch.labels);
         blocks.resize(batch.layers), p += 7;
         for (Block &block : blocks) {
             block.attention.distance = *p++;
@@ -151,12 +151,13 @@ struct Network {
 
         double loss = 0;
         Matrix &d_raw = d_narrow.zero(end, head_out.outputs);
-        averages.shape(1, skips), d_averages.zero(end, skips);
+        averages.shape(1, batch.skips()), d_averages.zero(end, batch.skips());
         for (int t = queries.first; t < end && group.places[t] >= 0; t++) {
             int place = group.places[t], query = place / length * batch.queries + place % length - batch.sources;
             for (int i = 0; i < skips; i++)
                 averages[0][i] =
                     blocks[batch.layers - SKIP_LAYERS + i / batch.heads].attended[t][i % batch.heads * LANES];
+            std::copy_n(inputs[t], batch.carried, averages[0] + skips);
             float *token = batch.tokens + place * batch.token_size, *target = batch.targets + query * TARGET_COLUMNS;
             loss +=
                 Query{batch, token, target, raw[t], averages[0], d_raw[t], d_averages[t], -target[WEIGHT] / batch.rows}
