@@ -1,6 +1,6 @@
 """How much the causal buffer keeps of what encoding again after each value gains over independent marginals.
 
-python -m benchmarks.buffer
+python -m benchmarks.buffer [--cases 2000] [MODEL ...]
 """
 
 import argparse
@@ -28,7 +28,7 @@ def with_point(model, context, point):
 
 
 def gains(model, cases, with_latents):
-    """Mean nats over independent marginals: through the buffer, and by encoding again."""
+    """Each case's nats over independent marginals: through the buffer, and by encoding again."""
     layout, rng, default = model.layout, np.random.default_rng(1), model.reader.empty.beliefs
     sizes = rng.integers(max(2, 3 * model.card.limits.min_observations), 14, cases)
     drawn = Simulator(SHIPPED[model.card.name]).draw(sizes, sizes, 13 + FUTURE_POINTS, rng)
@@ -47,18 +47,26 @@ def gains(model, cases, with_latents):
         [(buffered, singly)] = log_prob(model, encoded[:1], [targets])
         again = model.marginals(encoded, list(targets[:, None])).log_density(targets[:, col.POINT_VALUE]).sum()
         found.append([buffered - singly.sum(), again - singly.sum()])
-    return np.mean(found, 0)
+    return np.array(found).T
+
+
+def share_kept(buffered, again):
+    """The ratio of the means, and its standard error."""
+    share = buffered.mean() / again.mean()
+    return share, (buffered - share * again).std() / again.mean() / len(again) ** 0.5
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    shelf, rows = Shelf(Path("no-models")), []
-    for name in SHIPPED:
+    parser = argparse.ArgumentParser(description=__doc__)
+    # Encoding `optimize` again would change the scale of y_opt, so the two do not compare.
+    parser.add_argument("models", nargs="*", default=[name for name in SHIPPED if name != "optimize"])
+    parser.add_argument("--cases", type=int, default=2000)
+    arguments, shelf, rows = parser.parse_args(), Shelf(Path("no-models")), []
+    for name in arguments.models:
         loaded = shelf.load(shelf.card(name), "cpu")
-        if loaded.layout.has_domain:
-            continue  # Encoding again would change the scale of y_opt, so the two do not compare.
         for latents_too in (False, True) if loaded.layout.latents else (False,):
-            buffer, encoding = gains(loaded, 400, latents_too)
-            targets = "latents and data" if latents_too else "data"
-            rows.append([name, targets, f"{buffer:.2f}", f"{encoding:.2f}", f"{buffer / encoding:.1%}"])
+            buffer, encoding = gains(loaded, arguments.cases, latents_too)
+            targets, kept = "latents and data" if latents_too else "data", "{:.1%} +- {:.1%}"
+            means = (f"{gain.mean():.2f}" for gain in (buffer, encoding))
+            rows.append([name, targets, *means, kept.format(*share_kept(buffer, encoding))])
     print(format_table(["model", "targets", "buffer", "encoding again", "kept"], rows, text_columns=2))

@@ -53,7 +53,7 @@ def test_marginals_are_close_to_the_exact_ones(client, name, target):
 @pytest.mark.parametrize("name", ["sir", pytest.param("gp1d", marks=NOT_YET)])
 def test_the_buffer_keeps_what_encoding_again_gains(shelf, name):
     through_buffer, encoding_again = buffer.gains(shelf.load(shelf.card(name), "cpu"), 150, with_latents=True)
-    assert through_buffer > 0.97 * encoding_again > 0
+    assert through_buffer.mean() > 0.97 * encoding_again.mean() > 0
 
 
 @pytest.fixture(scope="module")
