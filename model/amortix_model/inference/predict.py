@@ -35,7 +35,8 @@ class Question:
         for position, level in enumerate(levels):
             if not SMALLEST_LEVEL <= level <= 1 - SMALLEST_LEVEL:
                 raise InvalidInput(
-                    f"{level} is no quantile; use levels strictly between 0 and 1", f"quantiles[{position}]"
+                    f"{level} is no quantile; use levels between 0 and 1, and {SMALLEST_LEVEL:g} or more from either",
+                    f"quantiles[{position}]",
                 )
         return Question(queries, model.reader.queries(queries, context), tuple(levels))
 
