@@ -41,18 +41,23 @@ FOREIGN = {
 
 
 def answers(model, fields):
-    """For each field, its 90% intervals [low and high, latents] and whether any warning came, or None if refused."""
+    """Each field's 90% intervals [ends, latents], whether it was doubted, and whether it fits; None if refused."""
     for field in fields:
         with warnings.catch_warnings(action="ignore"):
             try:
                 posterior = model.condition(field=field)
-                yield np.array(posterior.predict().interval(0.9)), bool(posterior.warnings), posterior.fit.ok
+                doubted = any(notice.code != "at_bound" for notice in posterior.warnings)
+                yield np.array(posterior.predict().interval(0.9)), doubted, posterior.fit.ok
             except amortix.UnfamiliarField:
                 yield None
 
 
 def covered(intervals, truths):
     return (intervals[:, 0] <= truths) & (truths <= intervals[:, 1])
+
+
+def widths_of(intervals):
+    return np.diff(intervals, axis=1)[:, 0] / [0.9 * np.ptp(v.bounds) for v in gray_scott.variables]
 
 
 def parts(store, card, true):
@@ -82,27 +87,27 @@ def posteriors(model, true, categories):
     kept = np.array([answer is not None for answer in found])
     intervals = np.array([answer[0] for answer in found if answer])
     hit, latents = covered(intervals, true.parameters[kept]), gray_scott.variables
-    widths = np.diff(intervals, axis=1)[:, 0] / [0.9 * np.ptp(v.bounds) for v in latents]
-    print(f"Refused {1 - kept.mean():.1%}; failed the fit check {np.mean([not a[2] for a in found if a]):.1%}")
+    widths = widths_of(intervals)
+    warned, fitting = np.mean([answer[1:] for answer in found if answer], 0)
+    print(f"Refused {1 - kept.mean():.1%}; warned of {warned:.1%}, with {1 - fitting:.1%} that failed the fit check")
     for i, latent in enumerate(latents):
-        print(
-            f"{latent.name}: 90% intervals cover {hit[:, i].mean():.1%}, at {widths[:, i].mean():.1%} of the prior's width"
-        )
+        print(f"{latent.name}: cover {hit[:, i].mean():.1%}, at {widths[:, i].mean():.1%} of the prior's width")
     for category in np.unique(categories[kept]):
         own = categories[kept] == category
-        print(
-            f"  category {category} ({own.sum()}): cover {hit[own].mean(0).round(2)}, width {widths[own].mean(0).round(3)}"
-        )
+        print(f"  {category} ({own.sum()}): cover {hit[own].mean(0).round(2)}, width {widths[own].mean(0).round(3)}")
 
 
 def foreign(model, true, count):
-    print(f"\n{'field':28}refused  warned  silent  of the silent, covered")
+    print(f"\n{'field':28}refused  warned  silent  of the silent: covered, width")
     for name, change in FOREIGN.items():
         rng, truths = np.random.default_rng(0), true.parameters[:count].copy()
         found = list(answers(model, (change(f, row, rng) for f, row in zip(true.fields, truths, strict=False))))
         truths[:, 0] = 0.08 if name.startswith("feed") else truths[:, 0]
         silent = [i for i, answer in enumerate(found) if answer and not answer[1]]
-        cover = f"{covered(np.array([found[i][0] for i in silent]), truths[silent]).mean():.0%}" if silent else ""
+        cover = ""
+        if silent:
+            intervals = np.array([found[i][0] for i in silent])
+            cover = f"{covered(intervals, truths[silent]).mean():.0%}, {widths_of(intervals).mean():.0%}"
         refused = sum(answer is None for answer in found)
         print(f"{name:28}{refused:7}{len(found) - refused - len(silent):8}{len(silent):8}  {cover}")
 

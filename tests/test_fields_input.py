@@ -94,6 +94,15 @@ def test_arrays_become_a_file_and_come_back(trajectories, tmp_path):
             amortix.Trajectories.from_arrays([SPREAD, LEAK], columns, given)
 
 
+def test_saving_over_a_file_leaves_what_was_loaded_from_it_and_failures_alone_can_be_saved(trajectories, tmp_path):
+    trajectories.save(tmp_path / "t")
+    loaded = amortix.Trajectories.load(tmp_path / "t")
+    amortix.Trajectories.of(heat.schema, loaded.parameters[:3], loaded.fields[:3] * np.nan).save(tmp_path / "t")
+    np.testing.assert_array_equal(loaded.fields, trajectories.fields)
+    failed = amortix.Trajectories.load(tmp_path / "t")
+    assert (len(failed), failed.usable) == (3, 0)
+
+
 def test_a_file_that_is_not_what_it_says_is_refused(trajectories, tmp_path):
     whole = trajectories.encode()
     schema = json.loads(json.loads(whole[8 : 8 + int.from_bytes(whole[:8], "little")])["__metadata__"][KEY])

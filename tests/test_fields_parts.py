@@ -7,12 +7,15 @@ from scipy import stats
 from toy_fields import LEAK, SPREAD, TOKENIZER, WORLD, heat
 
 import amortix
+from amortix.cards import Quality, VariableQuality
 from amortix.field_features import features_of
 from amortix_model.fields import checks
 from amortix_model.fields.calibration import scales_of, threshold_of, with_categories
 from amortix_model.fields.config import ExplorationConfig, TokenizerConfig, WorldConfig, to_field_config
 from amortix_model.fields.exploration import Explorer
+from amortix_model.fields.jitter import Jittered, Runs
 from amortix_model.fields.operator import fourier_matrix
+from amortix_model.fields.posterior import with_tokens_pooled
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.tokenizer_training import TokenizerRun
 from amortix_model.fields.truth import Truth, simulated
@@ -146,6 +149,32 @@ def test_each_check_catches_its_fault(truth, trained):
     assert [check.passed for check in checks.prior_checks(parameters, initial, 0)] == [True, True]
     tied = initial + 10 * parameters[:, 1:]
     assert [check.passed for check in checks.prior_checks(parameters, tied, 30)] == [False, False]
+
+
+def test_rows_for_the_posterior_keep_their_parameters_and_coarse_tokens_but_not_the_fine(truth, trained):
+    tokenizer, parameters = trained[1], truth.trajectories.parameters
+    table = heat.schema.table([token.name for token in tokenizer.variables()])
+    source = Jittered(table, tokenizer, Runs(parameters, truth.features), None)
+    drawn = source.draw(np.full(1000, 8), np.full(1000, 8), 8, np.random.default_rng(0))
+    rows = (drawn.parameters[:, :1] == parameters[:, 0]).argmax(1)
+    np.testing.assert_array_equal(drawn.parameters[:, :2], parameters[rows])
+    tokens = np.take_along_axis(drawn.points[..., 1], drawn.points[..., 0].argsort(1), 1)
+    same = (tokens == tokenizer.tokenize(truth.features).tokens[rows]).mean(0)
+    assert same[2] > 0.8
+    assert same[4] < 0.7
+
+
+def test_tokens_are_judged_together_and_latents_each_alone():
+    def scores(cases, covered):
+        return VariableQuality(0.0, 0.5, covered, [cases], 0.0)
+
+    def verdict(latent, tokens):
+        variables = {"leak": scores(400, latent)} | {f"t{i}": scores(3, share) for i, share in enumerate(tokens)}
+        return with_tokens_pooled(Quality(400, 0, variables, None, 0.0, False), variables.keys() - {"leak"}).calibrated
+
+    assert verdict(0.9, [1 / 3] + [1.0] * 21)
+    assert not verdict(0.7, [1.0] * 22)
+    assert not verdict(0.9, [2 / 3] * 22)
 
 
 def test_one_true_field_in_a_hundred_passes_the_threshold():

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from types import SimpleNamespace
 
 import msgspec
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 import amortix
 from amortix_model.fields import pipeline
 from amortix_model.fields.config import to_field_config
+from amortix_model.fields.jitter import Runs
 from amortix_model.fields.stored import load_world
 from amortix_model.fields.study import unpack
 from amortix_model.fields.world import World
@@ -56,15 +58,18 @@ def few():
 
 def test_posteriors_of_new_true_fields_are_calibrated_and_far_narrower_than_the_prior(made):
     card, fresh, rows = made.model.card, heat.simulate(200, seed=1, workers=0, progress=False), []
+    unusual = []
     assert all(check.passed for check in card.field.checks)
     assert (card.field.rollouts, card.quality.calibrated) == (SMALL["rollouts"], True)
     for truth, field in zip(fresh.parameters, fresh.fields, strict=True):
-        with warnings.catch_warnings(action="ignore"):
-            if (found := made.model.tokenize(field, strict=False)).familiar:
-                low, high = made.model.condition(found.tokens).predict().interval(0.9)
-                rows.append([(low <= truth) & (truth <= high), high - low])
+        with warnings.catch_warnings(action="ignore"), suppress(amortix.UnfamiliarField):
+            low, high = (posterior := made.model.condition(field=field)).predict().interval(0.9)
+            unusual += [posterior] * ("unusual_field" in repr(posterior.warnings))
+            rows.append([(low <= truth) & (truth <= high), high - low])
     covered, width = np.mean(rows, 0)
     assert len(rows) >= 190
+    assert 0 < len(unusual) < 25
+    assert "more unusual than 95%" in repr(unusual[0].condition(leak=amortix.Prior(mean=0.15, sd=0.05)))
     assert covered == pytest.approx([0.9, 0.9], abs=0.08)
     assert (width < 0.5 * 0.9 * np.array([0.4, 0.28])).all()
     assert not list((made.models / ".checkpoints").iterdir())
@@ -216,14 +221,13 @@ def test_a_world_model_that_fails_its_checks_makes_no_training_data(few, tmp_pat
 
 
 def test_rollouts_that_mislead_the_posterior_are_dropped(few, tmp_path, monkeypatch):
-    """They tell the leak from a token that has nothing to do with it."""
+    """They all claim the same parameters."""
 
-    def misleading(self, truth, tokenizer, world, checks):
-        tokens = np.random.default_rng(0).integers(8, size=(4000, 3))
-        return np.column_stack([0.05 + 0.001 * tokens[:, 0], 0.03 + 0.001 * tokens[:, 1], tokens])
+    def misleading(self, truth, world, checks):
+        return Runs(np.tile([0.2, 0.1], (4000, 1)), np.tile(truth.features, (20, 1)))
 
     monkeypatch.setattr(pipeline.Pipeline, "_rollouts", misleading)
-    monkeypatch.setattr("amortix_model.fields.posterior.TRUE_SHARE", 0.0)
+    monkeypatch.setattr("amortix_model.fields.jitter.TRUE_SHARE", 0.0)
     config = to_field_config(LEAST, {"steps": 96})
     card = pipeline.train_fields(few, config, Store(tmp_path), device="cpu")
     assert card.field.rollouts == 0

@@ -21,8 +21,8 @@ class FieldCard(Struct, frozen=True, kw_only=True):
     """A model whose data are the tokens of a field of this `shape`.
 
     `reconstruction_error` is the mean squared error of standardized features on held-out true trajectories. A field
-    whose novelty is above `threshold` is refused. `checks` are the world model's, and `rollouts` counts the ones
-    that the posterior learned from: none unless it passed them all.
+    whose novelty is above `threshold` is refused, and one above `caution` gets a warning. `checks` are the world
+    model's, and `rollouts` counts the ones that the posterior learned from: none unless it passed them all.
     """
 
     format_version: int = 1
@@ -32,6 +32,7 @@ class FieldCard(Struct, frozen=True, kw_only=True):
     categories: int
     reconstruction_error: float
     threshold: float
+    caution: float
     checks: tuple[Check, ...] = ()
     trajectories: int = 0
     rollouts: int = 0

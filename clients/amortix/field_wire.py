@@ -21,8 +21,8 @@ class TokenizeRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw
 class Behaviour(Struct, kw_only=True):
     """A field's tokens, which are a context for its model, and its `category` of behaviour.
 
-    `reconstruction_error` is what the tokens lose of its standardized features. `novelty` weighs that against what
-    they lose of true trajectories like it, and the field is `familiar` up to the model's `threshold`.
+    `reconstruction_error` is what the tokens lose of its standardized features. `novelty` weighs that, and the
+    features' distance from the nearest category, against true trajectories'. It is `familiar` up to the `threshold`.
     """
 
     model: str

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from amortix.field_features import FEATURES_VERSION, features_of
 from amortix.field_schema import FIELD, as_field
 from amortix.field_wire import Behaviour, TokenizeRequest
 from amortix.tokens import Given, to_tokens
+
+Condition = Callable[[Given, Mapping[str, Any]], Exchange[Conditioned]]
+
+UNUSUAL = "unusual_field"
 
 
 def field_card(card: Card) -> FieldCard:
@@ -37,21 +42,23 @@ def tokenize(card: Card, field: Any, strict: bool) -> Exchange[Behaviour]:
 
 
 def begin(card: Card, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
-    return (yield from conditioned.begin(card, *(yield from _with_tokens(card, given, named))))
+    return _with_field(card, partial(conditioned.begin, card), given, named)
 
 
 def extend(state: Conditioned, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
-    return (yield from state.extend(*(yield from _with_tokens(state.card, given, named))))
+    extended = yield from _with_field(state.card, state.extend, given, named)
+    extended.reply.warnings += [notice for notice in state.reply.warnings if notice.code == UNUSUAL]
+    return extended
 
 
-def _with_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> Exchange[tuple[Given, Mapping[str, Any]]]:
-    """The same values, with a field among them replaced by its tokens."""
-    if card.field is None:
-        return given, named
-    if isinstance(given, np.ndarray):
+def _with_field(card: Card, condition: Condition, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
+    """`condition`, with a field among the values replaced by its tokens."""
+    if card.field and isinstance(given, np.ndarray):
         raise InvalidInput("give a field by its name, as in condition(field=...)", FIELD)
-    given, values = (None, {**given, **named}) if isinstance(given, Mapping) else (given, dict(named))
-    if FIELD in values:
-        behaviour = yield from tokenize(card, values.pop(FIELD), strict=True)
-        given = [*to_tokens(card, given, {}), *behaviour.tokens]
-    return given, values
+    listed, values = (None, {**given, **named}) if isinstance(given, Mapping) else (given, dict(named))
+    if card.field is None or FIELD not in values:
+        return (yield from condition(given, named))
+    behaviour = yield from tokenize(card, values.pop(FIELD), strict=True)
+    state = yield from condition([*to_tokens(card, listed, {}), *behaviour.tokens], values)
+    state.reply.warnings += behaviour.warnings
+    return state

@@ -124,7 +124,10 @@ class Trajectories:
         return safetensors.numpy.save(arrays, {KEY: msgspec.json.encode(self.schema).decode()})
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_bytes(self.encode())
+        """A file that is there is replaced and not overwritten, since loaded trajectories go on reading theirs."""
+        draft = Path(f"{path}.partial")
+        draft.write_bytes(self.encode())
+        draft.replace(path)
 
     @property
     def usable(self) -> int:

@@ -54,7 +54,7 @@ def evaluate(model: Model, source: Source, task: Task | None = None, simulations
 
     variables = {model.layout.variables[var].name: _summarize(scores[var]) for var in sorted(scores)}
     whole = _summarize(joint, float(np.mean(divergences)) if divergences else None, central=False) if joint else None
-    calibrated = all(map(_is_calibrated, [*variables.values(), *([whole] if whole else [])]))
+    calibrated = all(map(is_calibrated, [*variables.values(), *([whole] if whole else [])]))
     return Quality(simulations, seed, variables, whole, alarms / simulations, calibrated, dropped)
 
 
@@ -105,7 +105,7 @@ def _summarize(scores: Sequence[tuple[float, float]], kl: float | None = None, c
     )
 
 
-def _is_calibrated(quality: VariableQuality) -> bool:
+def is_calibrated(quality: VariableQuality) -> bool:
     return all(
         abs(covered - level) <= TOLERANCE[level] + 3 * math.sqrt(level * (1 - level) / sum(quality.ranks))
         for level, covered in ((0.5, quality.coverage_50), (0.9, quality.coverage_90))

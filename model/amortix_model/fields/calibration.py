@@ -14,8 +14,14 @@ from amortix_model.inference.fit import ALARM_LEVEL
 # A feature that never varies is scaled by this share of its own size, so that rounding is no surprise.
 STEADY = 1e-4
 MOST_CLUSTERED = 4000
-# A category's usual misses lean towards those of all categories as much as so many rows would, and have a floor.
-PRIOR_ROWS, SMALLEST_MISS = 3, 1e-3
+# What is usual in a category leans towards what is in all as much as so many rows would.
+PRIOR_ROWS = 1
+# In standard deviations: no smaller difference makes a field unusual.
+FINEST = 1e-3
+# The quantile of true trajectories at which doubts are made equal, in each category that has enough of them.
+USUAL, FEWEST_MEMBERS = 0.9, 10
+# The shares of true fields that are refused, and that at least get a warning.
+REFUSED, CAUTIONED = ALARM_LEVEL, 0.05
 
 
 def scales_of(features: Floats) -> dict[str, Floats]:
@@ -31,15 +37,29 @@ def with_categories(tokenizer: Tokenizer, known: Tokenized, count: int) -> Token
     centroids = np.array([said[labels == label].mean(0) for label in np.unique(labels)])
     sizes = np.bincount(Tokenizer(tokenizer.arrays | {"centroids": centroids}).categories(known))
     centroids = centroids[np.argsort(-sizes, stable=True)[: np.count_nonzero(sizes)]]
-    tokenizer = Tokenizer(tokenizer.arrays | {"centroids": centroids})
-
-    member = tokenizer.categories(known) == np.arange(len(centroids))[:, None]
-    squares = np.square(known.features - known.reconstruction)
-    usual = (member @ squares + PRIOR_ROWS * squares.mean(0)) / (member.sum(1, keepdims=True) + PRIOR_ROWS)
-    return Tokenizer(tokenizer.arrays | {"misses": np.maximum(np.sqrt(usual), SMALLEST_MISS)})
+    return Tokenizer(tokenizer.arrays | {"centroids": centroids})
 
 
-def threshold_of(novelty: Floats) -> float:
-    """Of held-out true trajectories: the conformal bound that a further one passes as often as a fit check fails."""
-    rank = math.ceil((1 - ALARM_LEVEL) * (len(novelty) + 1))
+def with_doubts(tokenizer: Tokenizer, known: Tokenized, held_out: Tokenized) -> Tokenizer:
+    """With all that `novelty` needs."""
+    categories, squares = tokenizer.categories(known), np.square(known.features - known.reconstruction)
+    members = [categories == category for category in range(len(tokenizer.arrays["centroids"]))]
+    means = np.array([known.features[own].mean(0) for own in members])
+    offsets, misses, whitening = known.features - means[categories], [], []
+    pooled = offsets.T @ offsets / len(offsets)
+    for own in members:
+        rows = own.sum() + PRIOR_ROWS
+        misses.append(np.sqrt((squares[own].sum(0) + PRIOR_ROWS * squares.mean(0)) / rows + FINEST**2))
+        variances, axes = np.linalg.eigh((offsets[own].T @ offsets[own] + PRIOR_ROWS * pooled) / rows)
+        whitening.append(axes / np.sqrt(np.maximum(variances, 0) + FINEST**2))
+    arrays = tokenizer.arrays | {"means": means, "misses": np.array(misses), "whitening": np.array(whitening)}
+    doubts, categories = Tokenizer(arrays).doubts(held_out), tokenizer.categories(held_out)
+    groups = [doubts[categories == category] for category in range(len(members))]
+    usual = [np.quantile(own if len(own) >= FEWEST_MEMBERS else doubts, USUAL, axis=0) for own in groups]
+    return Tokenizer(arrays | {"usual_doubts": np.maximum(usual, FINEST)})
+
+
+def threshold_of(novelty: Floats, share: float = REFUSED) -> float:
+    """Of held-out true trajectories: the conformal bound that this share of further ones will pass."""
+    rank = math.ceil((1 - share) * (len(novelty) + 1))
     return float(np.sort(novelty)[min(rank, len(novelty)) - 1])

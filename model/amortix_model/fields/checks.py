@@ -76,12 +76,14 @@ def prior_checks(parameters: Floats, initial_features: Floats, failed: int) -> l
 
 
 def feature_divergences(true: Floats, other: Floats) -> Floats:
-    """KL(true || other) for each feature, from equal bins over the true range with one more at each end."""
-    low, high = true.min(0), true.max(0)
-    width = np.maximum(high - low, NARROWEST) * 1.05 / KL_BINS
+    """KL(true || other) for each feature, from equal bins over the true range with one more at each end.
+
+    The ends of the range lie mid-bin, since many fields share them exactly, such as all that die out.
+    """
+    low, width = true.min(0), np.maximum(np.ptp(true, axis=0), NARROWEST) / KL_BINS
 
     def shares(rows: Floats) -> Floats:
-        bins = np.clip(np.floor((rows - (low + high) / 2) / width + KL_BINS / 2 + 0.5), -1, KL_BINS + 1) + 1
+        bins = np.clip(np.round((rows - low) / width), -1, KL_BINS + 1) + 1
         counts = counts_of(bins.astype(np.int64), KL_BINS + 3) + 0.5
         return np.asarray(counts / counts.sum(1, keepdims=True))
 

@@ -29,7 +29,7 @@ class Budget(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class TokenizerConfig(Budget, frozen=True, kw_only=True):
     """Each family is encoded into `dimensions` numbers, and quantized into its `tokens`, each one of `codes`."""
 
-    steps: Count = 1500
+    steps: Count = 800
     tokens: tuple[Levels, Levels, Levels] = (8, 8, 6)
     codes: Annotated[int, Meta(ge=2, le=256)] = 32
     dimensions: Annotated[int, Meta(ge=2, le=64)] = 12

@@ -17,13 +17,27 @@ LARGEST = 100.0
 
 
 class Operator(nn.Module):
-    """States are standardized, with channels last: [rows, height, width, channels]."""
+    """States are standardized, with channels last: [rows, height, width, channels].
+
+    `passband` is what is kept of each channel's Fourier modes after a step. Patches leave a faint checkerboard, which
+    hardly adds to the error, but makes the tokens of a smooth field unlike true ones.
+    """
+
+    passband: Tensor
 
     def __init__(
-        self, shape: tuple[int, int, int], inputs: int, width: int, depth: int, modes: int, periodic: bool
+        self,
+        shape: tuple[int, int, int],
+        passband: Tensor,
+        inputs: int,
+        width: int,
+        depth: int,
+        modes: int,
+        periodic: bool,
     ) -> None:
         super().__init__()
         channels, height, across = shape
+        self.register_buffer("passband", passband, persistent=False)
         coarse = (-(-height // STRIDE), -(-across // STRIDE))
         self.periodic = periodic
         self.film = nn.Sequential(
@@ -57,7 +71,9 @@ class Operator(nn.Module):
         for block, film in zip(blocks["middle"].children(), films[3:], strict=True):
             coarse = block(coarse, film)
         fine = blocks["last"](blocks["ascent"](fine + _unfold(blocks["up"](coarse)), films[1]), films[2])
-        return (state + _unfold(self.project(fine))[:, :height, :across]).clamp(-LARGEST, LARGEST)
+        following = (state + _unfold(self.project(fine))[:, :height, :across]).movedim(-1, 1).contiguous()
+        kept: Tensor = torch.fft.irfft2(torch.fft.rfft2(following) * self.passband, (height, across))
+        return kept.clamp(-LARGEST, LARGEST).movedim(1, -1)
 
 
 class _Local(nn.Module):

@@ -24,7 +24,7 @@ def categories(study: Study, pictures: Pictures) -> Any:
     titles = [f"frame {frame}" for frame in frames] + ["another's\nlast frame"] * others.shape[1]
     figure, grid = _tiles(np.concatenate([central, others], 1), titles)
     for category, (row, share) in enumerate(zip(grid, shares, strict=True)):
-        _name(row[0], f"{category}: {share:.0%}", bbox={"facecolor": _colours()[category], "alpha": 0.5, "lw": 0})
+        _name(row[0], f" {category}: {share:.0%} ", bbox={"facecolor": _colours()[category], "alpha": 0.5, "lw": 0})
     return figure
 
 

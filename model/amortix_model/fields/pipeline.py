@@ -17,13 +17,13 @@ from amortix.field_features import FEATURES_VERSION, features_of
 from amortix.field_simulators import FieldSimulator, draw_parameters
 from amortix.job_wire import model_name
 from amortix.progress import Progress, Report, ignore
-from amortix.schema import Floats
 from amortix.trajectories import Trajectories
 from amortix_model.fields import findings
-from amortix_model.fields.calibration import scales_of, threshold_of, with_categories
+from amortix_model.fields.calibration import CAUTIONED, scales_of, threshold_of, with_categories, with_doubts
 from amortix_model.fields.checks import compare, composition_checks, feature_divergences, prior_checks
 from amortix_model.fields.config import FieldConfig, WorldConfig
 from amortix_model.fields.exploration import Explorer
+from amortix_model.fields.jitter import Runs
 from amortix_model.fields.posterior import intervals, train_posterior
 from amortix_model.fields.stage import Stage
 from amortix_model.fields.study import Study, pack
@@ -83,7 +83,8 @@ class Pipeline:
         truth = self.truth()
         tokenizer, schema = self.tokenizer(truth), truth.trajectories.schema
         known = tokenizer.tokenize(truth.features)
-        test, threshold = known.take(truth.test), threshold_of(tokenizer.novelty(known.take(truth.validation)))
+        test, novelty = known.take(truth.test), tokenizer.novelty(known.take(truth.validation))
+        threshold = threshold_of(novelty)
         study = Study(
             schema=schema,
             config=self.config,
@@ -106,7 +107,7 @@ class Pipeline:
             )
             parts |= as_part(WORLD, world.arrays())
             pictures |= findings.rollout_pictures(truth, world, comparison)
-            rollouts = self._rollouts(truth, tokenizer, world, checks)
+            rollouts = self._rollouts(truth, world, checks)
 
         card, weights, used = self._posterior(truth, tokenizer, rollouts, name)
         model = load_model(card, {key: array.astype(np.float32) for key, array in weights.items()})
@@ -118,6 +119,7 @@ class Pipeline:
             categories=len(tokenizer.arrays["centroids"]),
             reconstruction_error=round(float(test.errors.mean()), 6),
             threshold=threshold,
+            caution=threshold_of(novelty, CAUTIONED),
             checks=tuple(checks),
             trajectories=truth.trajectories.usable,
             rollouts=used,
@@ -143,13 +145,14 @@ class Pipeline:
         run = TokenizerRun(standard, truth.trajectories.schema.shape[1], config, seed, path)
         self._train(run, "the tokenizer")
         tokenizer = Tokenizer(run.arrays() | scales)
-        return with_categories(tokenizer, tokenizer.tokenize(features), config.categories)
+        known, held_out = tokenizer.tokenize(features), tokenizer.tokenize(truth.features[truth.validation])
+        return with_doubts(with_categories(tokenizer, known, config.categories), known, held_out)
 
     def world(self, truth: Truth, config: WorldConfig) -> World:
         fields, seed = truth.trajectories.fields, self.config.seed
         scales = channel_scales(fields[truth.training[: max(1, SCALED_VALUES // fields[0].size)]])
         world = World(truth.trajectories.schema, config, scales, torch.device(choose_device(self.device)), seed)
-        path = self.workspace.path("world", truth.origin, config, seed)
+        path = self.workspace.path("world", truth.origin, config, seed, *scales.values())
         self._train(WorldRun(world, truth.examples(truth.training), config, seed, path), "the world model")
         return world
 
@@ -171,8 +174,8 @@ class Pipeline:
             study.rounds.append(told)
         return explorer.world
 
-    def _rollouts(self, truth: Truth, tokenizer: Tokenizer, world: World, checks: Sequence[Check]) -> Floats | None:
-        """Rows of parameters from the prior, with their tokens. A world model that fails a check makes none."""
+    def _rollouts(self, truth: Truth, world: World, checks: Sequence[Check]) -> Runs | None:
+        """With parameters from the prior. A world model that fails a check makes none."""
         if failed := [f"{c.name} is {c.value:.3g}, above {c.limit:.3g}" for c in checks if not c.passed]:
             self.notes.append(
                 f"The world model failed its checks ({'; '.join(failed)}), so the posterior learned from true "
@@ -180,14 +183,14 @@ class Pipeline:
             )
             return None
         total, rows = self.config.rollouts, []
-        made_by = digest(*world.arrays().values(), *tokenizer.arrays.values(), self.config.seed)
+        made_by = digest(*world.arrays().values(), truth.origin, self.config.seed)
         for start in range(0, total, ROLLOUT_BLOCK):
-            make = partial(self._rollout_block, truth, tokenizer, world, start)
-            rows.append(self.workspace.kept(self.workspace.path("rollouts", made_by, start), make)["rows"])
+            make = partial(self._rollout_block, truth, world, start)
+            rows.append(self.workspace.kept(self.workspace.path("rollouts", made_by, start), make))
             self.report(Progress(min(start + ROLLOUT_BLOCK, total), total, None, None, "simulating", "by world model"))
-        return np.concatenate(rows)[:total] if rows else None
+        return Runs(*(np.concatenate([block[key] for block in rows])[:total] for key in Runs._fields)) if rows else None
 
-    def _rollout_block(self, truth: Truth, tokenizer: Tokenizer, world: World, start: int) -> Arrays:
+    def _rollout_block(self, truth: Truth, world: World, start: int) -> Arrays:
         rng = np.random.default_rng([self.config.seed, start, STREAM])
         parameters = draw_parameters(world.schema.variables, ROLLOUT_BLOCK, rng)
         if isinstance(self.subject, FieldSimulator):
@@ -195,10 +198,10 @@ class Pipeline:
         else:
             initial = self.subject.fields[rng.choice(truth.training, ROLLOUT_BLOCK), 0]
         features = np.concatenate([features_of(fields) for _, fields in world.rollouts(parameters, initial)])
-        return {"rows": np.column_stack([parameters, tokenizer.tokenize(features).tokens])}
+        return {"parameters": parameters, "features": features}
 
     def _posterior(
-        self, truth: Truth, tokenizer: Tokenizer, rollouts: Floats | None, name: str
+        self, truth: Truth, tokenizer: Tokenizer, rollouts: Runs | None, name: str
     ) -> tuple[Card, Arrays, int]:
         """With how many rollouts it learned from."""
         report = self._about("the posterior")
@@ -206,7 +209,7 @@ class Pipeline:
             truth, tokenizer, rollouts, self.config, name, self.workspace, self.device, report
         )
         if rollouts is None or (card.quality and card.quality.calibrated):
-            return card, dict(weights), 0 if rollouts is None else len(rollouts)
+            return card, dict(weights), len(rollouts.features) if rollouts else 0
         self.notes.append(
             "A posterior that learned from rollouts was not calibrated on held-out true trajectories, so this one "
             "learned from true trajectories alone."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +10,15 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace as changed
 
+from amortix.cards import Quality
 from amortix.dataset import Dataset
 from amortix.progress import Report
 from amortix.schema import Floats, from_unit
 from amortix.wire import Token
 from amortix_model import layout as col
+from amortix_model.evaluation.quality import is_calibrated
 from amortix_model.fields.config import FieldConfig
+from amortix_model.fields.jitter import Jittered, Runs
 from amortix_model.fields.study import Interval
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.truth import Truth
@@ -23,11 +27,9 @@ from amortix_model.inference.model import Model
 from amortix_model.training.config import to_config
 from amortix_model.training.defaults import suited_settings
 from amortix_model.training.material import Material
-from amortix_model.training.sources import AllBut, InTurn
+from amortix_model.training.sources import InTurn
 from amortix_model.training.train import Trained, describe, finish_run
 
-# True rows are repeated until they are about this share of all, so that rollouts do not drown them.
-TRUE_SHARE = 0.25
 # A field always gives all of its tokens. Fewer are seen only by the fit check.
 SETTINGS = {"whole_share": 0.9, "query_share": 0.2}
 LEVEL = 0.9
@@ -36,40 +38,50 @@ LEVEL = 0.9
 def train_posterior(
     truth: Truth,
     tokenizer: Tokenizer,
-    rollouts: Floats | None,
+    rollouts: Runs | None,
     config: FieldConfig,
     name: str,
     workspace: Workspace,
     device: str,
     report: Report,
 ) -> Trained:
-    """`rollouts` are more rows to learn from, each with parameters from the prior and then tokens."""
+    """`rollouts` are more rows to learn from, with parameters from the prior."""
     schema, tokens = truth.trajectories.schema, tokenizer.variables()
     # The rows hold tokens as plain numbers: there are more labels than a dataset may have.
     table = schema.table([token.name for token in tokens])
     true = Dataset(table, rows_of(truth, tokenizer))
-    learned = true.rows[truth.training]
-    if rollouts is not None:
-        repeats = max(1, round(TRUE_SHARE / (1 - TRUE_SHARE) * len(rollouts) / len(learned)))
-        learned = np.concatenate([*[learned] * repeats, rollouts])
+    own = Runs(true.rows[truth.training, : len(schema.variables)], truth.features[truth.training])
+    source = Jittered(table, tokenizer, own, rollouts)
     validation = partial(InTurn, true, truth.validation)
     material = Material(
         schema.name,
         schema.description,
         (*schema.variables, *(changed(token, repeats=1) for token in tokens)),
         table.limits,
-        AllBut(Dataset(table, learned), np.zeros(0, np.int64)),
+        source,
         validation,
         validation,
         [_as_json(token) for token in context_of(tokenizer, truth, true.rows[truth.test[0]])],
-        origin=digest(truth.origin, learned),
-        rows=len(true) + (0 if rollouts is None else len(rollouts)),
+        origin=digest(truth.origin, true.rows, *(rollouts or ())),
+        rows=len(true) + (len(rollouts.features) if rollouts else 0),
         held_out=len(truth.validation),
         failed=schema.failed,
     )
     settings = to_config(suited_settings(table, True) | SETTINGS | {"seed": config.seed} | config.posterior)
     run = finish_run(material, settings, workspace.path("posterior", material.origin, settings), device, 0, report)
-    return describe(run, replace(material, unseen=partial(InTurn, true, truth.test)), name, report)
+    card, weights = describe(run, replace(material, unseen=partial(InTurn, true, truth.test)), name, report)
+    assert card.quality is not None
+    return changed(card, quality=with_tokens_pooled(card.quality, {token.name for token in tokens})), weights
+
+
+def with_tokens_pooled(quality: Quality, tokens: Set[str]) -> Quality:
+    """Each token is scored in only a few cases, so one of them would often fail by chance. They are judged as one."""
+    judged = [scores for name, scores in quality.variables.items() if name not in tokens]
+    if own := [scores for name, scores in quality.variables.items() if name in tokens]:
+        ranks = np.array([scores.ranks for scores in own])
+        half, most = np.average([(scores.coverage_50, scores.coverage_90) for scores in own], 0, ranks.sum(1))
+        judged.append(changed(own[0], coverage_50=half, coverage_90=most, ranks=ranks.sum(0).tolist()))
+    return changed(quality, calibrated=all(map(is_calibrated, [*judged, *filter(None, [quality.joint])])))
 
 
 def rows_of(truth: Truth, tokenizer: Tokenizer) -> Floats:

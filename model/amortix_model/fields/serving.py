@@ -11,7 +11,7 @@ from amortix.errors import BadModel, InvalidInput, UnfamiliarField
 from amortix.field_features import family_sizes, features_of
 from amortix.field_schema import FIELD, as_field
 from amortix.field_wire import Behaviour, TokenizeRequest
-from amortix.fields import field_card
+from amortix.fields import UNUSUAL, field_card
 from amortix.schema import Floats
 from amortix.wire import Notice, Token
 from amortix_model.fields.tokenizer import Tokenizer
@@ -32,7 +32,7 @@ def behaviour_of(model: Model, store: Store, request: TokenizeRequest) -> Behavi
     novelty, notices = float(tokenizer.novelty(tokenized)[0]), []
     if novelty > threshold:
         problem = (
-            f"this field is unlike those that {card.reference} learned from: its tokens miss it by {novelty:.3g}, "
+            f"this field is unlike those that {card.reference} learned from: its novelty is {novelty:.3g}, "
             f"where 99% of true ones stay within {threshold:.3g}"
         )
         if request.strict:
@@ -42,6 +42,12 @@ def behaviour_of(model: Model, store: Store, request: TokenizeRequest) -> Behavi
                 FIELD,
             )
         notices.append(Notice("poor_fit", f"{problem}; do not trust an answer from these tokens"))
+    elif novelty > field_card(card).caution:
+        problem = (
+            f"this field is more unusual than 95% of those that {card.reference} learned from (novelty {novelty:.3g}). "
+            "That may be chance; if your other recordings get this warning too, the simulator does not describe them"
+        )
+        notices.append(Notice(UNUSUAL, problem))
     pairs = zip(tokenizer.variables(), tokenized.tokens[0].tolist(), strict=True)
     return Behaviour(
         model=card.reference,
@@ -50,7 +56,7 @@ def behaviour_of(model: Model, store: Store, request: TokenizeRequest) -> Behavi
         reconstruction_error=float(tokenized.errors[0]),
         novelty=novelty,
         threshold=threshold,
-        familiar=not notices,
+        familiar=novelty <= threshold,
         warnings=notices,
     )
 

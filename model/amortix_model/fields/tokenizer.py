@@ -37,7 +37,7 @@ class Tokenizer:
     """`arrays` holds each family's encoder, codebooks and decoder, and the features' `centre` and `spread`.
 
     Once calibrated, it also has the `centroids` of the categories and, for each, what the tokens usually miss of
-    every feature, as `misses`.
+    every feature (`misses`), the features' `means` and `whitening`, and the `usual_doubts`.
     """
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -73,12 +73,20 @@ class Tokenizer:
         return _nearest(tokenized.reconstruction[:, self.later_features], self.arrays["centroids"])
 
     def novelty(self, tokenized: Tokenized) -> Floats:
-        """The reconstruction error, with each feature's in units of what is usual for it in this category.
+        """The larger of the two doubts, each as a multiple of what is usual in this category."""
+        return np.asarray((self.doubts(tokenized) / self.arrays["usual_doubts"][self.categories(tokenized)]).max(1))
 
-        Tokens fit quiet behaviour far more closely than chaos, so one scale for all would let much through.
+    def doubts(self, tokenized: Tokenized) -> Floats:
+        """[rows, 2]: the reconstruction error, and the squared Mahalanobis distance from the nearest category.
+
+        Each feature's error is in units of its category's usual one, since tokens fit quiet behaviour far more closely
+        than chaos. The distance catches other physics, whose features are often reconstructed well enough.
         """
-        usual = self.arrays["misses"][self.categories(tokenized)]
-        return np.asarray(np.square((tokenized.features - tokenized.reconstruction) / usual).mean(1))
+        arrays, features = self.arrays, tokenized.features
+        lost = np.square((features - tokenized.reconstruction) / arrays["misses"][self.categories(tokenized)])
+        shapes = zip(arrays["means"], arrays["whitening"], strict=True)
+        distances = [np.square((features - mean) @ whitening).mean(1) for mean, whitening in shapes]
+        return np.column_stack([lost.mean(1), np.min(distances, 0)])
 
     def _bent(self, name: str, x: Floats) -> Floats:
         arrays = self.arrays

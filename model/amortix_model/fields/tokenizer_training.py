@@ -14,13 +14,14 @@ from amortix.extras import require
 from amortix.field_features import FAMILIES, family_sizes
 from amortix.schema import Floats
 from amortix_model.fields.config import TokenizerConfig
+from amortix_model.fields.jitter import neighbours_of
 from amortix_model.fields.stage import Stage, seeded
 
 # A code that gets less than this share of an even load is moved to where the data are.
 DEAD_SHARE = 0.05
 DECAY = 0.98
 # Each row moves up to this far towards or away from a near neighbour, or the later codebooks learn the rows by heart.
-NEIGHBOURS, JITTER, MOST_COMPARED = 16, 0.5, 4096
+JITTER = 0.5
 
 
 class Bent(nn.Module):
@@ -75,7 +76,7 @@ class TokenizerRun(Stage):
         self, features: Floats, channels: int, config: TokenizerConfig, seed: int, checkpoint: Path | None = None
     ) -> None:
         self._features = torch.from_numpy(features).float().split(list(family_sizes(channels)), 1)
-        self._near = [_neighbours(part) for part in self._features]
+        self._near = [neighbours_of(part.numpy()) for part in self._features]
         with seeded(seed):
             self.families = [Family(*pair, config) for pair in zip(self._features, config.tokens, strict=True)]
         network = nn.ModuleDict(dict(zip(FAMILIES, self.families, strict=True)))
@@ -95,10 +96,3 @@ class TokenizerRun(Stage):
             reconstruction, _, penalty = family(batch)
             losses.append(F.mse_loss(reconstruction, batch) + penalty)
         return torch.stack(losses).mean()
-
-
-def _neighbours(features: Tensor) -> Tensor:
-    among = features[:MOST_COMPARED]
-    return torch.cat(
-        [torch.cdist(part, among).topk(NEIGHBOURS, largest=False).indices for part in features.split(1024)]
-    )

@@ -22,11 +22,13 @@ from amortix_model.fields.stage import seeded
 
 # Rollouts go in batches of about so many cells, which stay in the processor's cache.
 BATCH_CELLS = 2**15
+# A mode is half kept if true fields have as much of it as white noise of this variance has, when standardized.
+FAINT = 3e-5
 CPU = torch.device("cpu")
 
 
 class World:
-    """`arrays` holds each channel's `centre` and `spread` and, once it is trained, the operator's weights."""
+    """`arrays` holds what `channel_scales` gives and, once it is trained, the operator's weights."""
 
     def __init__(
         self,
@@ -37,18 +39,27 @@ class World:
         seed: int = 0,
     ) -> None:
         self.schema, self.config, self.device = schema, config, device
-        self.centre, self.spread = arrays["centre"].astype(np.float32), arrays["spread"].astype(np.float32)
+        self._scales = {name: arrays[name].astype(np.float32) for name in ("centre", "spread", "passband")}
+        self.centre, self.spread, passband = self._scales.values()
         self._codec = Codec(schema.table().variables, {})
         inputs = sum(len(variable.labels) or 1 for variable in schema.variables)
         with seeded(seed):
-            self.network = Operator(schema.shape[1:], inputs, config.width, config.depth, config.modes, config.periodic)
-        if weights := {name: torch.tensor(arrays[name]) for name in arrays.keys() - {"centre", "spread"}}:
+            self.network = Operator(
+                schema.shape[1:],
+                torch.tensor(passband),
+                inputs,
+                config.width,
+                config.depth,
+                config.modes,
+                config.periodic,
+            )
+        if weights := {name: torch.tensor(arrays[name]) for name in arrays.keys() - self._scales.keys()}:
             self.network.load_state_dict(weights)
         self.network.to(device)
 
     def arrays(self) -> dict[str, np.ndarray]:
         weights = {name: tensor.cpu().numpy().copy() for name, tensor in self.network.state_dict().items()}
-        return weights | {"centre": self.centre, "spread": self.spread}
+        return weights | self._scales
 
     def copy(self) -> World:
         return World(self.schema, self.config, self.arrays(), self.device)
@@ -100,5 +111,11 @@ class World:
 
 
 def channel_scales(fields: Fields) -> dict[str, np.ndarray]:
+    """Each channel's mean and standard deviation, and a Wiener filter for the modes that these fields have."""
     centre, spread = fields.mean((0, 1, 3, 4), np.float64), fields.std((0, 1, 3, 4), np.float64)
-    return {"centre": centre, "spread": np.where(spread > 0, spread, 1.0)}
+    spread = np.where(spread > 0, spread, 1.0)
+    power = sum((np.abs(np.fft.rfft2(field[1:], norm="ortho")) ** 2).mean(0, np.float64) for field in fields)
+    power = power / len(fields) / spread[:, None, None] ** 2
+    passband = power / (power + FAINT)
+    passband[:, 0, 0] = 1.0
+    return {"centre": centre, "spread": spread, "passband": passband}

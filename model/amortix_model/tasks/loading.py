@@ -10,6 +10,7 @@ from typing import Any
 
 from amortix.dataset import Dataset
 from amortix.errors import InvalidInput
+from amortix.field_simulators import FieldSimulator
 from amortix.simulators import Simulator
 from amortix_model.tasks.task import Task
 
@@ -40,6 +41,8 @@ def load_named(path: Path, name: str, kinds: tuple[type, ...], marker: str) -> A
     declared = {key: value for key, value in vars(module).items() if isinstance(value, kinds)}
     if not name and len(declared) == 1:
         return next(iter(declared.values()))
+    if not declared and any(isinstance(value, FieldSimulator) for value in vars(module).values()):
+        raise InvalidInput(f"{path} declares a field simulator; use `amortix fields train`", "task")
     if name not in declared:
         choices = ", ".join(f"{path}:{key}" for key in declared) or f"a function marked with @amortix.{marker}(...)"
         raise InvalidInput(f"{name!r} is no simulator or dataset in {path}; use {choices}", "task")

@@ -38,6 +38,8 @@ def train_for(settings: Settings, subject: Subject, options: Options) -> Outcome
         from amortix_model.fields.config import to_field_config
         from amortix_model.fields.pipeline import train_fields
 
+        if isinstance(subject, Trajectories) and "simulations" in flags:
+            raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
         config = to_field_config(options.get("config") or {}, flags)
         with progress_bar(options.get("progress", True)) as report:
             made = train_fields(
