@@ -4,7 +4,9 @@ import copy
 import io
 import itertools
 import math
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -282,6 +284,13 @@ def test_the_rotation_takes_each_row_once_a_round_and_never_twice_in_a_draw(rows
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InvalidInput, match=message):
         learn(model := network(), wrap(model, **settings))
+
+
+def test_the_example_in_the_docs(capsys):
+    page = (Path(__file__).parents[1] / "docs" / "tracewall.md").read_text()
+    torch.manual_seed(0)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == "5 of 5 accepted\n"
 
 
 def test_the_state_of_another_probe_is_refused():

@@ -112,7 +112,7 @@ def _scores(result: Result) -> Measures:
         **{("log density", name): measured.log_density for name, measured in entries.items()},
         ("steps", ""): result.trail.steps,
         ("seconds", ""): trained.seconds,
-        ("corrections tried", ""): trained.corrections or None,
+        ("corrections tried", ""): trained.corrections if _training(result).config["tracewall"] else None,
         ("share accepted", ""): trained.accepted / trained.corrections if trained.corrections else None,
     }
 
