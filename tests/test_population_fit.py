@@ -168,7 +168,7 @@ def test_rows_that_cannot_be_fitted_fail_unless_the_discrepancy_layer_explains_t
     assert failure.value.code == "poor_fit"
 
     rows = [row | {"value": row["value"] * (1.5 if row["readout"] == "cleared" else 1)} for row in table()]
-    known = {"centres": CENTRES | {"idle": 1}, "spreads": SPREADS | {"idle": 0}}
+    known = {"centres": CENTRES, "spreads": SPREADS | {"idle": 0}}
     with pytest.raises(amortix.PopulationFailed, match="discrepancy layer"):
         fit_with(emulator, study(rows, **known).question)
     found = fit_with(emulator, study(rows, discrepancy=True, **known).question)

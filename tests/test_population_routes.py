@@ -86,6 +86,7 @@ def test_bad_jobs_are_refused_by_the_server(url):
     bad = [
         ({"kind": "census"}, "kind"),
         ({"task": "gaussian"}, "task"),
+        ({"name": "two\nlines"}, "name"),
         ({"config": None}, "config"),
         ({"config": {"rows": [row | {"n": "nine"}]}}, "rows[0].n"),
         ({"config": {"rows": [row, row]}}, "summaries"),
@@ -154,7 +155,9 @@ def test_an_amortized_model_answers_the_same_table_and_refuses_another_design(he
         (table()[1:], {}, "the table lacks study 0: Q1 of cleared"),
         (table(), {"correlations": {("rate", "share"): 0.3}}, "other centres, spreads, scales or correlations"),
         (table(), {"model": "gaussian"}, "not trained on an amortix.population_task"),
-        (table(rate=1e6), {}, r"row \d+: the model was not trained for this value"),
+        ([table()[0] | {"value": -1}, *table()[1:]], {}, "row 1: the model was not trained for this value"),
     ):
         with pytest.raises(amortix.InvalidInput, match=message):
             here.population(drug, rows, **options | {"model": "drug"} | change)
+    with pytest.raises(amortix.PopulationFailed, match="no population within the priors fits these rows"):
+        here.population(drug, table(rate=1e6), model="drug", **options)

@@ -1,6 +1,7 @@
 """Summaries, priors and pools: what is read, and what is refused."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -183,3 +184,9 @@ def test_without_pyro_the_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pyro", None)
     with amortix.local(tmp_path) as client, pytest.raises(amortix.MissingExtra, match=r"\[population\]"):
         client.population(drug, table())
+
+
+def test_a_population_of_the_first_format_still_opens():
+    population = amortix.Population.load(Path(__file__).parent / "fixtures" / "v1" / "population.safetensors")
+    assert population.summary()["rate_centre"].median == pytest.approx(0.18658272)
+    assert (len(population.residuals), population.convergence.divergences) == (12, 0)

@@ -31,6 +31,8 @@ from amortix.wire import Notice, Prior, Token
 # A latent's bounds are this many of its prior's SDs from the mean, where a Beta on them is close to that normal.
 REACH = 3.0
 TRIAL_STUDIES, CHECK_STUDIES = 500, 200
+# A row this many SDs from the simulated studies' fails the fit, whatever the model's own check says.
+HOPELESS_Z = 10.0
 
 
 def population_task(simulator: Simulator, summaries: Any, /, **options: Unpack[Options]) -> Simulator:
@@ -43,7 +45,7 @@ def population_task(simulator: Simulator, summaries: Any, /, **options: Unpack[O
         cause = f"with {len(latents)} centres and spreads, a model takes up to {MOST_VARIABLES - len(latents)} rows"
         raise InvalidInput(cause, "summaries", "over_limit")
     trial = {each.variable.name: each.value(rng.uniform(-REACH, REACH, TRIAL_STUDIES)) for each in latents}
-    logs = ~(design.printed(trial, rng) <= 0).any(0)
+    logs = np.count_nonzero(design.printed(trial, rng) <= 0, axis=0) == 0
 
     def studies(rng: np.random.Generator, **given: Any) -> Floats:
         printed = design.printed(given, rng)
@@ -146,8 +148,10 @@ def population_from(study: Study, draws: Draws) -> Population:
         (Residual(r, *each) for r, each in zip(design.rows, numbers, strict=True)), key=lambda r: r.row.row
     )
     warnings += [notice for notice in draws.warnings if notice.code != "poor_fit"]
+    suspects = sorted(residuals, key=lambda residual: -abs(residual.z))
+    if abs(suspects[0].z) > HOPELESS_Z:
+        raise PopulationFailed(misfit(suspects), code="poor_fit")
     if not draws.fit.ok:
-        suspects = sorted(residuals, key=lambda residual: -abs(residual.z))
         warnings.append(Notice("poor_fit", f"Do not trust this answer: {misfit(suspects)}."))
     findings = Findings(residuals=residuals, fit=draws.fit, warnings=warnings, model=draws.model)
     record = Record(simulator=study.schema.name, variation=design.variation, findings=findings)

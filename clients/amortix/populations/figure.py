@@ -30,7 +30,8 @@ def draw(population: Population, on: Any = None) -> Any:
     for i, parameter in enumerate(parameters):
         centres, spreads = parameter.to_scale(draws[2 * i].ravel()), draws[2 * i + 1].ravel()
         _patients(above.add_subplot(lines, columns, i + 1), parameter, centres, spreads)
-    _rows(*below.subplots(1, 2, sharey=True, width_ratios=[2, 1]), population)
+    values, misses = below.subplots(1, 2, sharey=True, width_ratios=[2, 1])
+    _rows(values, misses, population)
     words = [" ".join(verdicts(population)), *(f"Warning: {notice.message}" for notice in population.warnings)]
     title = plain("\n".join(textwrap.fill(line, 130) for line in words))
     figure.suptitle(title, fontsize=9, color=ALARM if population.warnings else "0.35")

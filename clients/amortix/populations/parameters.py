@@ -99,7 +99,9 @@ def variation_of(schema: Schema, question: Question) -> Variation:
                 cause = f"the pool never varied {shown(name)} between patients; its latents are {', '.join(names)}"
                 raise InvalidInput(cause, field, "not_varied")
     parameters = [_parameter(latent, question) for latent in latents]
-    if not question.discrepancy and not any(prior and prior.sd for p in parameters for prior in (p.centre, p.log_spread)):
+    if not question.discrepancy and not any(
+        prior and prior.sd for p in parameters for prior in (p.centre, p.log_spread)
+    ):
         raise InvalidInput("every centre and spread is known, so there is nothing to infer", "centres")
     return Variation(parameters, _correlation(names, question.correlations))
 

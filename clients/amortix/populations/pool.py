@@ -37,7 +37,15 @@ def sobol_pool(
         raise InvalidInput("give a function marked with @amortix.simulator(...)", "simulator")
     if not isinstance(simulations, int | np.integer) or not LEAST_POOL <= simulations <= MOST_POOL:
         raise InvalidInput(f"use a whole number from {LEAST_POOL} to {MOST_POOL}", "simulations")
-    timed = at_times(simulator, times)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InvalidInput("use a whole number from 0 up", "seed")
+    try:
+        wanted = np.array(list(times), np.float64).ravel().tolist()
+    except (TypeError, ValueError):
+        raise InvalidInput("give a list of numbers", "times") from None
+    if not wanted and any(not covariate.values for covariate in simulator.schema.covariates):
+        raise InvalidInput("give the times that your summaries are of", "times")
+    timed = at_times(simulator, wanted)
     places = _sobol(len(timed.schema.parameters), int(simulations), seed)[:PROBES]
     first, second = (Dataset.of(*timed.run(PROBES, np.random.default_rng(k), 1, places)) for k in range(2))
     repeats = 1 if first.usable and np.array_equal(first.rows, second.rows, equal_nan=True) else 2

@@ -88,4 +88,4 @@ def _quantile_weights(n: int, level: float, type: int) -> NDArray[np.float64]:
         place = place + 0.5 if place % 1 == 0 else math.ceil(place)
     else:
         place += {6: level, 7: 1 - level, 8: (level + 1) / 3, 9: level / 4 + 3 / 8}[type]
-    return np.maximum(1 - np.abs(np.arange(1, n + 1) - min(max(place, 1), n)), 0)
+    return np.asarray(np.maximum(1 - np.abs(np.arange(1, n + 1) - min(max(place, 1), n)), 0))

@@ -71,18 +71,15 @@ class Study:
         self.question = to_question(msgspec.to_builtins(asked, enc_hook=_plain))
         self.variation = variation_of(schema, self.question)
 
-    @property
-    def times(self) -> list[float]:
-        return sorted({row.time for row in self.question.rows if row.time is not None})
-
     def pool(self) -> Dataset | None:
         """None if it is on a server."""
         if not isinstance(self.subject, Simulator):
             return self.subject if isinstance(self.subject, Dataset) else None
         count, workers = self._options.get("simulations", USUAL_POOL), self._options.get("workers")
-        return sobol_pool(
-            self.subject, self.times, count, seed=self.question.seed, workers=workers, progress=self.progress
-        )
+        # A table of untimed readouts alone leaves the time open.
+        times = {row.time for row in self.question.rows if row.time is not None}
+        times = times or {covariate.bounds[1] for covariate in self.schema.covariates if covariate.bounds}
+        return sobol_pool(self.subject, times, count, seed=self.question.seed, workers=workers, progress=self.progress)
 
     def deliver(self, population: Population) -> Population:
         """With the notes on the table, and its warnings told."""

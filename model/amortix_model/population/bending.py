@@ -27,12 +27,12 @@ class Bending:
 
     bends: Floats
     contrasts: Floats | None = None
-    second_bends: Floats | None = None
+    second_bends: Floats | float = 1.0
 
     def __call__(self, printed: Floats) -> Floats:
         """Rows are on the last axis."""
         bent = np.arcsinh(printed / self.bends)
-        return bent if self.contrasts is None else np.arcsinh(bent @ self.contrasts) * self.second_bends
+        return np.asarray(bent if self.contrasts is None else np.arcsinh(bent @ self.contrasts) * self.second_bends)
 
     def pull(self, printed: Floats, gradient: Floats) -> Floats:
         if self.contrasts is not None:

@@ -99,7 +99,7 @@ class Frozen:
 
 
 def _printed_values(forward: Forward) -> Floats:
-    return np.array([row.value for row in forward.rows]) / forward.knees
+    return np.asarray(np.array([row.value for row in forward.rows]) / forward.knees)
 
 
 def _blocks(rows: Sequence[Row]) -> list[list[int]]:

@@ -49,6 +49,6 @@ class Network:
             for weight, tanh, hidden in reversed(kept):
                 gradient *= (1 - tanh) * (hidden - 1) + 2
                 gradient = weight.T @ gradient
-            return gradient
+            return np.asarray(gradient)
 
         return given.clip(-LARGEST_LINK, LARGEST_LINK), pull

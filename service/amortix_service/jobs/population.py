@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from amortix.errors import InvalidInput
-from amortix.job_wire import JobRequest
+from amortix.job_wire import JobRequest, model_name
 from amortix.populations.rows import checked
 from amortix.populations.wire import to_question
 from amortix.progress import Report
@@ -22,12 +22,14 @@ def check(request: JobRequest, models: Path) -> None:
     for field in ("task", "minutes", "steps", "seed"):
         if getattr(request, field) is not None:
             raise InvalidInput("a population job takes a pool as its dataset, and all else in config", field)
+    if request.name != model_name(request.name):
+        raise InvalidInput("use small letters, digits, - and _", "name")
     question = to_question(request.config or {})
     checked(question.rows)
     try:
-        content = msgspec.json.encode([request.name, question])
+        content = msgspec.json.encode(question)
         # What is no finite number would come back from the job's record as something else.
-        changed = to_question(msgspec.json.decode(content)[1]) != question
+        changed = to_question(msgspec.json.decode(content)) != question
     except UnicodeError:
         changed = True
     if changed:
