@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
-from scipy import stats
 
 from amortix.cards import DesignComparison, DesignMethod, DesignResult, Estimate
 from amortix.progress import Progress, Report, ignore
 from amortix_model import layout as col
 from amortix_model.acquisition import design_scores
 from amortix_model.acquisition.design_episodes import POOL, Episodes, pick, take
+from amortix_model.evaluation.intervals import mean_with_margin
 from amortix_model.inference.model import Model
 from amortix_model.layout import Floats, Ints
 from amortix_model.runners.base import finish
@@ -125,5 +125,5 @@ def _summary(curves: dict[str, Floats]) -> dict[str, DesignResult]:
 
 
 def _estimate(differences: Floats) -> Estimate:
-    margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    return Estimate(round(float(differences.mean()), 4), round(float(margin), 4))
+    found = mean_with_margin(differences)
+    return Estimate(round(found.mean, 4), round(found.margin, 4))

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
-from scipy import stats
 
 from amortix.cards import Estimate
 from amortix.errors import InvalidInput
 from amortix.tables import format_table
+from amortix_model.evaluation.intervals import mean_with_margin
 from amortix_model.evaluation.spectra import TITLES, Spectrum
 
 SEEDS = (1337, 2027, 31415)
@@ -46,10 +46,7 @@ def check_seeds(seeds: Sequence[int]) -> None:
 
 def estimate(values: Sequence[float | None]) -> Estimate | None:
     known = np.array(values, np.float64)
-    if not np.isfinite(known).all():
-        return None
-    margin = stats.t.ppf(0.975, len(known) - 1) * known.std(ddof=1) / math.sqrt(len(known))
-    return Estimate(float(known.mean()), float(margin))
+    return mean_with_margin(known) if np.isfinite(known).all() else None
 
 
 def pair(a: Sequence[Measures], b: Sequence[Measures]) -> list[Paired]:

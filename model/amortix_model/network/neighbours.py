@@ -38,7 +38,7 @@ class Neighbours(nn.Module):
             return readers[..., :0]
         distance, index, visible = self._find(readers[: len(seen)], seen, first)
         values = F.pad(seen[..., col.VALUE] if values is None else values, (0, self.count))
-        y = values.gather(1, index.flatten(1).expand(len(values), -1)).unflatten(1, index.shape[1:])
+        y = values.gather(1, index.flatten(1).expand(len(values), -1)).view(len(values), *index.shape[1:])
         found = (distance < FAR).to(y.dtype)
         weights = found * self.nearest / (distance + SAME_PLACE)
         between = (weights * y).sum(-1, keepdim=True) / (weights.sum(-1, keepdim=True) + 1e-9)
