@@ -75,6 +75,7 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(3, value=0.1), "row 3: the Q3, 0.1, is below the median in row 2"),
         (changed(4, readout="free"), "row 4: there is no readout 'free'; use cleared, bound"),
         (changed(2, statistic="mode"), "row 2: 'mode' is no statistic"),
+        (changed(2, cohort="Study 0."), "row 2: 'Study 0.' is nearly 'study 0' of row 1"),
         (changed(5, n=None), "row 5: n is missing"),
         (changed(5, n=9.5), "row 5: n is 9.5"),
         (changed(5, n=0), "row 5: n is 0"),

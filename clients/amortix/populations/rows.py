@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
@@ -67,7 +68,7 @@ def checked(rows: Sequence[Row], schema: Schema | None = None) -> list[Row]:
     ):
         if count > most:
             raise InvalidInput(f"there are {count} {what}; a fit takes up to {most}", "summaries", "over_limit")
-    refuse(_faults_together(rows))
+    refuse([*_misspelled(rows), *_faults_together(rows)])
     return rows
 
 
@@ -84,6 +85,20 @@ def _faults_alone(row: Row) -> Iterator[str]:
         yield f"{shown(row.statistic)} is no statistic that can be fitted; use {KNOWN}"
     elif statistic.is_width and (row.n < 2 or row.value < 0):
         yield f"an {statistic.name} needs two patients or more, and cannot be negative"
+
+
+def _misspelled(rows: Sequence[Row]) -> Iterator[Fault]:
+    """Two spellings of one name would count the same patients twice, as independent ones."""
+    firsts: dict[Hashable, tuple[str, int]] = {}
+    for row in rows:
+        for column, name in (("cohort", row.cohort), ("patients", row.patients)):
+            key = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+            other, number = firsts.setdefault((column, key), (name, row.row))
+            if other != name:
+                yield (
+                    row.row,
+                    f"{shown(name)} is nearly {shown(other)} of row {number}; spell them alike, or rename one",
+                )
 
 
 def _faults_together(rows: Sequence[Row]) -> Iterator[Fault]:
