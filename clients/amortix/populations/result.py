@@ -14,7 +14,6 @@ import safetensors
 import safetensors.numpy
 from msgspec import Struct
 
-from amortix.conditioned import whole
 from amortix.errors import InvalidInput
 from amortix.extras import require
 from amortix.populations import figure, report
@@ -89,9 +88,9 @@ class Population:
         With `draw`, all come from that one, as the patients of one trial would.
         """
         centres, spreads = (self.arrays[key].reshape(-1, len(self.parameters)) for key in ("centres", "spreads"))
-        if not 1 <= whole(n, "n") <= MOST_VIRTUAL:
-            raise InvalidInput(f"ask for 1 to {MOST_VIRTUAL} patients", "n")
-        if draw is not None and not 0 <= whole(draw, "draw") < len(centres):
+        if not isinstance(n, int | np.integer) or not 1 <= n <= MOST_VIRTUAL:
+            raise InvalidInput(f"ask for a whole number of patients, from 1 to {MOST_VIRTUAL}", "n")
+        if draw is not None and not (isinstance(draw, int | np.integer) and 0 <= draw < len(centres)):
             raise InvalidInput(f"the draws are numbered from 0 to {len(centres) - 1}", "draw")
         rng = np.random.default_rng(seed)
         chosen = rng.integers(len(centres), size=n) if draw is None else np.full(n, draw)
