@@ -2,7 +2,7 @@
 
     python -m benchmarks.population spread [--cases 24]
     python -m benchmarks.population calibration [--cases 200]
-    python -m benchmarks.population amortized [--cases 200] [--steps 12000]
+    python -m benchmarks.population amortized [--cases 200] [--steps 2560]
 
 Every study is simulated here patient by patient, and summarized by NumPy. A case goes through the whole fit, except
 that 50 cases share a pool and its emulator, which do not depend on the table's values. `--keep FILE` holds the
@@ -238,7 +238,7 @@ def main():
     parser.add_argument("what", choices=("spread", "calibration", "amortized"))
     parser.add_argument("--cases", type=int)
     parser.add_argument("--cohorts", type=int, default=COHORTS)
-    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--steps", type=int, default=2560)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--models", help="Keep the amortized model in this folder.")
     arguments = parser.parse_args()
