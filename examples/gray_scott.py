@@ -51,6 +51,14 @@ def gray_scott(feed, kill, initial, diffusion=DIFFUSION, frame_time=FRAME_TIME):
     return fft.irfft2(np.reshape(spectra[::STEPS_A_FRAME], (FRAMES, 2, SIZE, -1)))
 
 
+def ask_about_new_recordings(model):
+    """One interval in ten is expected to miss."""
+    rng = np.random.default_rng(2027)
+    for feed, kill in [(0.035, 0.06), (0.03, 0.062), (0.05, 0.056), (0.024, 0.056), (0.055, 0.062)]:
+        print(f"\nA new recording, with feed = {feed} and kill = {kill}:")
+        print(model.condition(field=gray_scott(feed, kill, drops(rng))).summary())
+
+
 def main():
     from amortix_model.fields.report import write_report
     from amortix_model.store import Store
@@ -64,9 +72,7 @@ def main():
         model = client.train(gray_scott, config=CONFIG)
         print(f"The report is {write_report(Store(arguments.models), model.card, arguments.report)}")
 
-        recording = gray_scott(feed=0.035, kill=0.06, initial=drops(np.random.default_rng(2027)))
-        print("A new recording, with feed = 0.035 and kill = 0.06:")
-        print(model.condition(field=recording).summary())
+        ask_about_new_recordings(model)
     print(f"{time.process_time() / 60:.1f} minutes of CPU time in this process")
 
 

@@ -98,6 +98,12 @@ def test_one_call_gives_the_same_posterior_everywhere(made, served):
     assert first.predict("leak").sd < here.predict("leak").sd
 
 
+def test_a_recording_under_another_name_is_told_the_right_one(made):
+    for given, named in [(RECORDING, {}), (None, {"heat": RECORDING})]:
+        with pytest.raises(amortix.InvalidInput, match=r"condition\(field="):
+            made.model.condition(given, **named)
+
+
 def spoiled(value):
     field = RECORDING.copy()
     field[3, 2, 1] = value

@@ -14,7 +14,7 @@ from amortix.cards import Limits
 from amortix.errors import InvalidInput
 from amortix.field_card import Shape
 from amortix.field_features import FAMILIES
-from amortix.schema import Declared, Schema, flatten
+from amortix.schema import Declared, Schema, by_name, flatten
 from amortix.variables import Variable, data
 
 Fields = NDArray[np.float32]
@@ -63,7 +63,7 @@ class FieldSchema(Struct, frozen=True, kw_only=True):
 def parameters_of(declared: Declared) -> tuple[Variable, ...]:
     parts = list(declared)
     check_parameters([v for each in parts for v in (each if isinstance(each, list | tuple) else [each])])
-    return flatten([*parts, data(FIELD)])[:-1]
+    return tuple(v for group in by_name(flatten([*parts, data(FIELD)])[:-1]).values() for v in group)
 
 
 def check_parameters(variables: Sequence[Any]) -> None:

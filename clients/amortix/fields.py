@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from amortix import conditioned
 from amortix.cards import Card
 from amortix.conditioned import Conditioned, model_path, warn
@@ -53,10 +51,10 @@ def extend(state: Conditioned, given: Given, named: Mapping[str, Any]) -> Exchan
 
 def _with_field(card: Card, condition: Condition, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
     """`condition`, with a field among the values replaced by its tokens."""
-    if card.field and isinstance(given, np.ndarray):
-        raise InvalidInput("give a field by its name, as in condition(field=...)", FIELD)
     listed, values = (None, {**given, **named}) if isinstance(given, Mapping) else (given, dict(named))
     if card.field is None or FIELD not in values:
+        if card.field and any(getattr(value, "ndim", 0) > 2 for value in (given, *values.values())):
+            raise InvalidInput("give a recording by this name, as in condition(field=...)", FIELD)
         return (yield from condition(given, named))
     behaviour = yield from tokenize(card, values.pop(FIELD), strict=True)
     state = yield from condition([*to_tokens(card, listed, {}), *behaviour.tokens], values)

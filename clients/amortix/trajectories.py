@@ -47,16 +47,16 @@ class Trajectories:
         values = values[:, :, None] if values.ndim == 4 else values
         if values.ndim != 5 or not len(values):
             raise InvalidInput(f"the shape {values.shape} does not work; each trajectory is {AXES}", "fields")
-        table = []
+        table: list[Floats] = []
         for key, parts in by_name(declared).items():
             if key not in columns:
                 raise InvalidInput(f"there is no such column; there are {', '.join(map(str, columns))}", key)
             column, wanted = as_numbers(parts[0], columns[key]), (len(values), len(parts))[: 1 + (parts[0].name != key)]
             if column.shape != wanted:
                 raise InvalidInput(f"give one entry for each trajectory, as {wanted}, not {column.shape}", key)
-            table += zip(parts, column.reshape(len(values), -1).T, strict=True)
+            table.append(column)
         schema = FieldSchema(name=name, description=description, variables=declared, shape=values.shape[1:])
-        made = Trajectories.of(schema, np.column_stack([dict(table)[v] for v in declared]), values)
+        made = Trajectories.of(schema, np.column_stack(table), values)
         made.check()
         return made
 

@@ -20,7 +20,7 @@ from amortix_model.training.sources import arrange
 
 NEIGHBOURS, MOST_COMPARED, ROWS_AT_ONCE = 16, 32_768, 512
 # A row moves along so many lines, by about this share of the way in all.
-LINES, SIZE = 3, 0.4
+LINES, SIZE = 3, 0.3
 # Of the rows that are drawn, so that rollouts do not drown the true ones.
 TRUE_SHARE = 0.25
 
@@ -54,5 +54,5 @@ class Jittered:
 def neighbours_of(rows: Floats) -> Ints:
     """[rows, NEIGHBOURS]: the places of the nearest."""
     points = torch.from_numpy(rows).float()
-    among, blocks = points[:MOST_COMPARED], points.split(ROWS_AT_ONCE)
+    among, blocks = points[:MOST_COMPARED], torch.split(points, ROWS_AT_ONCE)
     return torch.cat([torch.cdist(block, among).topk(NEIGHBOURS, largest=False).indices for block in blocks]).numpy()

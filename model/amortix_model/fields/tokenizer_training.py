@@ -75,7 +75,7 @@ class TokenizerRun(Stage):
     def __init__(
         self, features: Floats, channels: int, config: TokenizerConfig, seed: int, checkpoint: Path | None = None
     ) -> None:
-        self._features = torch.from_numpy(features).float().split(list(family_sizes(channels)), 1)
+        self._features = torch.split(torch.from_numpy(features).float(), list(family_sizes(channels)), 1)
         self._near = [neighbours_of(part.numpy()) for part in self._features]
         with seeded(seed):
             self.families = [Family(*pair, config) for pair in zip(self._features, config.tokens, strict=True)]

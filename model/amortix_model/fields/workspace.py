@@ -42,5 +42,5 @@ class Workspace:
 def digest(*inputs: object) -> str:
     content = hashlib.sha256()
     for each in inputs:
-        content.update(np.ascontiguousarray(each) if isinstance(each, np.ndarray) else msgspec.json.encode(each))
+        content.update(each.tobytes() if isinstance(each, np.ndarray) else msgspec.json.encode(each))
     return content.hexdigest()[:16]

@@ -64,7 +64,7 @@ class WorldRun(Stage):
         initial = (self._frame == 0).to(self.device)
         self._carried.copy_(state.detach())
         self._frame += window
-        from_initial = (errors[0] * initial).sum() / initial.sum().clamp(min=1)
+        from_initial: Tensor = (errors[0] * initial).sum() / initial.sum().clamp(min=1)
         return torch.stack(errors).mean() + world.config.initial_weight * from_initial
 
     def _restart(self, step: int, rng: np.random.Generator) -> Tensor:
