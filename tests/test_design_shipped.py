@@ -50,7 +50,8 @@ def test_a_curve_without_noise_is_never_measured_twice_at_one_place(client, goal
     assert len(set(measured)) == len(measured)
 
 
-def test_the_example_counts_after_the_peak_to_learn_of_recovery(capsys):
+def test_the_example_counts_after_the_peak_to_learn_of_recovery(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["next_count.py"])
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "next_count.py"), run_name="__main__")
     day = capsys.readouterr().out.partition("To learn gamma, count on day ")[2].partition(":")[0]
     assert 9 <= int(day) <= 13

@@ -50,7 +50,7 @@ def test_marginals_are_close_to_the_exact_ones(client, name, target):
     np.testing.assert_array_less(accuracy.divergences(client, name, accuracy.seeded_cases(name, 60)), target)
 
 
-@pytest.mark.parametrize("name", ["sir", pytest.param("gp1d", marks=NOT_YET)])
+@pytest.mark.parametrize("name", ["sir", "gp1d"])
 def test_the_buffer_keeps_what_encoding_again_gains(shelf, name):
     through_buffer, encoding_again = buffer.gains(shelf.load(shelf.card(name), "cpu"), 150, with_latents=True)
     assert through_buffer.mean() > 0.97 * encoding_again.mean() > 0
