@@ -113,6 +113,14 @@ def test_small_cohorts_do_not_narrow_the_spread(emulator):
 def test_the_simulators_noise_is_not_taken_for_spread(noisy):
     found = mode_of(noisy, study(assay_table(30), assay))
     assert (np.exp(found["centres"][0]), found["spreads"][0]) == pytest.approx((30, 0.2), rel=0.15)
+    assert noisy.noiseless == []
+
+
+def test_a_printed_result_tells_what_was_assumed(population):
+    found = study([row | {"source": "Table 2"} for row in table()]).deliver(population)
+    for text in (repr(found), found._repr_html_()):
+        assert "No noise was modelled for cleared, bound, so any assay error counts as spread" in text
+        assert "was not used" in text
 
 
 def test_a_known_population_is_found_and_what_the_rows_do_not_touch_is_named(population):
@@ -186,6 +194,13 @@ def test_a_population_beyond_what_was_simulated_fails(emulator, noisy):
         assert failure.value.code == "outside_pool"
     with pytest.raises(amortix.PopulationFailed, match="the simulator fails for about"):
         fit_with(noisy, study(assay_table(64), assay).question)
+
+
+def test_rows_that_drive_a_population_out_of_its_bounds_are_named(emulator):
+    rows = table(cohorts=3)
+    rows[12:15] = [row | {"value": 1000 * row["value"]} for row in rows[12:15]]
+    with pytest.raises(amortix.PopulationFailed, match=r"rate outside .* Even so, row 1[345] \(study 2"):
+        fit_with(emulator, study(rows).question)
 
 
 def test_an_emulators_error_widens_every_row_and_a_useless_one_fails():

@@ -72,7 +72,8 @@ def test_a_job_on_an_uploaded_pool_shows_progress_is_cancelled_and_says_why_it_f
         uploaded, endless = client.upload(pool), OPTIONS | {"emulator_steps": 200_000}
         job = client.submit_population(uploaded, table(), **endless)
         assert client.submit_population(uploaded, table(), **endless).id == job.id
-        doomed = client.submit_population(uploaded, table(rate=30), **OPTIONS)
+        with pytest.warns(amortix.AmortixWarning, match="'source' was not used"):
+            doomed = client.submit_population(uploaded, [row | {"source": 2} for row in table(rate=30)], **OPTIONS)
         assert until(lambda: client.job(job).progress).stage == "emulating"
         assert client.cancel(job).state == "cancelled"
         for each, code in ((job, "cancelled"), (doomed, "outside_pool")):

@@ -1,5 +1,6 @@
 """Summaries, priors and pools: what is read, and what is refused."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from population_studies import as_csv, drug, table
 from scipy import stats
 
 import amortix
-from amortix import Covariate, Prior, data, latent
+from amortix import Covariate, Prior, data, latent, setting
 from amortix.populations.statistics import Statistic
 from amortix.populations.study import Study
+from amortix.units import same_unit
 from amortix_model.population.pool import Pool
 
 METHODS = {2: "averaged_inverted_cdf", 6: "weibull", 7: "linear", 8: "median_unbiased", 9: "normal_unbiased"}
@@ -79,6 +81,8 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(5, n=None), "row 5: n is missing"),
         (changed(5, n=9.5), "row 5: n is 9.5"),
         (changed(5, n=0), "row 5: n is 0"),
+        ([row | {"n": 1} for row in table()], "row 2: n is 1, and one patient cannot give both this and row 1's"),
+        ([row | {"patients": 40} for row in table()], "row 1: patients is a count here"),
         (changed(5, n=2001), "row 5: n is 2001; .* 2000"),
         (changed(5, n=39), "row 5: n is 39, but 40 in row 4"),
         (changed(2, statistic="25%"), "row 2: it repeats row 1"),
@@ -96,7 +100,7 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(2, dose=9), "row 2: its settings or patients differ from row 1's"),
         (table(cohorts=67), "402 rows; give 1 to 400"),
         ([], "0 rows"),
-        ([{"cohort": "A", "value": 1}], "there is no column 'n'"),
+        ([{"cohort": "A", "value": 1}], "there is no column 'n' or 'readout' or 'statistic', .* a row of its own"),
         (3, "give a file's path"),
         ("absent.csv", "cannot be read"),
     ],
@@ -130,6 +134,69 @@ def test_bad_rows_are_refused_by_their_number(rows, message):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(amortix.InvalidInput, match=message):
         study(**options)
+
+
+def test_units_are_compared_by_what_they_mean():
+    alike = [
+        ["mg/L", "µg/mL", "mcg/ml", "MG/L", "mg L-1", "mg·l⁻¹"],
+        ["ng/mL", "ug per L"],
+        ["µM", "umol/L", "nmol/mL"],
+        ["mM", "mmol/l"],
+        ["mg*h/L", "h.µg/mL", "mg/(L h-1)"],
+        ["h", "Hours", "hrs"],
+        ["min"],
+        ["mg"],
+        ["mg/kg"],
+        ["mg/m2", "mg/m²"],
+        ["1/h", "/hr", "h^-1"],
+        ["%"],
+        ["fraction"],
+    ]
+    units = [(group, unit) for group, spellings in enumerate(alike) for unit in spellings]
+    for (first, one), (second, other) in itertools.product(units, units):
+        assert same_unit(one, other) is (first == second), (one, other)
+    assert (same_unit("mmHg", "MMHG"), same_unit("mmHg", "kPa"), same_unit("cells/mL", "mg/L")) == (True, None, None)
+
+
+@amortix.simulator(
+    latent("volume", (1, 100)),
+    setting("dose", (1, 10), unit="mg"),
+    data("conc", at=Covariate("hours", (0, 48)), unit="mg/L"),
+)
+def bolus(volume, dose, hours):
+    return dose / volume + 0 * hours
+
+
+def study_of(tmp_path, header, cells=""):
+    rows = "".join(f"A,9,conc,{name},2,5,{value}{cells}\n" for name, value in (("Q1", 1), ("median", 2), ("Q3", 3)))
+    (path := tmp_path / "summaries.csv").write_text(f"cohort,n,readout,statistic,{header}\n{rows}", "utf-8")
+    return study(path, bolus)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "message"),
+    [
+        ("Time (min),dose,value", "", "row 2: the time is in 'min' here, and in hours in the simulator"),
+        ("time,Dose [mg/kg],value", "", "row 2: dose is in 'mg/kg' here, and in mg in"),
+        ("time,dose,Value (ng/mL)", "", "row 2: conc is in 'ng/mL' here, and in mg/L in"),
+        ("time,dose,value\n,,,,(h),(mg),(µM)", "", "row 3: conc is in 'µM'"),
+        ("time,dose,value,Units", ",ng/mL", "row 2: conc is in 'ng/mL'"),
+        ("hours,dose,value,time_unit", ",days", "row 2: the time is in 'days'"),
+        ("time,dose,value,Dose unit", ",g", "row 2: dose is in 'g'"),
+    ],
+)
+def test_a_unit_that_is_not_the_simulators_is_refused_wherever_it_is_stated(tmp_path, header, cells, message):
+    with pytest.raises(amortix.InvalidInput, match=message):
+        study_of(tmp_path, header, cells)
+
+
+def test_the_simulators_units_pass_and_doubtful_ones_and_zeros_get_a_note(tmp_path):
+    assert study_of(tmp_path, "Time (h),Dose (MG),value,unit", ",µg/mL").notes == []
+    assert study_of(tmp_path, "time,dose,value (ppm)").notes == [
+        "conc in 'ppm' was taken to be in mg/L; nothing is converted"
+    ]
+    [note] = study(changed(4, value=0)).notes
+    assert note.startswith("a 0 was taken as measured (row 4)")
 
 
 def test_priors_and_correlations_mean_what_they_say():

@@ -261,6 +261,15 @@ def test_dates_count_from_the_earliest_in_the_covariates_unit():
         read(text, card_of(data("level", at=Covariate("depth", (0, 99), unit="m"))))
 
 
+def test_a_column_in_another_unit_gets_a_note():
+    card = card_of(data("level", at=Covariate("hours", (0, 99)), unit="mg/L"))
+    assert read("hours (h),level (µg/mL)\n1,5\n", card).table.notes == []
+    assert read("hours (min),level (g/L)\n1,5\n", card).table.notes == [
+        "'hours (min)' is in min, but was read as hours; convert it if need be",
+        "'level (g/L)' is in g/L, but was read as mg/L; convert it if need be",
+    ]
+
+
 def test_no_label_is_lost_as_a_header_or_a_footnote():
     card = card_of(data("colour", labels=["red", "blue"]))
     assert len(read("colour,weight\nred,1\nred,2\n\nblue,\nred,", card).tokens) == 4

@@ -70,7 +70,7 @@ class Client(Connection[httpx.Client, httpx.BaseTransport]):
         """As `population`, without waiting."""
         study = studies.Study(subject, self.run(calls.schema_of(subject)), summaries, options)
         self.run(training.check(request := calls.request_for(study)))
-        return self.run(training.submit(request, study.pool()))
+        return self.run(calls.submit(study, request, study.pool()))
 
     def wait_population(self, job: JobInfo | str, progress: bool = True) -> Population:
         return self.run(calls.wait(job, progress))
@@ -156,7 +156,7 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport]):
     ) -> JobInfo:
         study = studies.Study(subject, await self.run(calls.schema_of(subject)), summaries, options)
         await self.run(training.check(request := calls.request_for(study)))
-        return await self.run(training.submit(request, await asyncio.to_thread(study.pool)))
+        return await self.run(calls.submit(study, request, await asyncio.to_thread(study.pool)))
 
     async def wait_population(self, job: JobInfo | str, progress: bool = True) -> Population:
         return await self.run(calls.wait(job, progress))

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from amortix.errors import InvalidInput
 from amortix.table_cells import Cell, Decimal, Order, as_text, date_readings, is_missing, number_readings, shown
+from amortix.table_layout import BRACKETS
 
 Style = TypeVar("Style", Decimal, Order)
 T = TypeVar("T")
@@ -39,17 +40,27 @@ class Source:
 
 @dataclass(frozen=True)
 class Column:
-    """`place` counts from 1, and `rows` has each cell's row in the file. A missing value is None."""
+    """`place` counts from 1, and `rows` has each cell's row in the file. A missing value is None.
+
+    `below` is its cell in a row of units under the header.
+    """
 
     header: str
     place: int
     rows: Sequence[int]
     cells: Sequence[Cell]
     source: Source
+    below: str = ""
 
     @property
     def name(self) -> str:
         return self.header or f"column {self.place}"
+
+    @property
+    def unit(self) -> str:
+        """What stands in brackets after its name or below it."""
+        found = BRACKETS.search(self.below or self.header)
+        return found[0][1:-1].strip() if found else ""
 
     @property
     def kind(self) -> str:

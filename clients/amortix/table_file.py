@@ -92,12 +92,16 @@ def read_table(
         raise type(error)(error.message, name, error.code) from error.__cause__
     source = Source(name, grid.separator, decimal, dates, grid.notes + notes)
     names, rows = header.cells if header else [], [row.number for row in body]
+    # The one row that can be skipped below a header is a row of units.
+    units = next(
+        (dict(enumerate(row.cells)) for row in grid.rows if header and header.number < row.number < rows[0]), {}
+    )
     columns = []
     for place in range(max(header.width if header else 0, *(row.width for row in body))):
         title = " ".join(as_text(names[place]).split()) if place < len(names) else ""
         cells = [row.cells[place] if place < len(row.cells) else "" for row in body]
         if title or any(cell != "" for cell in cells):
-            columns.append(Column(title, place + 1, rows, cells, source))
+            columns.append(Column(title, place + 1, rows, cells, source, as_text(units.get(place, ""))))
     source.marks_seen = marks_in(columns)
     return Table(columns, source)
 

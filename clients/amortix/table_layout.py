@@ -12,7 +12,7 @@ from amortix.table_cells import Cell, as_text, is_missing, is_value, shown
 from amortix.table_rows import Grid, Row
 
 _LOOK_AHEAD = 200
-_BRACKETS = re.compile(r"[(\[][^(\[]*[)\]]$")
+BRACKETS = re.compile(r"[(\[][^(\[]*[)\]]$")
 _LONE_DIGIT = re.compile(r"(?<![^\W\d])\d")
 
 
@@ -23,7 +23,7 @@ def name_key(name: str) -> str:
 
 def bare_key(name: str) -> str:
     """Also without a unit, as in 'Time (h)'."""
-    return name_key(_BRACKETS.sub("", name))
+    return name_key(BRACKETS.sub("", name))
 
 
 def find_table(grid: Grid, expect: Collection[str]) -> tuple[Row | None, list[Row], list[str]]:
@@ -103,7 +103,7 @@ def _matches(row: Row, expect: set[str]) -> int:
 
 
 def _is_units(row: Row) -> bool:
-    return all(isinstance(cell, str) and _BRACKETS.fullmatch(cell) and not _has_number(cell) for cell in row.filled)
+    return all(isinstance(cell, str) and BRACKETS.fullmatch(cell) and not _has_number(cell) for cell in row.filled)
 
 
 def _has_number(cell: Cell) -> bool:

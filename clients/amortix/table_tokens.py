@@ -15,18 +15,10 @@ from amortix.table_cells import as_text, is_missing, shown
 from amortix.table_columns import Column
 from amortix.table_file import Table
 from amortix.table_matching import match_columns
+from amortix.units import TIMES, same_unit, unit_of
 from amortix.variables import Covariate, Variable
 from amortix.wire import Token, Value
 
-_UNITS = {
-    "seconds": (1, "s sec second"),
-    "minutes": (60, "min minute"),
-    "hours": (3600, "h hr hour"),
-    "days": (86_400, "d day"),
-    "weeks": (7 * 86_400, "wk week"),
-    "months": (365.25 / 12 * 86_400, "month"),
-    "years": (365.25 * 86_400, "yr year"),
-}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal)( .*)?", re.IGNORECASE)
 _STATISTIC = re.compile(r"mean|average|avg|median|sd|std|stdev|variance|mittelwert|moyenne", re.IGNORECASE)
 
@@ -41,10 +33,10 @@ class Clock:
     def number(self, date: datetime) -> float:
         date = date if date.tzinfo else date.replace(tzinfo=self.origin.tzinfo)
         origin = self.origin if self.origin.tzinfo else self.origin.replace(tzinfo=date.tzinfo)
-        return (date - origin).total_seconds() / _UNITS[self.unit][0]
+        return (date - origin).total_seconds() / TIMES[self.unit][0]
 
     def date(self, number: float) -> datetime:
-        return self.origin + timedelta(seconds=round(number * _UNITS[self.unit][0]))
+        return self.origin + timedelta(seconds=round(number * TIMES[self.unit][0]))
 
 
 @dataclass
@@ -115,9 +107,15 @@ def label_of(variable: Variable, text: str) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def _numbers(declared: Variable | Covariate, column: Column) -> list[float | None]:
+    if column.unit and (unit := unit_of(declared)) and same_unit(column.unit, unit) is False:
+        column.source.note(f"{shown(column.name)} is in {column.unit}, but was read as {unit}; convert it if need be")
+    return column.numbers()
+
+
 def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
     if not variable.labels:
-        return column.numbers()
+        return _numbers(variable, column)
     if label_of(variable, column.header) and column.header.casefold() != variable.name.casefold():
         cause = f"the header {shown(column.header)} is a label of {variable.name}; put a row of column names above it"
         raise InvalidInput(cause, column.source.name)
@@ -133,14 +131,13 @@ def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
 def _covariate(found: Observations, covariate: Covariate) -> Sequence[float | None]:
     column = found.x[covariate.name]
     if column.kind != "date":
-        return column.numbers()
-    word = (covariate.unit or covariate.name).lower()
-    units = [unit for unit, (_, short) in _UNITS.items() if word in (unit, *short.split())]
+        return _numbers(covariate, column)
+    word = unit_of(covariate).lower()
+    units = [unit for unit, (_, short) in TIMES.items() if word in (unit, *short.split())]
     if covariate.unit and not units:
         raise found.table.refusal(f"{shown(column.name)} holds dates, but {covariate.name} is in {covariate.unit}")
     dates = column.dates()
-    # A bare letter is a unit only where it is declared as one.
-    unit = units[0] if units and (covariate.unit or len(word) > 1) else "days"
+    unit = units[0] if units else "days"
     clock = found.clocks[covariate.name] = Clock(min(filter(None, dates)), unit)
     found.table.source.note(f"the dates in {shown(column.name)} count as {unit} since {as_text(clock.origin)}")
     return [clock.number(date) if date else None for date in dates]

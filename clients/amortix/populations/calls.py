@@ -15,6 +15,7 @@ from amortix.job_wire import DatasetInfo, JobInfo, JobRequest, model_name
 from amortix.populations.result import Population
 from amortix.populations.study import Study, Subject
 from amortix.schema import Schema
+from amortix.wire import Notice
 
 KIND = "population"
 _ERRORS = dict.fromkeys(("invalid_input", "bad_row", "not_varied", "over_limit"), InvalidInput)
@@ -35,6 +36,12 @@ def request_for(study: Study) -> JobRequest:
     dataset = study.subject.id if isinstance(study.subject, DatasetInfo) else None
     config = msgspec.to_builtins(study.question)
     return JobRequest(model_name(study.schema.name), dataset, config=config, kind=KIND)
+
+
+def submit(study: Study, request: JobRequest, pool: Dataset | None) -> Exchange[JobInfo]:
+    """The job's result will not have the notes on the table, so they are told now."""
+    warn([Notice("table", f"Note: {note}.") for note in study.notes])
+    return training.submit(request, pool)
 
 
 def fit(request: JobRequest, pool: Dataset | None, progress: bool) -> Exchange[Population]:

@@ -21,11 +21,12 @@ RESIDUALS_SHOWN = 5
 def as_text(population: Population, level: float = 0.9, residuals: int | None = RESIDUALS_SHOWN) -> str:
     warnings = [f"WARNING: {notice.message}" for notice in population.warnings]
     tables = [format_table(*grid) for grid in _grids(population, level, residuals)]
-    return "\n\n".join(filter(None, ["\n".join(warnings), *tables, "\n".join(verdicts(population))]))
+    return "\n\n".join(filter(None, ["\n".join(warnings), *tables, "\n".join(_last_words(population))]))
 
 
 def as_html(population: Population) -> str:
-    return display.html(_grids(population, 0.9, RESIDUALS_SHOWN), " ".join(verdicts(population)), population.warnings)
+    footer = " ".join(_last_words(population))
+    return display.html(_grids(population, 0.9, RESIDUALS_SHOWN), footer, population.warnings)
 
 
 def as_plain(population: Population, level: float) -> dict[str, Any]:
@@ -44,11 +45,18 @@ def verdicts(population: Population) -> list[str]:
         )
     if findings.emulator_error is not None:
         lines.append(f"The emulator's error is up to {findings.emulator_error:.1%} of a readout's spread.")
+    if findings.noiseless:
+        names = ", ".join(findings.noiseless)
+        lines.append(f"No noise was modelled for {names}, so any assay error counts as spread between patients.")
     if findings.discrepancy:
         lines.append("The discrepancy layer is ON: each readout has an offset and a width that patients do not carry.")
     if uninformed := population.uninformed:
         lines.append(f"The data said nothing about {', '.join(uninformed)}: what is shown is the prior.")
     return lines
+
+
+def _last_words(population: Population) -> list[str]:
+    return [*verdicts(population), *(f"Note: {note}." for note in population.notes)]
 
 
 def _grids(population: Population, level: float, residuals: int | None) -> list[display.Grid]:
@@ -73,9 +81,15 @@ def _grids(population: Population, level: float, residuals: int | None) -> list[
 
 def misfit(suspects: Sequence[Residual], layer: bool = False) -> str:
     """The likeliest culprits come first."""
-    rows = "; ".join(
+    # Such a slip drags the spreads along, so that it is other rows that stand out.
+    widths = ", that no SD and SE are mixed up," * any(r.row.statistic in ("SD", "SE") for r in suspects)
+    last = "" if layer else ", or allow for the simulator's faults with the discrepancy layer"
+    checks = f"Check the rows, their units{widths} and the priors{last}"
+    return f"no population within the priors fits these rows: {worst_rows(suspects)}. {checks}"
+
+
+def worst_rows(suspects: Sequence[Residual]) -> str:
+    return "; ".join(
         f"row {r.row.row} ({describe(r.row)}) prints {r.row.value:.4g} for a predicted {r.predicted:.4g}"
         for r in suspects[:3]
     )
-    last = "" if layer else ", or allow for the simulator's faults with the discrepancy layer"
-    return f"no population within the priors fits these rows: {rows}. Check the rows, units and priors{last}"

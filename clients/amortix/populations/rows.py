@@ -125,6 +125,10 @@ def _faults_in_sample(rows: Sequence[Row]) -> Iterator[Fault]:
             yield row.row, f"it repeats row {first.row}, the {first.statistic} of the same patients; keep one"
     if {"Q1", "Q3", "IQR"} <= named.keys():
         yield named["IQR"].row, f"the IQR repeats rows {named['Q1'].row} and {named['Q3'].row}; keep those"
+    first, *others = named.values()
+    for row in others if first.n == 1 else ():
+        if row.value != first.value:
+            yield row.row, f"n is 1, and one patient cannot give both this and row {first.row}'s {first.value:g}"
     quantiles = sorted((row for row in named.values() if statistic_of(row).kind == "quantile"), key=statistic_of)
     around_mean = [(named.get("min"), named.get("mean")), (named.get("mean"), named.get("max"))]
     for low, high in (*pairwise(quantiles), *around_mean):
@@ -148,9 +152,12 @@ def _matched(rows: Sequence[Row], schema: Schema) -> list[Row]:
     return matched
 
 
+def readouts_named(name: str, readouts: Sequence[Variable]) -> list[Variable]:
+    return [v for v in readouts if v.name == name] or [v for v in readouts if name_key(v.name) == name_key(name)]
+
+
 def _readout(row: Row, readouts: Sequence[Variable]) -> Variable:
-    found = [v for v in readouts if v.name == row.readout]
-    found = found or [v for v in readouts if name_key(v.name) == name_key(row.readout)]
+    found = readouts_named(row.readout, readouts)
     if len(found) != 1:
         raise InvalidInput(f"there is no readout {shown(row.readout)}; use {', '.join(v.name for v in readouts)}")
     if found[0].labels:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from os import PathLike
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from amortix.errors import InvalidInput
-from amortix.populations.rows import check_size, refuse
+from amortix.populations.rows import FAULTS_SHOWN, check_size, refuse
+from amortix.populations.stated_units import unit_columns, unit_faults
 from amortix.populations.wire import Row
 from amortix.schema import Schema
 from amortix.table_cells import is_missing, shown
@@ -20,7 +20,6 @@ from amortix.table_rows import MOST_BYTES
 
 NEEDED = ("cohort", "n", "readout", "statistic", "value")
 COLUMNS = (*NEEDED, "time", "type", "patients")
-_UNIT = re.compile(r"[(\[]([^(\[]+)[)\]]$")
 
 
 def read_summaries(path: str | PathLike[str], **how: Any) -> Table:
@@ -32,14 +31,17 @@ def read_summaries(path: str | PathLike[str], **how: Any) -> Table:
         raise InvalidInput(f"this file cannot be read: {error.strerror}", str(path)) from None
 
 
-def to_rows(summaries: Any, schema: Schema | None, settings: Mapping[str, Any]) -> tuple[list[Row], list[str]]:
+def to_rows(summaries: Any, schema: Schema, settings: Mapping[str, Any]) -> tuple[list[Row], list[str]]:
     """The rows, not yet checked, and notes on how they were read. `settings` hold where the table gives none."""
     table = read_summaries(summaries) if isinstance(summaries, str | PathLike) else _as_table(summaries)
     check_size(len(table.rows))
-    clock = schema.covariates[0] if schema and schema.covariates else None
-    columns = {name: table.column(name) for name in NEEDED} | {name: table.find(name) for name in COLUMNS[5:]}
+    clock = schema.covariates[0] if schema.covariates else None
+    columns = {name: table.find(name) for name in COLUMNS}
+    if absent := [name for name in NEEDED if not columns[name]]:
+        layout = "Give each printed number a row of its own, with its cohort, n, readout, time, statistic and value"
+        raise table.refusal(f"there is no column {' or '.join(map(repr, absent))}, only {table.listing()}. {layout}")
     columns["time"] = columns["time"] or (table.find(clock.name) if clock else None)
-    declared = [v for v in schema.parameters if v.role == "setting"] if schema else []
+    declared = [v for v in schema.parameters if v.role == "setting"]
     if unknown := settings.keys() - {v.name for v in declared}:
         known = ", ".join(v.name for v in declared) or "none"
         raise InvalidInput(f"there is no setting {shown(str(min(unknown)))}; the simulator has {known}", "settings")
@@ -47,29 +49,35 @@ def to_rows(summaries: Any, schema: Schema | None, settings: Mapping[str, Any]) 
     for variable, column in own.items():
         if column in columns.values():
             raise table.refusal(f"the setting {variable.name} has the name of one of the table's columns; rename it")
-    for each, column in ((clock, columns["time"]), *own.items()):
-        if each and column and each.unit and (unit := _UNIT.search(column.name)) and unit[1] != each.unit:
-            table.source.note(f"the column {shown(column.name)} was taken to be in {each.unit}; nothing is converted")
+    numbers = {name: column for name in ("value", "time") if (column := columns[name])}
+    numbers |= {v.name: column for v, column in own.items() if not v.labels}
+    used = (*columns.values(), *own.values(), *unit_columns(table, numbers).values())
     for column in table.columns:
-        if column not in (*columns.values(), *own.values()):
+        if column not in used:
             table.source.note(f"the column {shown(column.name)} was not used")
 
     cells = {name: _read(column, name in ("n", "value", "time", "type")) for name, column in columns.items() if column}
     given = {v.name: _read(column, not v.labels) for v, column in own.items()}
-    rows, faults = [], []
+    rows, faults = [], list(unit_faults(table, schema, numbers))
     for i, number in enumerate(table.rows):
         row = {name: values[i] for name, values in cells.items() if values[i] is not None}
         if missing := [name for name in NEEDED if name not in row]:
-            faults.append((number, f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing"))
+            cure = "delete a row that the paper gives no number for" if "value" in missing else "fill in every row"
+            faults.append((number, f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing; {cure}"))
         elif broken := [name for name in ("n", "type") if row.get(name, 0) % 1 or abs(row.get(name, 0)) > 1e9]:
             faults.append((number, f"{broken[0]} is {row[broken[0]]:g}; use a whole number, such as 7"))
         elif any(isinstance(cell, str) and len(cell) > 80 for cell in row.values()):
             faults.append((number, "a name is too long; use up to 80 characters"))
+        elif row.get("patients") == f"{row['n']:g}":
+            faults.append((number, "patients is a count here, but it labels cohorts that share patients; use a word"))
         else:
             row |= {name: int(row[name]) for name in ("n", "type") if name in row}
             stated = {name: values[i] for name, values in given.items() if values[i] is not None}
             rows.append(Row(**row, settings={name: _cell(v) for name, v in settings.items()} | stated, row=number))
     refuse(faults, table.source.name)
+    if zeros := [str(row.row) for row in rows if row.value == 0]:
+        listed = ", ".join(zeros[:FAULTS_SHOWN]) + ", ..." * (len(zeros) > FAULTS_SHOWN)
+        table.source.note(f"a 0 was taken as measured (row {listed}); delete any that means below a detection limit")
     return rows, table.notes
 
 

@@ -89,6 +89,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     """All that a fit found, but the draws. `model` is the amortized model that answered, if one did.
 
     `emulator_error` is the largest held-out error near the population, as a share of a readout's spread there.
+    `noiseless` are the readouts for which the emulator has no measurement noise.
     """
 
     residuals: list[Residual]
@@ -96,6 +97,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     warnings: list[Notice] = []
     convergence: Convergence | None = None
     emulator_error: float | None = None
+    noiseless: list[str] = []
     discrepancy: tuple[float, float] | None = None
     model: str = ""
     notes: list[str] = []

@@ -6,7 +6,7 @@ import numpy as np
 
 from amortix.errors import PopulationFailed
 from amortix.populations.parameters import MANY_OUTSIDE, SOME_OUTSIDE
-from amortix.populations.report import misfit
+from amortix.populations.report import misfit, worst_rows
 from amortix.populations.wire import Residual
 from amortix.wire import Fit, Notice
 from amortix_model.population.likelihood import Frozen
@@ -17,6 +17,7 @@ POOR_FIT = 0.01
 HOPELESS = 1.5
 # An emulator whose error is more than this share of the patients' spread cannot tell that spread from its own.
 COARSEST = 0.5
+STRAY_Z = 5.0
 
 
 def residuals_of(frozen: Frozen, mode: Mode) -> list[Residual]:
@@ -24,6 +25,17 @@ def residuals_of(frozen: Frozen, mode: Mode) -> list[Residual]:
     cohorts = frozen.cohorts * forward.knees
     numbers = np.vstack([cohorts.mean(0), np.quantile(cohorts, [0.05, 0.95], axis=0), scores]).T.tolist()
     return [Residual(row, *each) for row, each in zip(forward.rows, numbers, strict=True)]
+
+
+def judge_range(frozen: Frozen, mode: Mode, residuals: list[Residual]) -> None:
+    """A few wrong rows can drive a population out of its bounds, and then wider ones are no cure."""
+    best = frozen.forward.unpack(mode.point[None])
+    try:
+        frozen.forward.variation.judge_range(best["centres"], best["spreads"])
+    except PopulationFailed as error:
+        if not (strays := sorted((r for r in residuals if abs(r.z) > STRAY_Z), key=lambda r: -abs(r.z))):
+            raise
+        raise PopulationFailed(f"{error.message}. Even so, {worst_rows(strays)}", code=error.code) from None
 
 
 def judge_fit(frozen: Frozen, mode: Mode, residuals: list[Residual], layer: bool) -> tuple[Fit, list[Notice]]:
@@ -64,5 +76,6 @@ def judge_emulator(frozen: Frozen) -> list[Notice]:
             code="coarse_emulator",
         )
     if (count := int((frozen.emulator_share > 0.5).sum())) > 0:
-        notices.append(Notice("coarse_emulator", f"In {count} rows the emulator limits the precision; {cure}."))
+        share = f"{count} of the {len(forward.rows)} rows"
+        notices.append(Notice("coarse_emulator", f"The emulator limits the precision of {share}; {cure}."))
     return notices

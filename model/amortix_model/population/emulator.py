@@ -34,6 +34,12 @@ class Emulator:
     misses: Floats
     noise: Floats
 
+    @property
+    def noiseless(self) -> list[str]:
+        names = [name for name, _ in self.pool.outputs]
+        noisy = {name for name, has_noise in zip(names, self.network.noisy, strict=True) if has_noise}
+        return [name for name in dict.fromkeys(names) if name not in noisy]
+
     def errors_near(self, inputs: Floats) -> Floats:
         """[points, outputs]: the emulator's own errors where these patients are, without the simulator's noise."""
         tree, wanted, each = KDTree(self.held_out), min(NEIGHBOURS, len(self.held_out)), 1

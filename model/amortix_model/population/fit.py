@@ -46,8 +46,8 @@ def fit_with(emulator: Emulator, question: Question, report: Report = ignore) ->
     with _alone():
         forward = Forward(emulator, variation, question)
         frozen, modes = find_modes(forward, question.seed)
-        best, residuals = forward.unpack(modes[0].point[None]), checks.residuals_of(frozen, modes[0])
-        variation.judge_range(best["centres"], best["spreads"])
+        residuals = checks.residuals_of(frozen, modes[0])
+        checks.judge_range(frozen, modes[0], residuals)
         fit, warnings = checks.judge_fit(frozen, modes[0], residuals, bool(question.discrepancy))
         warnings += checks.judge_emulator(frozen)
         draws, diverging, convergence = sample(frozen.likelihood, modes, question, report)
@@ -58,6 +58,7 @@ def fit_with(emulator: Emulator, question: Question, report: Report = ignore) ->
         warnings=warnings + variation.judge_range(every["centres"], every["spreads"]),
         convergence=convergence,
         emulator_error=float(frozen.coarseness.max()),
+        noiseless=emulator.noiseless,
         discrepancy=question.discrepancy,
     )
     record = Record(simulator=schema.name, variation=variation, findings=findings)

@@ -70,7 +70,7 @@ def population(
     options |= {"discrepancy": discrepancy, "model": model, "simulations": simulations, "workers": workers}
     options |= {"emulator_steps": emulator_steps, "chains": chains, "draws": draws, "seed": seed}
     with amortix.connect(url) if url else amortix.local(models) as client, muted():
-        table = None
+        table = found = None
         try:
             table = amortix.read_summaries(file, sheet=sheet, encoding=encoding, decimal=decimal)
             found = client.population(_subject(simulator), table, **options)
@@ -78,7 +78,8 @@ def population(
             field = str(file) if error.field == "summaries" else error.field
             raise InvalidInput(error.message + _CURES.get(error.code, ""), field, error.code) from None
         finally:
-            for note in table.notes if table else ():
+            # A result's text has them already.
+            for note in table.notes if table and (as_json or not found) else ():
                 print(f"Note: {note}.", file=sys.stderr)
     as_plain = msgspec.json.encode(report.as_plain(found, level))
     print(msgspec.json.format(as_plain).decode() if as_json else report.as_text(found, level, None))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
+from amortix.cards import Card
 from amortix.errors import InvalidInput
 from amortix.extras import require
 from amortix.field_simulators import FieldSimulator
@@ -30,40 +34,27 @@ def population_for(study: Study) -> Population:
 
 def train_for(settings: Settings, subject: Subject, options: Options) -> Outcome:
     check_options(subject, options)
-    if isinstance(subject, DatasetInfo):
-        raise InvalidInput("this dataset is on a server; train there, or give the amortix.Dataset itself")
-    flags = {key: value for key, value in options.items() if key in ("minutes", "steps", "seed", "simulations")}
     store = Store(settings.models)
-    if isinstance(subject, FieldSimulator | Trajectories):
-        from amortix_model.fields.config import to_field_config
-        from amortix_model.fields.pipeline import train_fields
-
-        if isinstance(subject, Trajectories) and "simulations" in flags:
-            raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
-        config = to_field_config(options.get("config") or {}, flags)
-        with progress_bar(options.get("progress", True)) as report:
-            made = train_fields(
-                subject,
-                config,
-                store,
-                options.get("name"),
-                device=settings.device,
-                workers=options.get("workers"),
-                force=options.get("force", False),
-                report=report,
-            )
-        return outcome_of(made, store.current(made.name) == made.version)
+    train = _trainer(subject, store, options)
     with progress_bar(options.get("progress", True)) as report:
-        card = train_here(
-            find_task(subject) if isinstance(subject, str) else subject,
-            read_settings(None, {**(options.get("config") or {}), **flags}),
-            store,
-            options.get("name"),
-            device=settings.device,
-            workers=options.get("workers"),
-            force=options.get("force", False),
-            report=report,
-        )
+        workers, force = options.get("workers"), options.get("force", False)
+        card = train(options.get("name"), device=settings.device, workers=workers, force=force, report=report)
     if card is None:
         raise SystemExit  # Under torchrun, the rest of the program is the first process's alone.
     return outcome_of(card, store.current(card.name) == card.version)
+
+
+def _trainer(subject: Subject, store: Store, options: Options) -> Callable[..., Card | None]:
+    if isinstance(subject, DatasetInfo):
+        raise InvalidInput("this dataset is on a server; train there, or give the amortix.Dataset itself")
+    config = options.get("config") or {}
+    flags = {key: value for key, value in options.items() if key in ("minutes", "steps", "seed", "simulations")}
+    if not isinstance(subject, FieldSimulator | Trajectories):
+        task = find_task(subject) if isinstance(subject, str) else subject
+        return partial(train_here, task, read_settings(None, {**config, **flags}), store)
+    from amortix_model.fields.config import to_field_config
+    from amortix_model.fields.pipeline import train_fields
+
+    if isinstance(subject, Trajectories) and "simulations" in flags:
+        raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
+    return partial(train_fields, subject, to_field_config(config, flags), store)
