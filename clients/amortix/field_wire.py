@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from amortix.cards import Card
+from amortix.errors import InvalidInput
+from amortix.field_card import FieldCard
+from amortix.field_features import FEATURES_VERSION
 from amortix.wire import Notice, Token
+
+UNUSUAL = "unusual_field"
 
 
 class TokenizeRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -33,3 +39,11 @@ class Behaviour(Struct, kw_only=True):
     threshold: float
     familiar: bool
     warnings: list[Notice]
+
+
+def field_card(card: Card) -> FieldCard:
+    if card.field is None:
+        raise InvalidInput(f"{card.name} takes no field; only a model trained on a field simulator does", "model")
+    if card.field.features_version != FEATURES_VERSION:
+        raise InvalidInput(f"{card.reference} needs other features of a field; upgrade Amortix to use it", "model")
+    return card.field

@@ -11,23 +11,12 @@ from amortix.cards import Card
 from amortix.conditioned import Conditioned, model_path, warn
 from amortix.errors import InvalidInput
 from amortix.exchange import Exchange, ask
-from amortix.field_card import FieldCard
-from amortix.field_features import FEATURES_VERSION, features_of
+from amortix.field_features import features_of
 from amortix.field_schema import FIELD, as_field
-from amortix.field_wire import Behaviour, TokenizeRequest
+from amortix.field_wire import UNUSUAL, Behaviour, TokenizeRequest, field_card
 from amortix.tokens import Given, to_tokens
 
 Condition = Callable[[Given, Mapping[str, Any]], Exchange[Conditioned]]
-
-UNUSUAL = "unusual_field"
-
-
-def field_card(card: Card) -> FieldCard:
-    if card.field is None:
-        raise InvalidInput(f"{card.name} takes no field; only a model trained on a field simulator does", "model")
-    if card.field.features_version != FEATURES_VERSION:
-        raise InvalidInput(f"{card.reference} needs other features of a field; upgrade Amortix to use it", "model")
-    return card.field
 
 
 def tokenize(card: Card, field: Any, strict: bool) -> Exchange[Behaviour]:

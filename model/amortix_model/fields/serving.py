@@ -10,8 +10,7 @@ from amortix.cards import Card
 from amortix.errors import BadModel, InvalidInput, UnfamiliarField
 from amortix.field_features import family_sizes, features_of
 from amortix.field_schema import FIELD, as_field
-from amortix.field_wire import Behaviour, TokenizeRequest
-from amortix.fields import UNUSUAL, field_card
+from amortix.field_wire import UNUSUAL, Behaviour, TokenizeRequest, field_card
 from amortix.schema import Floats
 from amortix.wire import Notice, Token
 from amortix_model.fields.tokenizer import Tokenizer

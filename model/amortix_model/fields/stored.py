@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from amortix.errors import BadModel, InvalidInput
-from amortix.fields import field_card
+from amortix.field_wire import field_card
 from amortix_model.fields.study import unpack
 from amortix_model.fields.world import World
 from amortix_model.loading import choose_device

@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from amortix.field_features import family_sizes
-from amortix.field_wire import Behaviour, TokenizeRequest
-from amortix.fields import field_card
+from amortix.field_wire import Behaviour, TokenizeRequest, field_card
 from amortix_service.http.operations import Call, Operation
 from amortix_service.http.visit import VISIT
 
