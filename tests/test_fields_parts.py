@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from toy_fields import LEAK, SPREAD, TOKENIZER, WORLD, heat
+from toy_fields import LEAK, SPREAD, TOKENIZER, WORLD, heat, hot_spot
 
 import amortix
 from amortix.cards import Quality, VariableQuality
 from amortix.field_features import features_of
 from amortix_model.fields import checks
-from amortix_model.fields.calibration import scales_of, threshold_of, with_categories
+from amortix_model.fields.calibration import FINEST, scales_of, threshold_of, with_categories
 from amortix_model.fields.config import ExplorationConfig, TokenizerConfig, WorldConfig, to_field_config
 from amortix_model.fields.exploration import Explorer
 from amortix_model.fields.jitter import Jittered, Runs
@@ -177,6 +177,16 @@ def test_tokens_are_judged_together_and_latents_each_alone():
     assert not verdict(0.9, [2 / 3] * 22)
 
 
+def test_rounding_in_a_fixed_initial_state_is_no_novelty_but_another_state_is():
+    start = hot_spot(np.random.default_rng(0))
+    fields = np.array([heat(0.2, leak, start)[:, None] * [[[1]], [[1e-9]]] for leak in np.linspace(0.02, 0.3, 20)])
+    features = features_of(fields)
+    scales, rounded = scales_of(features), fields * (1 + 1e-7 * np.random.default_rng(0).normal(size=fields.shape))
+    assert np.abs((features_of(rounded) - features) / scales["spread"])[:, :18].max() < FINEST / 100
+    other = features_of(fields * [[[1]], [[1.01]]])
+    assert np.abs((other - features) / scales["spread"])[:, :18].max() > 10 * FINEST
+
+
 def test_one_true_field_in_a_hundred_passes_the_threshold():
     draws = np.random.default_rng(0).exponential(size=(500, 299))
     assert np.mean([stats.expon.sf(threshold_of(row)) for row in draws]) == pytest.approx(0.01, abs=0.001)
@@ -185,7 +195,7 @@ def test_one_true_field_in_a_hundred_passes_the_threshold():
 def test_exploration_goes_where_nothing_is_known_and_asks_the_simulator_only_there(truth, trained, tmp_path):
     calls = []
 
-    @amortix.field_simulator(SPREAD, LEAK, initial=heat._initial)
+    @amortix.field_simulator(SPREAD, LEAK, initial=hot_spot)
     def counted(spread, leak, initial):
         calls.append(leak)
         return heat(spread, leak, initial)
@@ -214,7 +224,7 @@ def test_exploration_goes_where_nothing_is_known_and_asks_the_simulator_only_the
 def test_simulations_are_kept_until_the_function_changes(tmp_path):
     calls, workspace, factor = [], Workspace(tmp_path / "run"), [1]
 
-    @amortix.field_simulator(SPREAD, LEAK, initial=heat._initial)
+    @amortix.field_simulator(SPREAD, LEAK, initial=hot_spot)
     def counted(spread, leak, initial):
         calls.append(leak)
         return heat(spread, factor[0] * leak, initial)

@@ -26,6 +26,12 @@ def family_sizes(channels: int) -> tuple[int, int, int]:
     return DESCRIPTORS * channels, 2 * DESCRIPTORS * channels, COURSES * WINDOWS * channels
 
 
+def feature_channels(count: int) -> NDArray[np.int64]:
+    """The channel of each of so many features."""
+    channels = np.arange(count // sum(family_sizes(1)))
+    return np.concatenate([channels.repeat(size) for size in (*[DESCRIPTORS] * 3, COURSES * WINDOWS)])
+
+
 def features_of(fields: NDArray[Any]) -> Floats:
     """[rows, features], from [rows, frames, channels, height, width].
 

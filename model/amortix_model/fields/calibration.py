@@ -7,12 +7,14 @@ import math
 import numpy as np
 from scipy.cluster import hierarchy
 
+from amortix.field_features import feature_channels
 from amortix.schema import Floats
 from amortix_model.fields.tokenizer import Tokenized, Tokenizer
 from amortix_model.inference.fit import ALARM_LEVEL
 
-# A feature that never varies is scaled by this share of its own size, so that rounding is no surprise.
-STEADY = 1e-4
+# As shares of its channel's size: a feature that varies less than the first, as those of a fixed initial state do, is
+# scaled by the second, so that rounding is no surprise.
+ROUNDING, STEADY_SPREAD = 1e-6, 0.1
 MOST_CLUSTERED = 4000
 # What is usual in a category leans towards what is in all as much as so many rows would.
 PRIOR_ROWS = 1
@@ -25,9 +27,9 @@ REFUSED, CAUTIONED = ALARM_LEVEL, 0.05
 
 
 def scales_of(features: Floats) -> dict[str, Floats]:
-    size = np.abs(features).max(0)
-    floor = STEADY * np.where(size > 0, size, size.max() or 1.0)
-    return {"centre": features.mean(0), "spread": np.maximum(features.std(0), floor)}
+    channels, spread = feature_channels(features.shape[1]), features.std(0)
+    size = np.array([np.abs(features[:, channels == own]).max() or 1.0 for own in np.unique(channels)])[channels]
+    return {"centre": features.mean(0), "spread": np.where(spread > ROUNDING * size, spread, STEADY_SPREAD * size)}
 
 
 def with_categories(tokenizer: Tokenizer, known: Tokenized, count: int) -> Tokenizer:
