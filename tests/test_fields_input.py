@@ -8,8 +8,8 @@ import safetensors.numpy
 from toy_fields import FRAMES, LEAK, SIZE, SPREAD, heat, hot_spot
 
 import amortix
+from amortix.dataset_file import TRAJECTORIES_KEY
 from amortix.field_features import DESCRIPTORS, family_sizes, features_of
-from amortix.trajectories import KEY
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,18 @@ def test_each_trajectory_belongs_to_its_parameters_and_a_longer_run_extends_a_sh
         np.testing.assert_allclose(field, heat(spread, leak, field[0]), atol=1e-6)
     np.testing.assert_array_equal(heat.simulate(25, progress=False).fields, trajectories.fields[:25])
     assert not np.array_equal(heat.simulate(2, seed=1, progress=False).fields, trajectories.fields[:2])
+
+
+def test_initial_states_differ_even_if_their_function_fills_one_array():
+    state = np.zeros((2, 2), np.float32)
+
+    @amortix.field_simulator(amortix.latent("a", (0, 1)), initial=lambda rng: rng.random(dtype=np.float32, out=state))
+    def scaled(a, initial):
+        return [initial, a * initial]
+
+    assert len(np.unique(scaled.simulate(5, progress=False).fields[:, 0], axis=0)) == 5
+    with pytest.raises(amortix.InvalidInput, match="from 0 up"):
+        scaled.simulate(5, seed=-1)
 
 
 def test_vectors_labels_settings_noise_and_failures():
@@ -105,11 +117,13 @@ def test_saving_over_a_file_leaves_what_was_loaded_from_it_and_failures_alone_ca
 
 def test_a_file_that_is_not_what_it_says_is_refused(trajectories, tmp_path):
     whole = trajectories.encode()
-    schema = json.loads(json.loads(whole[8 : 8 + int.from_bytes(whole[:8], "little")])["__metadata__"][KEY])
+    schema = json.loads(
+        json.loads(whole[8 : 8 + int.from_bytes(whole[:8], "little")])["__metadata__"][TRAJECTORIES_KEY]
+    )
 
     def file(changes=None, **arrays):
         arrays = {"parameters": trajectories.parameters, "fields": trajectories.fields} | arrays
-        return safetensors.numpy.save(arrays, {KEY: json.dumps(schema | (changes or {}))})
+        return safetensors.numpy.save(arrays, {TRAJECTORIES_KEY: json.dumps(schema | (changes or {}))})
 
     for content, message in [
         (b"", "no trajectories"),

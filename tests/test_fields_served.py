@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
@@ -70,6 +71,8 @@ def test_posteriors_of_new_true_fields_are_calibrated_and_far_narrower_than_the_
     assert len(rows) >= 190
     assert 0 < len(unusual) < 25
     assert "more unusual than 95%" in repr(unusual[0].condition(leak=amortix.Prior(mean=0.15, sd=0.05)))
+    for answer in (unusual[0].summary(), unusual[0].predict(), unusual[0].sample(2)):
+        assert [notice.code for notice in answer.warnings].count("unusual_field") == 1
     assert covered == pytest.approx([0.9, 0.9], abs=0.08)
     assert (width < 0.5 * 0.9 * np.array([0.4, 0.28])).all()
     assert not list((made.models / ".checkpoints").iterdir())
@@ -90,8 +93,9 @@ def test_one_call_gives_the_same_posterior_everywhere(made, served):
         np.testing.assert_allclose(other.mean, here.predict().mean, rtol=1e-4)
     np.testing.assert_allclose(prediction.mean, [0.2, 0.1], rtol=0.4)
 
-    raw = served.http.post("/v1/models/heat/tokenize", json={"field": RECORDING[:, None].tolist()}).json()
-    assert raw == msgspec.to_builtins(behaviour)
+    for field in (RECORDING, RECORDING[:, None]):
+        raw = served.http.post("/v1/models/heat/tokenize", json={"field": field.tolist()}).json()
+        assert raw == msgspec.to_builtins(behaviour)
     prior = amortix.Prior(mean=0.1, sd=0.005)
     first, later = made.model.condition(field=RECORDING, leak=prior), made.model.condition(leak=prior)
     assert first.context_id == later.condition(field=RECORDING).context_id
@@ -99,9 +103,45 @@ def test_one_call_gives_the_same_posterior_everywhere(made, served):
 
 
 def test_a_recording_under_another_name_is_told_the_right_one(made):
-    for given, named in [(RECORDING, {}), (None, {"heat": RECORDING})]:
+    for given, named in [(RECORDING, {}), (RECORDING.tolist(), {}), (None, {"heat": list(RECORDING)})]:
         with pytest.raises(amortix.InvalidInput, match=r"condition\(field="):
             made.model.condition(given, **named)
+
+
+def test_a_posterior_takes_one_recording(made):
+    first = made.model.condition(field=RECORDING)
+    for again in (first.condition, partial(made.model.condition, first.tokens)):
+        with pytest.raises(amortix.InvalidInput, match="takes one recording"):
+            again(field=RECORDING)
+
+
+@pytest.mark.parametrize("leak", [0.29, amortix.Prior(mean=0.28, sd=0.005)])
+def test_a_belief_that_the_field_contradicts_fails_the_fit_check(made, leak):
+    with pytest.warns(amortix.PoorFitWarning):
+        posterior = made.model.condition(field=heat(0.2, 0.04, hot_spot(np.random.default_rng(5))), leak=leak)
+    assert not posterior.fit.ok
+
+
+def test_true_values_and_wide_priors_contradict_no_field(made, few):
+    wide, told = amortix.Prior(mean=0.2, sd=0.05), []
+    for (spread, leak), field in zip(few.parameters[:60], few.fields, strict=False):
+        for beliefs in ({"spread": spread, "leak": leak}, {"spread": wide}):
+            with warnings.catch_warnings(action="ignore"), suppress(amortix.UnfamiliarField):
+                told.append("contradicts" in repr(made.model.condition(field=field, **beliefs).warnings))
+    assert len(told) > 100
+    assert sum(told) <= 1
+
+
+def test_commands_that_take_no_field_say_what_does(made, few, tmp_path):
+    few.save(saved := tmp_path / "few")
+    (table := tmp_path / "table.csv").write_text("t,y\n1,2\n")
+    for command, message in [
+        (["evaluate", "heat"], "amortix fields report heat@1"),
+        (["policy", "heat"], "amortix fields report heat@1"),
+        (["fit", "heat", table], "condition(field="),
+        (["train", saved], "amortix fields train"),
+    ]:
+        assert message in str(CliRunner().invoke(app, [*map(str, command), "--models", str(made.models)]).exception)
 
 
 def spoiled(value):
@@ -281,4 +321,5 @@ def test_jobs_and_uploads_that_cannot_work_are_refused_at_once(served, few):
     assert served.http.post("/v1/datasets?kind=fields", content=few.encode()[:-9]).status_code == 422
     info = client.upload(few)
     assert (info.kind, info.simulations) == ("fields", 200)
+    assert "kind fields" in served.http.post("/v1/jobs", json={"name": "plain", "dataset": info.id}).text
     client.delete_dataset(info)

@@ -18,6 +18,7 @@ from amortix.cards import Card
 from amortix.domains import Domain, take_domain
 from amortix.errors import AmortixWarning, AtBoundWarning, ContextExpired, InvalidInput, PoorFitWarning
 from amortix.exchange import Exchange, ask
+from amortix.field_wire import UNUSUAL
 from amortix.frames import Order, column_order, in_order
 from amortix.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
 from amortix.suggestions import Suggestions, SuggestOptions, suggest_request
@@ -58,6 +59,11 @@ class Conditioned:
     ) -> None:
         self.card, self.tokens, self.domain, self.reply, self._order = card, tokens, domain, reply, order
         self._latents = [variable.name for variable in card.variables if variable.role == "latent"]
+
+    @property
+    def field_warnings(self) -> list[wire.Notice]:
+        """They come from tokenizing, so the server's answers about the tokens lack them."""
+        return [notice for notice in self.reply.warnings if notice.code == UNUSUAL]
 
     def extend(self, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
         card, domain, given, named = take_domain(self.card, given, named, self.domain)
@@ -128,7 +134,7 @@ class Conditioned:
         return Suggestions(self.card, (yield from self.ask("suggest", request, wire.SuggestReply)))
 
     def ask(self, route: str, request: wire.ContextRequest, kind: type[Reply], quiet: bool = False) -> Exchange[Reply]:
-        path = f"{model_path(self.card.reference)}/{route}"
+        path, unusual = f"{model_path(self.card.reference)}/{route}", self.field_warnings
         try:
             reply = yield from ask(
                 "POST", path, kind, msgspec.structs.replace(request, context_id=self.reply.context_id)
@@ -136,8 +142,10 @@ class Conditioned:
         except ContextExpired:
             # Stored again for next time. This answer goes inline, which works on whichever replica gets it.
             self.reply = yield from _store(self.card, self.tokens, self.domain)
+            self.reply.warnings += unusual
             domain = {field: value for field, value in self.domain.items() if getattr(request, field) is None}
             reply = yield from ask("POST", path, kind, msgspec.structs.replace(request, context=self.tokens, **domain))
+        reply.warnings += unusual
         if not quiet:
             self.warn_of(reply.warnings)
         return reply

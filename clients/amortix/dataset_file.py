@@ -19,6 +19,7 @@ from amortix.schema import FORMAT_VERSION, Floats, Schema
 MOST_HEADER_BYTES = 2**20
 BLOCK_BYTES = 2**22
 PRIOR_SAMPLE = 20_000
+TRAJECTORIES_KEY = "amortix_trajectories"
 
 
 def encode(schema: Schema, rows: Floats) -> bytes:
@@ -44,6 +45,10 @@ class DatasetFile:
             if header_bytes > MOST_HEADER_BYTES:
                 raise ValueError(f"its header is missing, or longer than {MOST_HEADER_BYTES} bytes")
             with safetensors.safe_open(path, "np") as tensors:
+                if TRAJECTORIES_KEY in (tensors.metadata() or {}):
+                    raise ValueError(
+                        "it holds a field's trajectories, for amortix.Trajectories.load or `amortix fields train`"
+                    )
                 text, rows = (tensors.metadata() or {})["amortix_dataset"], tensors.get_slice("rows")
                 found = tensors.keys(), rows.get_dtype(), rows.get_shape()
             if (version := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:

@@ -80,7 +80,9 @@ def as_array(given: Any, name: str) -> Fields:
     try:
         array = np.ma.asarray(given)
         if array.dtype.kind not in "biuf":
-            raise TypeError(f"it holds {array.dtype}")
+            raise TypeError(
+                f"this {type(given).__name__} holds {array.dtype}" if array.ndim else f"this is {type(given).__name__}"
+            )
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"give an array of real numbers: {str(error)[:200]}", name) from None
     with np.errstate(over="ignore"):

@@ -75,7 +75,7 @@ class FieldSimulator:
                 given = self._initial(rng) if callable(self._initial) else self._initial
             except Exception as error:
                 raise TrainingFailed(f"the function for initial states, called with rng, raised {error!r}") from error
-        state = as_array(given, "initial")
+        state = as_array(given, "initial").copy()  # The function may fill the same array again.
         if state.ndim not in (2, 3) or not is_usable(state):
             raise InvalidInput(
                 f"give finite numbers as (channels, height, width) or (height, width); the shape is {state.shape}",
@@ -111,6 +111,8 @@ class FieldSimulator:
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InvalidInput(f"{n!r} does not work; use a whole number from 1 up", "simulations")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InvalidInput(f"{seed!r} does not work; use a whole number from 0 up", "seed")
         with progress_bar(progress) as report:
             return Trajectories.join(list(self.draw_blocks(blocks_of(n), seed, workers, report)))
 
@@ -146,7 +148,11 @@ class FieldSimulator:
                 f"it gave the shape {np.shape(result)} from an initial state of {start.shape}; give {AXES}", self.name
             )
         if np.abs(field[0] - state).max() > 1e-4 * np.abs(state).max():
-            raise InvalidInput("its first frame differs from the initial state; start the trajectory there", self.name)
+            raise InvalidInput(
+                "its first frame differs from the initial state; start the trajectory there, "
+                "and copy each frame of a state that changes in place",
+                self.name,
+            )
         return field
 
 

@@ -16,10 +16,11 @@ UNUSUAL = "unusual_field"
 class TokenizeRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """A recorded `field` as [frame][channel][row][column], or the `features` that the SDK computes from one.
 
-    A field unlike those that the model learned from is refused, unless `strict` is false.
+    A field of one channel may leave that axis out. A field unlike those that the model learned from is refused,
+    unless `strict` is false.
     """
 
-    field: list[list[list[list[float]]]] | None = None
+    field: list[list[list[list[float] | float]]] | None = None
     features: list[float] | None = None
     strict: bool = True
 

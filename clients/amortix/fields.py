@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,9 @@ from amortix.errors import InvalidInput
 from amortix.exchange import Exchange, ask
 from amortix.field_features import features_of
 from amortix.field_schema import FIELD, as_field
-from amortix.field_wire import UNUSUAL, Behaviour, TokenizeRequest, field_card
+from amortix.field_wire import Behaviour, TokenizeRequest, field_card
 from amortix.tokens import Given, to_tokens
+from amortix.wire import Token
 
 Condition = Callable[[Given, Mapping[str, Any]], Exchange[Conditioned]]
 
@@ -33,19 +34,36 @@ def begin(card: Card, given: Given, named: Mapping[str, Any]) -> Exchange[Condit
 
 
 def extend(state: Conditioned, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
-    extended = yield from _with_field(state.card, state.extend, given, named)
-    extended.reply.warnings += [notice for notice in state.reply.warnings if notice.code == UNUSUAL]
+    extended = yield from _with_field(state.card, state.extend, given, named, state.tokens)
+    extended.reply.warnings += state.field_warnings
     return extended
 
 
-def _with_field(card: Card, condition: Condition, given: Given, named: Mapping[str, Any]) -> Exchange[Conditioned]:
+def _with_field(
+    card: Card, condition: Condition, given: Given, named: Mapping[str, Any], earlier: Sequence[Token] = ()
+) -> Exchange[Conditioned]:
     """`condition`, with a field among the values replaced by its tokens."""
     listed, values = (None, {**given, **named}) if isinstance(given, Mapping) else (given, dict(named))
     if card.field is None or FIELD not in values:
-        if card.field and any(getattr(value, "ndim", 0) > 2 for value in (given, *values.values())):
+        if card.field and any(_is_recording(value) for value in (given, *values.values())):
             raise InvalidInput("give a recording by this name, as in condition(field=...)", FIELD)
         return (yield from condition(given, named))
+    tokens, data = to_tokens(card, listed, {}), {v.name for v in card.variables if v.role == "data"}
+    if any(token.var in data for token in (*earlier, *tokens)):
+        raise InvalidInput(
+            "a posterior takes one recording, and this one has its tokens already; "
+            "call the model's condition for another, or condition_many for several",
+            FIELD,
+        )
     behaviour = yield from tokenize(card, values.pop(FIELD), strict=True)
-    state = yield from condition([*to_tokens(card, listed, {}), *behaviour.tokens], values)
+    state = yield from condition([*tokens, *behaviour.tokens], values)
     state.reply.warnings += behaviour.warnings
     return state
+
+
+def _is_recording(value: Any) -> bool:
+    """Whether it has three axes or more, as an array or as nested lists."""
+    depth = 0
+    while depth < 3 and isinstance(value, list | tuple) and value:
+        value, depth = value[0], depth + 1
+    return depth + int(getattr(value, "ndim", 0)) > 2

@@ -87,6 +87,10 @@ def observations(
     With `by_position`, columns that no name settles are taken from left to right, covariates first. A column named
     after a setting gives its value, unless the setting is in `given`. What was assumed joins `table.notes`.
     """
+    if card.field:
+        raise InvalidInput(
+            f"{card.name} takes a whole field, which no table holds; in Python, call condition(field=...)", "model"
+        )
     table = _without_summaries(card, table)
     found = Observations(table, *match_columns(card, table, x, y, by_position))
     covariates = [c for c in covariates_of(card.variables) if c.name in found.x]

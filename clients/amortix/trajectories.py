@@ -17,12 +17,11 @@ import safetensors.numpy
 from msgspec.structs import replace
 
 from amortix.dataset_checks import as_numbers, check_prior, check_rows
-from amortix.dataset_file import MOST_HEADER_BYTES
+from amortix.dataset_file import MOST_HEADER_BYTES, TRAJECTORIES_KEY
 from amortix.errors import InvalidInput
 from amortix.field_schema import AXES, FORMAT_VERSION, Fields, FieldSchema, as_array, is_usable, parameters_of
 from amortix.schema import Declared, Floats, by_name
 
-KEY = "amortix_trajectories"
 MOST_UPLOAD_BYTES = 2**30
 
 
@@ -47,6 +46,8 @@ class Trajectories:
         values = values[:, :, None] if values.ndim == 4 else values
         if values.ndim != 5 or not len(values):
             raise InvalidInput(f"the shape {values.shape} does not work; each trajectory is {AXES}", "fields")
+        if not hasattr(columns, "keys"):
+            raise InvalidInput("give the parameters by name, as a dictionary or a data frame", "columns")
         table: list[Floats] = []
         for key, parts in by_name(declared).items():
             if key not in columns:
@@ -87,7 +88,7 @@ class Trajectories:
         try:
             start, header = _header(path)
             with safetensors.safe_open(path, "np") as tensors:
-                text = (tensors.metadata() or {})[KEY]
+                text = (tensors.metadata() or {})[TRAJECTORIES_KEY]
             if (version := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:
                 raise ValueError(f"it has format {version}; upgrade Amortix to read it")
             schema, rows, fields = msgspec.json.decode(text, type=FieldSchema), header["parameters"], header["fields"]
@@ -121,7 +122,7 @@ class Trajectories:
             "parameters": np.ascontiguousarray(self.parameters, "<f8"),
             "fields": np.ascontiguousarray(self.fields, "<f4"),
         }
-        return safetensors.numpy.save(arrays, {KEY: msgspec.json.encode(self.schema).decode()})
+        return safetensors.numpy.save(arrays, {TRAJECTORIES_KEY: msgspec.json.encode(self.schema).decode()})
 
     def save(self, path: str | Path) -> None:
         """A file that is there is replaced and not overwritten, since loaded trajectories go on reading theirs."""
@@ -143,7 +144,7 @@ class Trajectories:
 
 def holds_trajectories(path: Path) -> bool:
     try:
-        return KEY in _header(path)[1]["__metadata__"]
+        return TRAJECTORIES_KEY in _header(path)[1]["__metadata__"]
     except (KeyError, TypeError, ValueError, RecursionError):
         return False
 

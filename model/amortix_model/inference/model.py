@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from amortix_model.codec import Codec, Frame
 from amortix_model.context import Beliefs, Context
 from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
+from amortix_model.inference.conflict import conflict, without_beliefs
 from amortix_model.inference.fit import FitCheck
 from amortix_model.inference.rows import PASS_TOKENS, passes, stack_points, staged
 from amortix_model.layout import Floats, Tokens
@@ -94,7 +95,15 @@ class Model:
         inferred = self.layout.is_bounded & np.isnan(beliefs.known) & (counts > 0)[:, None]
         for row, notice in notices.piled_up(latents, beliefs.shapes, inferred):
             encoded[row].notices.append(notice)
-        return encoded
+        return list(map(self._against_beliefs, encoded)) if self.card.field else encoded
+
+    def _against_beliefs(self, encoded: Encoded) -> Encoded:
+        context = encoded.context
+        if not encoded.fit.ok or not len(context.points) or context.stated.isdisjoint(self.layout.latents):
+            return encoded
+        alone = self._encode([without_beliefs(self.layout, context, self.reader.empty.beliefs)])
+        found = conflict(self.marginals(alone, [self._probes[0]]), context)
+        return replace(encoded, fit=found[0], notices=[found[1], *encoded.notices]) if found else encoded
 
     def _decode(self, encoded: Sequence[Encoded], asked: Sequence[Floats], in_turn: bool) -> Answers:
         codec, frame = self.codec, self.frame(encoded)

@@ -36,6 +36,12 @@ def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Q
 
 def subject_of(card: Card, task: str | None) -> Subject:
     """The one that is named, or else the model's shipped task. A card never decides which file is run."""
+    if card.field:
+        raise InvalidInput(
+            f"{card.reference} is a model of fields, which this command does not take; "
+            f"`amortix fields report {card.reference}` gives its figures on held-out trajectories",
+            "model",
+        )
     own = card.training.task if card.training else card.name
     if not task and (own not in SHIPPED or (card.training and card.training.origin)):
         raise InvalidInput(f"say where {card.reference} came from: --task file.py:name, or a saved dataset", "task")

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from typer import Argument, Option
 
 from amortix.errors import InvalidInput
 from amortix_service.cli.options import Device, ModelsFolder
+from amortix_service.cli.publishing import ConfigFile, Force, Restart, Workers, announce
 
 if TYPE_CHECKING:
     from amortix import FieldSimulator, Trajectories
@@ -21,19 +23,18 @@ def train(
     source: Annotated[str, Argument(help="file.py:name of a field simulator, or saved trajectories.")],
     name: Annotated[str | None, Option(help="The name to serve it by. Default: the simulator's.")] = None,
     models: ModelsFolder = None,
-    config: Annotated[Path | None, Option(help="A YAML file of settings; flags override it.")] = None,
+    config: ConfigFile = None,
     simulations: Annotated[int | None, Option(help="How many true trajectories to simulate. Default: 2000.")] = None,
-    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
+    workers: Workers = None,
     seed: int | None = None,
     device: Device = "auto",
     report: Annotated[Path | None, Option(file_okay=False, help="Also write the report into this folder.")] = None,
-    force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
-    restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
+    force: Force = False,
+    restart: Restart = False,
     keep: Annotated[bool, Option("--keep", help="Keep simulations and checkpoints, to try other settings.")] = False,
 ) -> None:
     """Train a tokenizer, a world model and a posterior, and publish them. Run it again to resume."""
     from amortix.progress import progress_bar
-    from amortix.training import notices, outcome_of
     from amortix_model.fields.config import to_field_config
     from amortix_model.fields.report import as_text, write_report
     from amortix_model.store import Store, default_folder
@@ -43,23 +44,11 @@ def train(
     subject, store = _subject(source, simulations), Store(models or default_folder())
     from amortix_model.fields.pipeline import train_fields  # After the checks, since it imports torch.
 
+    run = partial(train_fields, device=device, workers=workers, force=force, restart=restart, keep=keep)
     with progress_bar() as bar:
-        card = train_fields(
-            subject,
-            settings,
-            store,
-            name,
-            device=device,
-            workers=workers,
-            force=force,
-            restart=restart,
-            keep=keep,
-            report=bar,
-        )
+        card = run(subject, settings, store, name, report=bar)
     print(as_text(store, card))
-    for notice in notices(outcome_of(card, store.current(card.name) == card.version)):
-        print(notice.message, file=sys.stderr)
-    print(f"Published {card.reference} in {store.folder}", file=sys.stderr)
+    announce(card, store)
     if report:
         print(f"The report is {write_report(store, card, report)}", file=sys.stderr)
 

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from amortix_service.cli.options import Device, ModelsFolder
+from amortix_service.cli.publishing import ConfigFile, Force, Restart, Workers, announce
 
 
 def train(
@@ -17,20 +17,19 @@ def train(
     models: ModelsFolder = None,
     simulations: Annotated[int | None, Option(help="Simulate only so many, and keep them in a pool.")] = None,
     pool: Annotated[Path | None, Option(file_okay=False, help="The pool's folder. Default: in MODELS/.pools.")] = None,
-    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
-    config: Annotated[Path | None, Option(help="A YAML file of settings; flags override it.")] = None,
+    workers: Workers = None,
+    config: ConfigFile = None,
     seed: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     policy: Annotated[bool, Option("--policy", help="Also learn where to measure next.")] = False,
     tracewall: Annotated[bool, Option("--tracewall", help="Add TraceWall's corrections (experimental).")] = False,
     device: Device = "auto",
-    force: Annotated[bool, Option("--force", help="Make it current even if it fails its calibration check.")] = False,
-    restart: Annotated[bool, Option("--restart", help="Discard this name's unfinished run.")] = False,
+    force: Force = False,
+    restart: Restart = False,
 ) -> None:
     """Train a model, evaluate it and publish it. Run it again to resume after an interruption."""
     from amortix.progress import progress_bar
-    from amortix.training import notices, outcome_of
     from amortix_model.evaluation.report import table
     from amortix_model.store import Store, default_folder
     from amortix_model.tasks import find_task
@@ -61,6 +60,4 @@ def train(
         print(table(card.quality))
         if card.policy and card.policy.comparison:
             print(design_comparison.table(card.policy.comparison))
-        for notice in notices(outcome_of(card, store.current(card.name) == card.version)):
-            print(notice.message, file=sys.stderr)
-        print(f"Published {card.reference} in {store.folder}", file=sys.stderr)
+        announce(card, store)

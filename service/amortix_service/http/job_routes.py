@@ -115,7 +115,7 @@ async def _check(call: Call) -> None:
     datasets = datasets_of(call)
     await on_disk(lambda: kind_of(request).check(request, call.service.settings.models))
     if request.dataset is not None:
-        await on_disk(partial(datasets.path, request.dataset))
+        await on_disk(partial(datasets.check_kind, request.dataset, request.kind))
 
 
 route = partial(Operation, trains=True)

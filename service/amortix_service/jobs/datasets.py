@@ -46,6 +46,12 @@ class Datasets:
             raise NotFound(f"there is no dataset {dataset_id[:80]!r}; upload it with POST /v1/datasets", "dataset")
         return path
 
+    def check_kind(self, dataset_id: str, job_kind: str) -> None:
+        if holds_trajectories(self.path(dataset_id)) != (job_kind == "fields"):
+            raise InvalidInput(
+                "trajectories need a job of the kind fields, and such a job takes no other dataset", "kind"
+            )
+
     def info(self, dataset_id: str) -> DatasetInfo:
         file = _opened(path := self.path(dataset_id))
         schema, kind = file.schema, "fields" if isinstance(file, Trajectories) else "training"
