@@ -12,7 +12,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY clients clients
 COPY model model
 COPY service service
-RUN /opt/amortix/bin/pip install --no-cache-dir --constraint constraints.txt ".[triton,population]"
+RUN /opt/amortix/bin/pip install --no-cache-dir --constraint constraints.txt ".[triton,population,fields]"
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp amortix \
