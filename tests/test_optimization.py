@@ -101,7 +101,7 @@ def test_with_no_data_the_answer_is_the_prior_believed_95_percent(http):
 
 def test_trust_is_declared_for_numeric_latents_alone():
     assert latent("rate", (0, 1), trust=0.9).trust == 0.9
-    for wrong in ({"bounds": (0, 1), "trust": 0}, {"labels": "ab", "trust": 0.9}):
+    for wrong in ({"bounds": (0, 1), "trust": 0}, {"labels": ["a", "b"], "trust": 0.9}):
         with pytest.raises(InvalidInput, match="trust is a share"):
             latent("rate", **wrong)
 
