@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.spec.arrays import Floats as Floats
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import paired_groups, row_groups
 from amortix.spec.variables import Covariate, Variable
 
-Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Tokens = NDArray[np.float32]

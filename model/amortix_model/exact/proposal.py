@@ -10,7 +10,6 @@ from amortix.exact.weights import log_sum_rows
 from amortix.spec.priors import DECLARED
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.exact.setup import space_of
-from amortix_model.exact.steppers import group_size, open_stepper
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
 from amortix_model.inference.rows import points_of
@@ -35,12 +34,13 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
     sources = rng.choice(len(SHARES), count, p=SHARES)
     noise = rng.uniform(1e-12, 1 - 1e-12, (count, space.size, 3))
     logs = np.zeros((len(SHARES), count))
-    first = model.runner.decode([encoded.memory], plan.buffer[None, :0], plan.queries[None, :1])[0]
-    group = group_size(model, encoded.memory, plan)
+    first = model.runner.stepper(encoded.memory, plan).first()
+    group = model.runner.group_size(encoded.memory, plan)
     for rows in (slice(start, start + group) for start in range(0, count, group)):
         own = places[rows]
         raw = first
-        stepper = open_stepper(model.runner, encoded.memory, plan, len(own))
+        stepper = model.runner.stepper(encoded.memory, plan)
+        stepper.branch(np.zeros(len(own), np.int64))
         for j in range(space.size):
             if j:
                 raw = stepper.step(plan.buffered(j - 1, _on_network_scale(plan, j - 1, own[:, j - 1])), plan.queries[j])

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
+from amortix_model.encoding.layout import Bools, Floats, Tokens
 from amortix_model.nanoace.network import Network
 from amortix_model.nanoace.translation import Translator
 from amortix_model.network.heads import OutputHeads
 from amortix_model.runtime.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
-from amortix_model.runtime.sampling import draw_in_groups
-from amortix_model.runtime.threads import POOL, THREADS
+from amortix_model.runtime.sampling import DecodingStepper, draw_in_groups
 
 # A pass encodes about this many tokens, which bounds its memory and how long a draw keeps others waiting.
 PASS_TOKENS = 256
@@ -48,11 +47,14 @@ class NanoRunner:
         return self._by_stage(sources, queries, memories)
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
-        first = self.decode([memory], plan.buffer[None, :0], plan.queries[None, :1])[0, 0]
+        return draw_in_groups(self, memory, plan, noise, self.group_size(memory, plan))
+
+    def stepper(self, memory: Memory, plan: DrawPlan) -> DecodingStepper:
+        return DecodingStepper(self, memory, plan)
+
+    def group_size(self, memory: Memory, plan: DrawPlan) -> int:
         # One value alone needs no encoding.
-        group = len(noise) if len(plan.queries) == 1 else PASS_TOKENS // (len(memory.state) + len(plan.queries))
-        group = min(max(group, 1), 4096)
-        return draw_in_groups(lambda: _Draws(self, memory.tokens), first, plan, noise, group, POOL, THREADS)
+        return 4096 if len(plan.queries) == 1 else max(PASS_TOKENS // (len(memory.state) + len(plan.queries)), 1)
 
     def _by_stage(self, sources: Tokens, queries: Tokens, memories: Sequence[Memory]) -> Tokens:
         """One encoding for each row and stage, except for stage 0 where there are memories of it."""
@@ -79,19 +81,6 @@ class NanoRunner:
     def _decode(self, states: Tokens, visible: Bools, queries: Tokens) -> Tokens:
         raw = self.network.decode(states, visible, self.translator.queries(queries))
         return self.translator.distributions(queries, *raw)
-
-
-class _Draws:
-    def __init__(self, runner: NanoRunner, tokens: Tokens) -> None:
-        self._runner = runner
-        self._sources = tokens[None]
-
-    def branch(self, parents: Ints) -> None:
-        self._sources = self._sources[parents]
-
-    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
-        self._sources = np.concatenate([self._sources, buffered[:, None]], 1)
-        return self._runner.score(self._sources, np.tile(query, (len(buffered), 1, 1)))[:, 0]
 
 
 def _stack_states(memories: Sequence[Memory]) -> tuple[Tokens, Bools]:

@@ -67,6 +67,19 @@ class DrawPlan:
         return tokens
 
 
+class Stepper(Protocol):
+    """Draws in progress against one context, each with its own buffer. It starts as one draw, with nothing buffered."""
+
+    def first(self) -> Tokens:
+        """The distribution [1, parameters] of the plan's first value. It is asked for before any branch or step."""
+
+    def branch(self, parents: Ints) -> None:
+        """Go on with a copy of these draws' buffers."""
+
+    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
+        """Add one token [draws, columns] to each buffer, and give each draw's distribution for the next query."""
+
+
 class Runner(Protocol):
     """Distributions are rows as `output_heads` describes them. Padding has the stage PADDING_STAGE."""
 
@@ -86,6 +99,12 @@ class Runner(Protocol):
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
         """Joint draws [n, values] on the network's scale, from uniform noise [n, values, 2]."""
+
+    def stepper(self, memory: Memory, plan: DrawPlan) -> Stepper:
+        """For a caller that chooses or scores the values itself. The plan has latents alone, or gives all of them."""
+
+    def group_size(self, memory: Memory, plan: DrawPlan) -> int:
+        """The most draws that should take a step together."""
 
 
 def pad(tokens: Tokens, rows: int, length: int) -> Tokens:

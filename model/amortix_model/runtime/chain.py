@@ -15,15 +15,10 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.encoding.observed import Cells, Views
 from amortix_model.network.chain_network import ChainNetwork
 from amortix_model.runtime.base import DrawPlan, Memory, Steps, source_counts
-from amortix_model.runtime.sampling import draw_in_groups
-from amortix_model.runtime.threads import POOL, THREADS
+from amortix_model.runtime.sampling import draw_in_groups, link_group
 
-# So many draws take a step together on a CPU, whose cache they then fit, and 32 times as many on a GPU.
-GROUP = 1024
 # A group's states hold up to so many numbers.
 GROUP_NUMBERS = 2**20
-# A group of fewer draws is not worth another thread.
-SMALLEST_GROUP = 1000
 # In tokens of work, at a width of 32.
 LINK_COST = 0.15
 # Above every stage.
@@ -80,17 +75,12 @@ class ChainRunner:
         return self._answer(contexts, buffer, queries)
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
-        [first] = self.stepper(memory, plan).distributions(plan.queries[0])
-        threads = min(THREADS, max(1, len(noise) // SMALLEST_GROUP)) if self.takes_threads else 1
-        groups = threads * -(-len(noise) // (self.group_size(memory, plan) * threads))
-        group = -(-len(noise) // groups)
-        return (yield from draw_in_groups(lambda: self.stepper(memory, plan), first, plan, noise, group, POOL, threads))
+        return draw_in_groups(self, memory, plan, noise)
 
     def group_size(self, memory: Memory, plan: DrawPlan) -> int:
-        largest = GROUP if self.device == "cpu" else 32 * GROUP
         if plan.bounded.all():
-            return largest
-        return int(np.clip(GROUP_NUMBERS // memory.state.states.size, 16, largest))
+            return link_group(self)
+        return min(max(GROUP_NUMBERS // int(memory.state.states.size), 16), link_group(self))
 
     def stepper(self, memory: Memory, plan: DrawPlan) -> ChainStepper:
         return ChainStepper(self, memory.state, plan)
@@ -197,10 +187,14 @@ class ChainStepper:
         self._states = context.states
         # Drawn data whose row is not finished, and so has not joined the states.
         self._pending = np.zeros((1, 0, runner.layout.token_size), np.float32)
+        self._first = plan.queries[0]
         self._links = runner.links(plan.queries)
         shared = np.zeros(1, np.int64)
         self._guesses = runner.features.guesses(self._links, shared, context.estimates, context.priors)
         self._told = runner.features.told(self._known, 0 * runner.beside(context.states, shared, self._links[:1]))
+
+    def first(self) -> Tokens:
+        return self._ask(self._first)
 
     def branch(self, parents: Ints) -> None:
         self._known = self._known[parents]
@@ -219,9 +213,9 @@ class ChainStepper:
             features.parameters.fill(self._told, column, self._known[:, column])
         else:
             self._pending = np.concatenate([self._pending, buffered[:, None]], 1)
-        return self.distributions(query)
+        return self._ask(query)
 
-    def distributions(self, query: Tokens) -> Tokens:
+    def _ask(self, query: Tokens) -> Tokens:
         runner = self._runner
         turn = int(query[col.STAGE])
         link = self._links[turn : turn + 1]

@@ -12,12 +12,11 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.network.transformer import Transformer
 from amortix_model.runtime.base import DrawPlan, Memory, Steps, source_counts, stack_tokens
 from amortix_model.runtime.links import TransformerRunner
-from amortix_model.runtime.sampling import draw_in_groups
-from amortix_model.runtime.threads import POOL, THREADS
+from amortix_model.runtime.sampling import BUFFER_GROUP, DecodingStepper, draw_in_groups
 
 # A group of draws keeps about this much in its buffers, to stay near the processor's cache.
 GROUP_BYTES = 6 * 2**20
-LARGEST_GROUP = 256
+SMALLEST_GROUP = 8
 
 
 class CpuRunner(TransformerRunner):
@@ -54,19 +53,22 @@ class CpuRunner(TransformerRunner):
         return self.graphs.run("extend" if buffer.shape[1] else "decode", inputs)[0]
 
     def _draw_through_buffer(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
-        first = self.decode([memory], plan.buffer[None, :0], plan.queries[None, :1])[0, 0]
+        return draw_in_groups(self, memory, plan, noise, SMALLEST_GROUP)
+
+    def _buffer_stepper(self, memory: Memory, plan: DrawPlan) -> CpuStepper:
+        return CpuStepper(self, memory, plan)
+
+    def _buffer_group(self, memory: Memory, plan: DrawPlan) -> int:
         each = 4 * self.network.parts * self.network.config.width * len(plan.queries)
-        largest = int(np.clip(GROUP_BYTES // each, 8, LARGEST_GROUP))
-        groups = THREADS * -(-len(noise) // (largest * THREADS))
-        group = max(8, -(-len(noise) // groups))
-        return (
-            yield from draw_in_groups(lambda: CpuStepper(self, memory, plan), first, plan, noise, group, POOL, THREADS)
-        )
+        return min(max(GROUP_BYTES // each, SMALLEST_GROUP), BUFFER_GROUP)
 
 
 class CpuStepper:
+    """Its draws share one copy of the context, which `decode` would copy for each."""
+
     def __init__(self, runner: CpuRunner, memory: Memory, plan: DrawPlan) -> None:
         parts, heads, self._length, size = memory.state.shape
+        self.first = DecodingStepper(runner, memory, plan).first
         self._graphs = runner.graphs
         self._seen = np.concatenate([memory.tokens, plan.buffer])[None]
         self._values = _value_or_label(self._seen) if runner.network.reads_values else None

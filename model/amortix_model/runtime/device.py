@@ -17,6 +17,7 @@ from amortix_model.runtime.base import DrawPlan, Memory, Steps, pad, source_coun
 from amortix_model.runtime.device_graphs import DeviceGraphs, bucket, download
 from amortix_model.runtime.graphs import Outputs, Program
 from amortix_model.runtime.links import TransformerRunner
+from amortix_model.runtime.sampling import BUFFER_GROUP, DecodingStepper
 
 # Passes with more pairs of tokens than this keep the device busy anyway, and run eagerly.
 LARGEST_GRAPH = 2**21
@@ -63,6 +64,12 @@ class DeviceRunner(TransformerRunner):
                     raise
                 group //= 2
         return drawn
+
+    def _buffer_stepper(self, memory: Memory, plan: DrawPlan) -> DecodingStepper:
+        return DecodingStepper(self, memory, plan)
+
+    def _buffer_group(self, memory: Memory, plan: DrawPlan) -> int:
+        return min(max(GROUP_TOKENS // (2 * (len(memory.tokens) + len(plan.queries))), 4), BUFFER_GROUP)
 
     def _encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
         distributions, states, attended = self._forward(sources, queries)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,13 +13,9 @@ from amortix_model.arrays.passes import Graphs
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.network.transformer import Transformer
-from amortix_model.runtime.base import DrawPlan, Memory, Steps
-from amortix_model.runtime.sampling import draw_in_groups
-from amortix_model.runtime.threads import POOL, THREADS
+from amortix_model.runtime.base import DrawPlan, Memory, Runner, Stepper, Steps
+from amortix_model.runtime.sampling import draw_in_groups, link_group
 
-# So many draws go through a link together. A GPU takes many more in the same time.
-LINK_GROUP = 1024
-DEVICE_LINK_GROUP = 16384
 # One draw's link, in tokens' passes against a short context.
 LINK_COST = 0.2
 
@@ -29,9 +25,7 @@ class LinkedMemory(Memory):
     latents: dict[int, Tokens]  # by variable, the state after attention of each that the encoding asked for
 
 
-class TransformerRunner(ABC):
-    device: str
-    takes_threads: bool
+class TransformerRunner(Runner):
     graphs: Graphs
 
     def __init__(self, network: Transformer) -> None:
@@ -41,9 +35,9 @@ class TransformerRunner(ABC):
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
         """A plan's latents come first. Any data then read them from the buffer."""
-        count = int(self.network.layout.is_latent[plan.queries[:, col.VAR].astype(np.int64)].sum())
-        if self.network.links and plan.given < count:
-            drawn = yield from self._draw_latents(memory, replace(plan, queries=plan.queries[:count]), noise[:, :count])
+        if plan.given < (count := self._linked(plan)):
+            latents = replace(plan, queries=plan.queries[:count])
+            drawn = yield from draw_in_groups(self, memory, latents, noise[:, :count])
             if count == len(plan.queries):
                 return drawn
             noise = noise.copy()
@@ -51,14 +45,27 @@ class TransformerRunner(ABC):
             plan = replace(plan, given=count)
         return (yield from self._draw_through_buffer(memory, plan, noise))
 
+    def stepper(self, memory: Memory, plan: DrawPlan) -> Stepper:
+        if self._linked(plan) == len(plan.queries):
+            return LinkStepper(self, memory, plan)
+        return self._buffer_stepper(memory, plan)
+
+    def group_size(self, memory: Memory, plan: DrawPlan) -> int:
+        return link_group(self) if self._linked(plan) == len(plan.queries) else self._buffer_group(memory, plan)
+
     @abstractmethod
     def _draw_through_buffer(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]: ...
 
-    def _draw_latents(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
-        first = LinkStepper(self, memory).ask(plan.queries[0])[0]
-        group = LINK_GROUP if self.device == "cpu" else DEVICE_LINK_GROUP
-        threads = THREADS if self.takes_threads else 1
-        return draw_in_groups(lambda: LinkStepper(self, memory), first, plan, noise, group, POOL, threads)
+    @abstractmethod
+    def _buffer_stepper(self, memory: Memory, plan: DrawPlan) -> Stepper: ...
+
+    @abstractmethod
+    def _buffer_group(self, memory: Memory, plan: DrawPlan) -> int: ...
+
+    def _linked(self, plan: DrawPlan) -> int:
+        """How many of its values go through links."""
+        var = plan.queries[:, col.VAR].astype(np.int64)
+        return int(self.network.layout.is_latent[var].sum()) if self.network.links else 0
 
     def _memory(self, tokens: Tokens, state: Any, queries: Tokens, states: Tokens | None) -> Memory:
         """Of one row. `states` are those of its queries, if the network has links."""
@@ -74,7 +81,7 @@ class TransformerRunner(ABC):
 class LinkStepper:
     """For latents alone. In place of a buffer, each draw has the sum of its latents' features."""
 
-    def __init__(self, runner: TransformerRunner, memory: Memory) -> None:
+    def __init__(self, runner: TransformerRunner, memory: Memory, plan: DrawPlan) -> None:
         assert runner.network.links
         assert isinstance(memory, LinkedMemory)
         self._links = runner.network.links
@@ -82,14 +89,18 @@ class LinkStepper:
         self._states = memory.latents
         header = memory.tokens[: runner.network.layout.header_size]
         self._told = self._links.features(NUMPY, header).sum(0, keepdims=True)
+        self._first = plan.queries[0]
+
+    def first(self) -> Tokens:
+        return self._ask(self._first)
 
     def branch(self, parents: Ints) -> None:
         self._told = self._told[parents]
 
     def step(self, buffered: Tokens, query: Tokens) -> Tokens:
         self._told += self._links.features(NUMPY, buffered)
-        return self.ask(query)
+        return self._ask(query)
 
-    def ask(self, query: Tokens) -> Tokens:
+    def _ask(self, query: Tokens) -> Tokens:
         inputs = {"state": self._states[int(query[col.VAR])], "query": query, "told": self._told}
         return self._graphs.run("link", inputs)[0]

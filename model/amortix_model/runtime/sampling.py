@@ -2,47 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, wait
-from typing import Protocol
+from collections.abc import Iterator
+from concurrent.futures import wait
 
 import numpy as np
 
 from amortix_model.encoding.layout import Floats, Ints, Tokens
-from amortix_model.runtime.base import DrawPlan, Steps
-from amortix_model.runtime.threads import SHARING
+from amortix_model.runtime.base import DrawPlan, Memory, Runner, Stepper, Steps
+from amortix_model.runtime.threads import POOL, SHARING, THREADS
+
+# So many draws go through a link together on a CPU, whose cache they then fit. A GPU takes many more in the same time.
+LINK_GROUP = 1024
+DEVICE_LINK_GROUP = 16384
+# And at most so many through attention.
+BUFFER_GROUP = 256
 
 
-class Stepper(Protocol):
-    """Some draws in progress against one context, each with its own buffer."""
-
-    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
-        """Add one token [draws, columns] to each buffer, and give each draw's distribution for the query."""
-
-    def branch(self, parents: Ints) -> None:
-        """Go on with a copy of these draws' buffers."""
+def link_group(runner: Runner) -> int:
+    return LINK_GROUP if runner.device == "cpu" else DEVICE_LINK_GROUP
 
 
 def draw_in_groups(
-    start: Callable[[], Stepper], first: Tokens, plan: DrawPlan, noise: Floats, group: int, pool: Executor, threads: int
+    runner: Runner, memory: Memory, plan: DrawPlan, noise: Floats, smallest: int = 1000
 ) -> Steps[Floats]:
-    """`first` is the distribution of the first value. `threads` groups of draws advance side by side."""
+    """On a CPU, groups of draws advance side by side. A group under the `smallest` is not worth another thread."""
+    count = len(noise)
+    threads = min(THREADS, max(1, count // smallest)) if runner.device == "cpu" else 1
+    groups = threads * -(-count // (runner.group_size(memory, plan) * threads))
+    group = -(-count // groups)
+    leader = runner.stepper(memory, plan)
+    first = leader.first()
     drawn = np.empty(noise.shape[:2])
-    walks = (
-        _walk(start(), first, plan, noise[at : at + group], drawn[at : at + group])
-        for at in range(0, len(noise), group)
-    )
+    parts = (slice(at, at + group) for at in range(0, count, group))
+    walks = (_walk(runner.stepper(memory, plan) if p.start else leader, first, plan, noise[p], drawn[p]) for p in parts)
     while active := [walk for _, walk in zip(range(threads), walks, strict=False)]:
         for _ in plan.queries:
             width = max(1, threads // 2) if SHARING.get() else threads
             for at in range(0, len(active), width):
-                _step_together(active[at : at + width], pool)
+                _step_together(active[at : at + width])
                 yield
     return drawn
 
 
-def _step_together(walks: list[Iterator[None]], pool: Executor) -> None:
-    others = [pool.submit(next, walk) for walk in walks[1:]]
+class DecodingStepper:
+    """For any runner: it reads the whole buffer again at each step."""
+
+    def __init__(self, runner: Runner, memory: Memory, plan: DrawPlan) -> None:
+        self._runner = runner
+        self._memory = memory
+        self._buffers = plan.buffer[None, :0]
+        self._first = plan.queries[0]
+
+    def first(self) -> Tokens:
+        return self._ask(self._first)
+
+    def branch(self, parents: Ints) -> None:
+        self._buffers = self._buffers[parents]
+
+    def step(self, buffered: Tokens, query: Tokens) -> Tokens:
+        self._buffers = np.concatenate([self._buffers, buffered[:, None]], 1)
+        return self._ask(query)
+
+    def _ask(self, query: Tokens) -> Tokens:
+        rows = len(self._buffers)
+        return self._runner.decode([self._memory] * rows, self._buffers, np.tile(query, (rows, 1, 1)))[:, 0]
+
+
+def _step_together(walks: list[Iterator[None]]) -> None:
+    others = [POOL.submit(next, walk) for walk in walks[1:]]
     try:
         next(walks[0])
         for other in others:
@@ -55,7 +82,7 @@ def _step_together(walks: list[Iterator[None]], pool: Executor) -> None:
 def _walk(stepper: Stepper, first: Tokens, plan: DrawPlan, noise: Floats, drawn: Floats) -> Iterator[None]:
     # Draws that agree so far, as they often do after a category, share one buffer.
     count = len(noise)
-    distributions = first[None]
+    distributions = first
     buffer_of = np.zeros(count, np.int64)
     for j in range(len(plan.queries)):
         if j:
