@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -95,10 +96,24 @@ class Dependence:
             conditional = replace(conditional, scale=np.maximum(left, 1e-300))
         return conditional.cdf(values[:, var]) if conditional.family else None
 
+    def is_fixed(self, asked: Any, unknown: Any, among: Sequence[int] | None = None) -> Any:
+        """Whether each variable `asked` for is the one `unknown` [..., variables] share of a vector that sums to 1.
+
+        The others then fix it, so it has no density. With `among`, both count places in that sorted list of variables.
+        """
+        fixed = np.zeros(np.shape(asked), bool)
+        for parts in self.shares:
+            places = parts if among is None else np.searchsorted(among, parts)
+            fixed = fixed | (np.isin(asked, places) & (unknown[..., places].sum(-1) == 1))
+        return fixed
+
     def last_shares(self, asked: Sequence[int], known: Floats) -> list[int]:
-        """Of each vector whose unknown shares are all asked for, the last of those, which the others fix."""
-        unknown = ([var for var in parts if np.isnan(known[var])] for parts in self.shares)
-        return [parts[-1] for parts in unknown if parts and set(parts) <= set(asked)]
+        """Those of the unknown latents `asked` for that the rest fix, when they are drawn in their declared order."""
+        if not self.shares:
+            return []
+        var = np.arange(len(known))
+        drawn_before = np.isin(var, asked) & (var < np.array(asked)[:, None])
+        return list(compress(asked, self.is_fixed(asked, np.isnan(known) & ~drawn_before)))
 
     def fill_shares(self, values: Floats, last: Sequence[int], known: Floats) -> None:
         """In place: the `last` shares get what is left, and drawn ones that took too much give it back."""

@@ -92,9 +92,7 @@ class Answers:
         for row in np.flatnonzero(np.isin(self.var, dependence.parts)):
             owner, var = self.owner[row], int(self.var[row])
             is_prior = self._prior_of[row] >= 0
-            if is_prior or any(
-                var in parts and np.isnan(given[owner, parts]).sum() == 1 for parts in dependence.shares
-            ):
+            if is_prior or dependence.is_fixed(var, np.isnan(given[owner])):
                 prior = dependence.prior(var, given[owner])
                 self._use_prior(np.array([row]), prior)
                 self._fixed[row] = not prior.conditional.family

@@ -165,7 +165,8 @@ class Batches:
         if chain:
             # Links are taught in every row. Where no datum reads the latents, they learn more from coming later.
             times = np.where(is_read, times, _latent_times(observed, end, len(latents), 0.0, rng))
-        fixed = _last_shares(layout, np.where(unknown, times, -np.inf))
+        is_later = times[:, None] >= times[..., None]
+        fixed = layout.dependence.is_fixed(np.arange(len(latents)), unknown[:, None] & is_later, latents) & unknown
         if fixed.any():
             # A draw leaves it out of the buffer, and a density puts it in.
             buffered &= ~fixed | (rng.random(observed.shape) < 0.5)
@@ -228,15 +229,6 @@ class _Split:
     available: Ints
     length: int
     asked: int
-
-
-def _last_shares(layout: Layout, times: Floats) -> Bools:
-    """[rows, latents]: the last of each vector whose parts sum to 1. The others fix it, so it has no density."""
-    last = np.zeros(times.shape, bool)
-    for parts in layout.dependence.shares:
-        places = np.searchsorted(layout.latents, parts)
-        last[np.arange(len(times)), places[times[:, places].argmax(1)]] = True
-    return last
 
 
 def _latent_times(start: Ints, end: Ints, count: int, share_early: float, rng: np.random.Generator) -> Floats:

@@ -66,11 +66,15 @@ class ChainBatches(Batches):
         self.reuse = REUSE if isinstance(source, Fresh) and not source.simulator.vectorized else 1
         fewest = POOLED_LINKS if features.observed.row_size else min(len(features.data), 2 if features.latents else 4)
         self.links = min(max(features.latents, fewest), MOST_LINKS)
-        # Rows from an emulator, and the share of a batch that they fill.
-        self.emulated: Table | None = None
-        self.emulated_share = 0.0
+        self._emulated: Table | None = None
+        self._emulated_share = 0.0
         layout = codec.layout
         self._parameters = Codec([layout.variables[i] for i in (*features.parameters.var, layout.data[0])], {})
+
+    def mix_in(self, emulated: Table, share: float) -> None:
+        """From now on, an emulator's rows fill this share of each batch."""
+        self._emulated = emulated
+        self._emulated_share = share
 
     def build(self, rows: int, length: int, rng: np.random.Generator) -> tuple[ChainBatch, int]:
         features = self.features
@@ -95,7 +99,8 @@ class ChainBatches(Batches):
         queries = joined([features.told(known, asked.beside * asks_data[..., None]), guesses, link[..., None]])
 
         z = np.where(asks_data, asked.truths, table.parameters[row, latent] if latents else NAN)
-        on_latents = ~(self._is_fixed(link, known) | _is_repeated(link))
+        is_fixed = features.layout.dependence.is_fixed(link, np.isnan(known), features.layout.latents)
+        on_latents = ~(is_fixed | _is_repeated(link))
         weights = np.where(asks_data, 1 / self.config.latent_weight if latents else 1.0, on_latents) * ~np.isnan(z)
         targets = targets_of_scaled(self.codec, features.link_var[link], np.nan_to_num(z), weights)
         return ChainBatch(token, asked.rows, queries, targets), dropped
@@ -103,13 +108,13 @@ class ChainBatches(Batches):
     def table(self, count: int, length: int, rng: np.random.Generator) -> tuple[Table, int]:
         """Simulations, and how many failed."""
         assert isinstance(self.source, TableSource)
-        is_emulated = rng.random(count) < self.emulated_share
+        is_emulated = rng.random(count) < self._emulated_share
         real = max(1, -(-int((~is_emulated).sum()) // self.reuse))
         stored = self.source.table(real, length + self.links, rng)
         table = table_of(stored, self.codec, self.features)
-        if self.emulated is None:
+        if self._emulated is None:
             return table.take(rng.permutation(count) % real) if self.reuse > 1 else table, stored.dropped
-        mixed = self.emulated.take(rng.integers(len(self.emulated.data), size=count))
+        mixed = self._emulated.take(rng.integers(len(self._emulated.data), size=count))
         for target, source in zip(mixed, table, strict=True):
             target[~is_emulated] = source[: (~is_emulated).sum()]
         return mixed, stored.dropped
@@ -147,14 +152,6 @@ class ChainBatches(Batches):
             is_default = np.isclose(drawn, features.default_priors).all(2, keepdims=True)
             priors[stated] = np.where(is_default, features.default_priors, drawn)
         return priors
-
-    def _is_fixed(self, link: Ints, known: Tokens) -> Bools:
-        """The last unknown share of a vector that sums to 1."""
-        fixed = np.zeros(link.shape, bool)
-        for shares in self.codec.layout.dependence.shares:
-            parts = self.features.parameter_of[shares]
-            fixed |= np.isin(link, parts) & (np.isnan(known[..., parts]).sum(-1) == 1)
-        return fixed
 
 
 def _is_repeated(link: Ints) -> Bools:

@@ -22,6 +22,8 @@ MOST_PASSES = 8
 # A run stops after this many scores that are worse by this many standard errors.
 PATIENCE = 4
 STANDARD_ERRORS = 2.0
+# And no sooner than at so many times its best step.
+WAITING = 1.5
 # With a budget in minutes, a run has levelled off when tripling its steps has gained less than so many nats.
 # Its learning rate then falls to zero within so many times its steps.
 LEVEL_GAIN, FEWEST_LEVEL_STEPS, COOLING = 0.01, 1500, 1.3
@@ -36,8 +38,11 @@ class EarlyStopping(Callback):
         self._live: list[Tensor] = list(learner.network.parameters())
         self._pass_steps = pass_steps
         self._batches = held_out
-        # A run stops no sooner than at so many times its best step.
-        self.waiting = 1.5
+        self._waiting = WAITING
+
+    def expect_recovery(self) -> None:
+        """New rows have joined, and what was learned by heart takes a while to fade."""
+        self._waiting = 2 * WAITING
 
     def state(self) -> dict[str, Tensor]:
         networks = {"average": self.average, "best": self.best}
@@ -82,7 +87,7 @@ class EarlyStopping(Callback):
         since = sum(step > record.best_step for step, _ in record.held_out_losses)
         # Fresh simulations cannot be learned by heart, so there a worse score is chance.
         is_overfitted = since >= PATIENCE and np.isfinite(self._pass_steps)
-        if is_overfitted and record.total_steps > record.step >= self.waiting * record.best_step:
+        if is_overfitted and record.total_steps > record.step >= self._waiting * record.best_step:
             record.total_steps = record.step
             record.stopped_early = True
         elif _has_levelled_off(record):

@@ -66,10 +66,8 @@ class Emulation(Callback):
         real = self._table(self._batches.source, min(data.trained_rows, MOST_ROWS))
         emulator = Emulator(self._batches, real, self._stopping.learner.device)
         emulator.train(self._table(data.unseen(), data.held_out), record.emulator_steps, self._report)
-        self._batches.emulated = emulator.draw(record.emulated_rows, not data.failed)
-        self._batches.emulated_share = SHARE
-        # What was learned by heart takes a while to fade.
-        self._stopping.waiting = 3.0
+        self._batches.mix_in(emulator.draw(record.emulated_rows, not data.failed), SHARE)
+        self._stopping.expect_recovery()
 
     def _table(self, source: Source, count: int) -> Table:
         assert isinstance(source, TableSource)
