@@ -40,8 +40,8 @@ ASKED = {
 }
 
 
-def random_chain(encoder, components=3):
-    variables = (*PARAMETERS, *DATA[encoder])
+def random_chain(encoder, components=3, variables=None):
+    variables = variables or (*PARAMETERS, *DATA[encoder])
     config = NetworkConfig(16, 2, hidden=24, components=components, rows=True, encoder=encoder)
     layout = Layout(variables, True)
     rng = np.random.default_rng(0)

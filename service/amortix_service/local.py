@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextvars import Context
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -23,6 +24,7 @@ from amortix.spec import wire
 from amortix.spec.errors import AmortixError, Unavailable
 from amortix_model.store import default_folder
 from amortix_service.access import ANYONE
+from amortix_service.engine.engine import OWN_THREAD
 from amortix_service.http.app import create_app
 from amortix_service.http.replies import error_reply
 from amortix_service.service import Service
@@ -69,7 +71,12 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             body: object = msgspec.convert(msgspec.to_builtins(send.body), kind)
         except (msgspec.ValidationError, UnicodeError):
             return None  # The route's parser says what is wrong.
-        return _wait(self._submit(send.method, self._answer, unquote(send.path.split("/")[-2]), body))
+        reference = unquote(send.path.split("/")[-2])
+        # Loading a model takes the event loop, and so do the applications' draws.
+        if not (self.service.catalog.ready(reference) and _is_plain(body)):
+            return _wait(self._submit(send.method, self._answer, reference, body))
+        self._check_process(send.method)
+        return Context().run(_without_loop, self._answer(reference, body))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await request.aread()
@@ -84,6 +91,10 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def _submit(
         self, method: str, work: Callable[..., Coroutine[Any, Any, httpx.Response]], *arguments: object
     ) -> Future[httpx.Response]:
+        self._check_process(method)
+        return asyncio.run_coroutine_threadsafe(work(*arguments), self._loop)
+
+    def _check_process(self, method: str) -> None:
         if {self._made_in, self._asked_in} - {os.getpid(), None}:
             raise Unavailable(
                 "amortix.local() cannot work in a fork of a process that has used it; use condition_many, "
@@ -92,7 +103,6 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             )
         if method == "POST":
             LocalTransport._asked_in = self._made_in
-        return asyncio.run_coroutine_threadsafe(work(*arguments), self._loop)
 
     async def _exchange(self, request: httpx.Request) -> httpx.Response:
         response = await self._asgi.handle_async_request(request)
@@ -105,6 +115,21 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             refusal = error_reply(error)
             return httpx.Response(refusal.status_code, headers=refusal.raw_headers, content=bytes(refusal.body))
         return httpx.Response(200, stream=httpx.ByteStream(b""), extensions={REPLY: reply})
+
+
+def _is_plain(body: object) -> bool:
+    return not isinstance(body, wire.SampleRequest) or not (body.refine or body.given is not None)
+
+
+def _without_loop(request: Coroutine[Any, Any, httpx.Response]) -> httpx.Response:
+    """On the caller's thread, where it blocks in place of waiting."""
+    OWN_THREAD.set(True)
+    try:
+        request.send(None)
+    except StopIteration as stop:
+        response: httpx.Response = stop.value
+        return response
+    raise RuntimeError("a request on its caller's thread has waited for the event loop")
 
 
 def _wait(future: Future[httpx.Response]) -> httpx.Response:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asyncio import wrap_future
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -27,7 +26,7 @@ from amortix_service.engine import work
 from amortix_service.engine.catalog import Catalog, Loader, ModelRegistry
 from amortix_service.engine.contexts import ContextStore, MemoryContexts, Stored, vocabulary
 from amortix_service.engine.dependencies import Dependency
-from amortix_service.engine.engine import Engine
+from amortix_service.engine.engine import Engine, outcome_of
 from amortix_service.engine.verdicts import checked, verdict, within
 from amortix_service.settings import Settings
 
@@ -79,7 +78,7 @@ class Service:
 
     async def condition(self, reference: str, request: wire.ConditionRequest, owner: str) -> wire.ConditionReply:
         model, context = await self.resolve(reference, request, owner)
-        encoded, _ = await wrap_future(self.engine.encoded(model, context))
+        encoded, _ = await outcome_of(self.engine.encoded(model, context))
         if not request.store:
             return wire.ConditionReply(context_id="", expires_in=0, **verdict(model, context, encoded))
         stored = Stored(model.reference, owner, context, vocabulary(model))
@@ -109,7 +108,7 @@ class Service:
         else:
             start = partial(predict.predict_in_pieces, model, question=question)
             future = self.engine.stepped(model, context, start, values, cost)
-        encoded, marginals = await wrap_future(future)
+        encoded, marginals = await outcome_of(future)
         return wire.PredictReply(predictions=marginals, **verdict(model, context, encoded))
 
     async def sample(self, reference: str, request: wire.SampleRequest, owner: str) -> wire.SampleReply:
@@ -132,7 +131,7 @@ class Service:
             draws = yield from joint.sample(model, encoded, points, request.n, seed)
             return (yield from joint.as_columns(model.layout, points, draws))
 
-        encoded, columns = await wrap_future(self.engine.stepped(model, context, draw, values, cost))
+        encoded, columns = await outcome_of(self.engine.stepped(model, context, draw, values, cost))
         return wire.SampleReply(draws=columns, seed=seed, **verdict(model, context, encoded))
 
     async def log_prob(self, reference: str, request: wire.LogProbRequest, owner: str) -> wire.LogProbReply:
@@ -144,7 +143,7 @@ class Service:
         joint.check_joint_size(model, points, "targets")
         cost = work.limited(len(points), work.of_tokens(context, 3), self.limits.work, "targets", "targets")
         future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points), cost)
-        encoded, (together, singly) = await wrap_future(future)
+        encoded, (together, singly) = await outcome_of(future)
         whole, *marginals = predict.nullable(np.r_[together, singly])
         return wire.LogProbReply(joint=whole, marginals=marginals, **verdict(model, context, encoded))
 
@@ -163,7 +162,7 @@ class Service:
         search, start = await checked(self.engine, plan, places)
         each = work.of_tokens(context, work.SUGGESTION_TOKENS + places)
         cost = work.limited(search.n, each, self.limits.work, "suggestions", "n")
-        encoded, chosen = await wrap_future(self.engine.stepped(model, context, start, places + SEARCH_VALUES, cost))
+        encoded, chosen = await outcome_of(self.engine.stepped(model, context, start, places + SEARCH_VALUES, cost))
         suggestions = suggest.as_suggestions(model, search, chosen)
         told = verdict(model, context, encoded)
         return wire.SuggestReply(suggestions=suggestions, method=chosen.method, seed=search.seed, **told)

@@ -1,9 +1,15 @@
 """The sync local client conditions and draws without HTTP, and gives what the routes give."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 
 import amortix
+from amortix_model.inference import joint
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +44,36 @@ def test_refusals_are_those_of_the_route(models, ask):
             ask(model)
         errors.append(raised.value)
     assert len({(error.message, error.field, error.code) for error in errors}) == 1
+
+
+def test_a_lone_caller_works_on_its_own_thread_and_an_interruption_leaves_nothing_behind(models, monkeypatch):
+    model = models[0]
+    post = model.condition(model.card.example)
+    threads = []
+
+    def interrupted(*_):
+        threads.append(threading.current_thread())
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(joint, "as_columns", interrupted)
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt):
+                post.sample(10)
+    assert threads == [threading.current_thread()] * 2
+    assert post.sample(10).n == 10
+
+
+def test_callers_on_threads_and_in_an_event_loop_get_their_own_draws(models):
+    direct, routed = models
+
+    def draws(model, first):
+        return model.condition(population=763, infected=([0, 1, 2], [first, 8, 26])).sample(20, seed=0)["beta"]
+
+    async def in_a_notebook():
+        return draws(direct, 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(partial(draws, direct), range(2, 8)))
+    alone = [draws(routed, first) for first in range(1, 8)]
+    np.testing.assert_allclose([asyncio.run(in_a_notebook()), *together], alone, rtol=1e-4)

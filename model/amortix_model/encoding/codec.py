@@ -12,7 +12,7 @@ from amortix.spec.variables import Variable
 from amortix_model import plugins
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs
-from amortix_model.encoding.layout import Floats, Ints, Layout, Tokens
+from amortix_model.encoding.layout import Floats, Layout, Tokens
 from amortix_model.encoding.scaling import Frame, Scaler
 
 
@@ -24,25 +24,26 @@ class Codec:
         self.layout = layout = Layout(variables, reads_rows)
         self.transform = Transform.of_all(variables, scaling)
         self.scaler: Scaler = plugins.first("scalers", layout, self.transform) or Scaler(layout, self.transform)
+        self._parameters = np.array(layout.parameters, np.int64)
         self._any_doubt = bool(layout.doubt.any())
 
     def tokens(self, points: Floats, frame: Frame, role: int) -> Tokens:
         """Points [rows, n, columns] as tokens that carry their values."""
         layout = self.layout
         var = points[..., col.POINT_VAR].astype(np.int64)
-        tokens = self._located(points, var, frame, role)
+        tokens = self.blanks(points, frame, role)
         z = frame.transform(np.arange(len(var))[:, None], var).forward(points[..., col.POINT_VALUE])
         if layout.most_labels:
             categorical = layout.is_categorical[var]
             tokens[..., col.LABEL] = np.where(categorical, layout.first_label[var] + z, 0.0)
             z = np.where(categorical, 0.0, z)
-        tokens[..., col.VALUE] = np.clip(z, -col.LARGEST_VALUE, col.LARGEST_VALUE)
+        tokens[..., col.VALUE] = z.clip(-col.LARGEST_VALUE, col.LARGEST_VALUE)
         return tokens
 
     def queries(self, points: Floats, frame: Frame, header: Tokens) -> Tokens:
         """Points as questions. A question about a latent repeats that latent's prior."""
         var = points[..., col.POINT_VAR].astype(np.int64)
-        tokens = self._located(points, var, frame, col.QUERY)
+        tokens = self.blanks(points, frame, col.QUERY)
         row, place = np.nonzero(self.layout.is_latent[var])
         if len(row):
             stated = header[row, self.layout.slot[var[row, place]]]
@@ -58,37 +59,38 @@ class Codec:
 
     def header(self, beliefs: Beliefs, frame: Frame | None = None) -> Tokens:
         """Each row's header tokens. Only a model with a domain needs the context's `frame`."""
-        known = beliefs.known
         layout = self.layout
-        chosen = self.layout.parameters
+        chosen = self._parameters
+        known = beliefs.known[:, chosen]
         rows = len(known)
-        unknown = np.isnan(known[:, chosen])
-        points = np.zeros((rows, len(chosen), layout.point_size))
-        points[..., col.POINT_VAR] = chosen
-        points[..., col.POINT_VALUE] = np.where(unknown, 1.0, known[:, chosen])
-        given = self.tokens(points, frame or self.scaler.frame(points, np.zeros(rows, np.int64)), col.GIVEN)
-
-        priors = np.zeros_like(given)
-        features = beliefs.features[:, chosen]
-        priors[..., col.VAR] = chosen
-        priors[..., col.ROLE] = col.PRIOR
-        priors[..., col.SPREAD : col.X] = features[..., :2]
-        priors[..., layout.probs :] = features[..., 2:]
-
         header = np.zeros((rows, layout.header_size, layout.token_size), np.float32)
         header[:, 0, col.VAR] = len(layout.variables)
-        header[:, 1:] = np.where(unknown[..., None], priors, given)
+        tokens = header[:, 1:]
+        features = beliefs.features[:, chosen]
+        tokens[..., col.VAR] = chosen
+        tokens[..., col.ROLE] = col.PRIOR
+        tokens[..., col.SPREAD : col.X] = features[..., :2]
+        tokens[..., layout.probs :] = features[..., 2:]
+
+        if (is_known := ~np.isnan(known)).any():
+            points = np.zeros((rows, len(chosen), layout.point_size))
+            points[..., col.POINT_VAR] = chosen
+            points[..., col.POINT_VALUE] = np.where(is_known, known, 1.0)
+            given = self.tokens(points, frame or self.scaler.frame(points, np.zeros(rows, np.int64)), col.GIVEN)
+            tokens[is_known] = given[is_known]
         return header
 
-    def _located(self, points: Floats, var: Ints, frame: Frame, role: int) -> Tokens:
+    def blanks(self, points: Floats, frame: Frame, role: int) -> Tokens:
+        """Points as tokens without their values."""
         layout = self.layout
+        var = points[..., col.POINT_VAR].astype(np.int64)
         tokens = np.zeros((*var.shape, layout.token_size), np.float32)
-        placed = layout.is_placed[var]
         tokens[..., col.VAR] = var
         tokens[..., col.ROLE] = role
-        tokens[..., col.PLACED] = placed
         tokens[..., col.ROW] = points[..., col.POINT_ROW]
-        spread = np.where(frame.x_spread > 0, frame.x_spread, np.inf)[:, None]
-        x = (points[..., col.POINT_X :] - frame.x_centre[:, None]) / spread
-        tokens[..., col.X : layout.probs] = x * placed[..., None]
+        if layout.covariates:
+            tokens[..., col.PLACED] = placed = layout.is_placed[var]
+            spread = np.where(frame.x_spread > 0, frame.x_spread, np.inf)[:, None]
+            x = (points[..., col.POINT_X :] - frame.x_centre[:, None]) / spread
+            tokens[..., col.X : layout.probs] = x * placed[..., None]
         return tokens

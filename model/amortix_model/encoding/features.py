@@ -123,7 +123,7 @@ class Features:
 
     def guesses(self, link: Ints, owner: Ints, estimates: Tokens, priors: Tokens) -> Tokens:
         """For links of any shape. `owner` says which of the estimates and priors go with each."""
-        link, owner = np.broadcast_arrays(link, owner)
+        link, owner = link + 0 * owner, owner + 0 * link
         guesses = self._guesses[link]
         if (asks := link < self.latents).any():
             narrowed, mean = self._narrowed(priors)

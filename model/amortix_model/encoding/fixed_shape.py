@@ -95,7 +95,7 @@ class FixedShape(Observed):
     def beside(self, states: Tokens, view: Ints, column: Ints) -> Tokens:
         """The nearest value on either side, how near each is, and the line between them."""
         if not self._length:
-            return np.zeros((*np.broadcast_shapes(view.shape, column.shape), 0), np.float32)
+            return np.zeros((*np.broadcast(view, column).shape, 0), np.float32)
         start = self._series_start
         own = np.maximum(column - start, 0)
         sides = []

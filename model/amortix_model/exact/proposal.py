@@ -34,11 +34,11 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
     sources = rng.choice(len(SHARES), count, p=SHARES)
     noise = rng.uniform(1e-12, 1 - 1e-12, (count, space.size, 3))
     logs = np.zeros((len(SHARES), count))
-    first = model.runner.stepper(encoded.memory, plan).first()
+    assert plan.first is not None
     group = model.runner.group_size(encoded.memory, plan)
     for rows in (slice(start, start + group) for start in range(0, count, group)):
         own = places[rows]
-        raw = first
+        raw = plan.first
         stepper = model.runner.stepper(encoded.memory, plan)
         stepper.branch(np.zeros(len(own), np.int64))
         for j in range(space.size):

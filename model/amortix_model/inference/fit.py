@@ -11,6 +11,8 @@ from __future__ import annotations
 import bisect
 import hashlib
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -33,6 +35,14 @@ ALARM_LEVEL = 0.01
 MOST_HELD_OUT = 64
 # Each value of a fixed shape that is replayed reads all the columns, up to so many numbers together.
 REPLAYED_NUMBERS = 2**19
+
+
+class Replay(NamedTuple):
+    """A pass for a runner, and the rows' scores from its distributions."""
+
+    sources: Tokens
+    queries: Tokens
+    scores: Callable[[Tokens], Floats]
 
 
 class FitCheck:
@@ -60,20 +70,26 @@ class FitCheck:
 
     def scores(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs) -> Floats:
         """Roughly minus the log of a p-value for each row of sorted points; `tokens` are the same points."""
+        replay = self.replay(header, tokens, points, counts, beliefs)
+        return replay.scores(self.runner.score(replay.sources, replay.queries)) if replay else np.zeros(len(points))
+
+    def replay(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs) -> Replay | None:
+        """None if nothing can be held out."""
         codec = self.codec
         place = np.arange(points.shape[1])
         row = np.arange(len(points))[:, None]
         held = self.held_out(counts)
         if not held.any():
-            return np.zeros(len(points))
-        points, jitter, anchors = self._arrange(tokens, points, counts, counts - held)
+            return None
+        order, jitter, anchors = self._arrange(tokens, points, counts, counts - held)
         held = counts - anchors
         if not held.any():
-            return np.zeros(len(points))
+            return None
+        points = points[row, order]
         frame = codec.scaler.frame(points, anchors, beliefs.domain)
         if codec.scaler.takes_domain:
             header = codec.header(beliefs, frame)
-        body = codec.tokens(points, frame, col.BUFFERED)
+        body = codec.tokens(points, frame, col.BUFFERED) if codec.scaler.from_context else tokens[row, order]
         body[..., col.ROLE] = np.where(place < anchors[:, None], col.GIVEN, col.BUFFERED)
         body = staged(body, np.maximum(place + 1 - anchors[:, None], 0), place < counts[:, None])
 
@@ -85,13 +101,16 @@ class FitCheck:
             reach = 1 + 2 * EXTRAPOLATION
             for part in (body, queries):
                 part[..., col.X : codec.layout.probs] = np.clip(part[..., col.X : codec.layout.probs], -reach, reach)
-        raw = self.runner.score(np.concatenate([header, body], 1), queries)
-        answers = Answers(codec.layout, self.runner.output_heads, raw, asked, real, frame)
-        z = np.zeros(real.shape)
-        z[real] = answers.normal_scores(asked[real][:, col.POINT_VALUE], jitter[:, : len(turn)][real])
-        if len(codec.layout.data) > 1:
-            z = z[row, np.argsort(np.where(real, asked[..., col.POINT_VAR], np.inf), 1, kind="stable")]
-        return surprise(z, held)
+
+        def scores(raw: Tokens) -> Floats:
+            answers = Answers(codec.layout, self.runner.output_heads, raw, asked, real, frame)
+            z = np.zeros(real.shape)
+            z[real] = answers.normal_scores(asked[real][:, col.POINT_VALUE], jitter[:, : len(turn)][real])
+            if len(codec.layout.data) > 1:
+                z = z[row, np.argsort(np.where(real, asked[..., col.POINT_VAR], np.inf), 1, kind="stable")]
+            return surprise(z, held)
+
+        return Replay(np.concatenate([header, body], 1), queries, scores)
 
     def held_out(self, counts: Ints) -> Ints:
         if least := self._fewest:
@@ -110,8 +129,8 @@ class FitCheck:
                 p_value = level * (table.levels[at] / level) ** ((score - low) / (scores[at] - low))
         return Fit(p_value >= ALARM_LEVEL, p_value)
 
-    def _arrange(self, tokens: Tokens, points: Floats, counts: Ints, anchors: Ints) -> tuple[Floats, Floats, Ints]:
-        """Anchors first, then the rest in order. Where chance is needed, the context itself is the seed.
+    def _arrange(self, tokens: Tokens, points: Floats, counts: Ints, anchors: Ints) -> tuple[Ints, Floats, Ints]:
+        """An order with the anchors first. Where chance is needed, the context itself is the seed.
 
         For a network that reads rows, a row's values stay together, and the anchors grow to end with a row.
         """
@@ -119,13 +138,12 @@ class FitCheck:
         jitter = np.zeros(points.shape[:2])
         later: Bools = np.arange(1, points.shape[1]) < counts[:, None]
         by_chance = ((x[:, 1:] == x[:, :-1]) & later).any(1) | (anchors > 0) | self._discrete
-        if by_chance.any():
-            points = points.copy()
-            anchors = anchors.copy()
+        orders = np.arange(points.shape[1])[None].repeat(len(points), 0)
+        anchors = anchors.copy()
         for row in np.flatnonzero(by_chance):
             count = counts[row]
             # Scaled and rounded, so that a change of units draws the same order.
-            seed = np.round(np.delete(tokens[row, :count], col.ROW, 1), 3) + 0.0
+            seed = tokens[row, :count][:, np.arange(tokens.shape[2]) != col.ROW].round(3) + 0.0
             digest = hashlib.sha256(seed.tobytes()).digest()
             rng = np.random.default_rng(int.from_bytes(digest[:8], "little"))
             order = rng.permutation(count)
@@ -139,8 +157,8 @@ class FitCheck:
             start = anchors[row]
             if not self._fewest:
                 order[start:] = order[start:][np.argsort(x[row, order[start:]], kind="stable")]
-            points[row, :count] = points[row, order]
-        return points, jitter, anchors
+            orders[row, :count] = order
+        return orders, jitter, anchors
 
 
 def surprise(z: Floats, counts: Ints) -> Floats:

@@ -15,7 +15,7 @@ from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
-from amortix_model.encoding.layout import Floats, Tokens
+from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.encoding.reader import Reader
 from amortix_model.encoding.scaling import Frame
 from amortix_model.inference import notices
@@ -33,6 +33,7 @@ class Encoded:
     context: Context
     memory: Memory
     scaling: Floats  # the context's frame, packed
+    probed: Tokens  # each latent's distribution
     fit_score: float
     fit: Fit
     notices: list[Notice]
@@ -55,6 +56,7 @@ class Model:
         # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.
         asked = self.layout.latents or self.layout.data[:1]
         self._probes = points_of(self.layout, asked, np.zeros((1, len(asked))))
+        self._edges = notices.Edges(self.codec, runner.output_heads)
 
     def encode(self, contexts: Sequence[Context]) -> list[Encoded]:
         done: dict[int, Encoded] = {}
@@ -84,25 +86,36 @@ class Model:
         header = codec.header(beliefs, frame)
         tokens = staged(codec.tokens(points, frame, col.GIVEN), 0, real)
         probes = self._probes.repeat(len(contexts), 0)
-        check: Callable[[], Floats] = partial(self.fit_check.scores, header, tokens, points, counts, beliefs)
-        # The check needs nothing of the encoding. Without attention, another thread would only await the interpreter.
-        if self.runner.takes_threads and THREADS > 1 and self.encoder == "attention":
-            check = POOL.submit(check).result
-        raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), codec.queries(probes, frame, header))
-        scores = check().tolist()
+        queries = codec.queries(probes, frame, header)
+        raw, memories, scores = self._passes(queries, header, tokens, points, counts, beliefs)
 
         encoded = []
-        for context, memory, scaling, score in zip(contexts, memories, frame.pack(), scores, strict=True):
+        for row, (context, scaling, score) in enumerate(zip(contexts, frame.pack(), scores.tolist(), strict=True)):
             fit = self.fit_check.verdict(score, len(context.points))
             told = notices.general(self.card, self.layout, context, fit)
-            encoded.append(Encoded(context, memory, scaling.copy(), score, fit, told))
-        latents = Answers(codec.layout, self.runner.output_heads, raw, probes, np.ones(probes.shape[:2], bool), frame)
-        inferred = self.layout.is_bounded & np.isnan(beliefs.known) & (counts > 0)[:, None]
-        for row, notice in notices.piled_up(latents, [context.beliefs for context in contexts], inferred):
+            encoded.append(Encoded(context, memories[row], scaling.copy(), raw[row].copy(), score, fit, told))
+        for row, notice in self._edges.piled_up(raw, contexts, frame):
             encoded[row].notices.append(notice)
         for further in self.checks:
             encoded = [further(self, each) for each in encoded]
         return encoded
+
+    def _passes(
+        self, queries: Tokens, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs
+    ) -> tuple[Tokens, list[Memory], Floats]:
+        """The queries' distributions, the memories, and the fit check's scores."""
+        checked = header, tokens, points, counts, beliefs
+        # A fixed shape's state is the same in whatever order its values came, so the replay is the encoding too.
+        is_replayed = self.encoder == "fixed" and not self.codec.scaler.from_context
+        if is_replayed and (replay := self.fit_check.replay(*checked)):
+            queries[..., col.STAGE] = replay.sources.shape[1]
+            raw, memories = self.runner.encode(replay.sources, np.concatenate([queries, replay.queries], 1))
+            return raw[:, : queries.shape[1]], memories, replay.scores(raw[:, queries.shape[1] :])
+        check: Callable[[], Floats] = partial(self.fit_check.scores, *checked)
+        # The check needs nothing of the encoding. Without attention, another thread would only await the interpreter.
+        if self.runner.takes_threads and THREADS > 1 and self.encoder == "attention":
+            check = POOL.submit(check).result
+        return *self.runner.encode(np.concatenate([header, tokens], 1), queries), check()
 
     def _decode(self, encoded: Sequence[Encoded], asked: Sequence[Floats], in_turn: bool) -> Answers:
         codec = self.codec

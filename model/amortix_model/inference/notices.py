@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from amortix.spec.transforms import Transform
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.context import Beliefs, Context
-from amortix_model.encoding.layout import Bools, Layout
-from amortix_model.inference.answers import Answers
+from amortix_model.encoding.codec import Codec
+from amortix_model.encoding.context import Context
+from amortix_model.encoding.layout import Layout, Tokens
+from amortix_model.encoding.scaling import Frame
+from amortix_model.network.heads import OutputHeads
 
 # A posterior piles up when this much of it lies in the outer 2% of a range, and its prior does not explain that.
 EDGE = 0.02
@@ -24,28 +26,37 @@ TIMES_PRIOR = 3.0
 FAR_SCORE = 3.5
 
 
-def piled_up(latents: Answers, beliefs: Sequence[Beliefs], inferred: Bools) -> list[tuple[int, Notice]]:
-    """Rows whose posteriors press on a bound. `inferred` is [rows, variables]."""
-    layout = latents.layout
-    rows = np.flatnonzero(inferred[latents.owner, latents.var] & ~layout.is_categorical[latents.var])
-    if not len(rows):
-        return []
-    mixture = latents.mixture(rows)
-    edges = np.tile([2 * EDGE - 1, 1 - 2 * EDGE], (len(rows), 1))
-    if mixture.transform.warp.declared:
+class Edges:
+    """Where the outer parts of each latent's range begin, on the network's scale."""
+
+    def __init__(self, codec: Codec, heads: OutputHeads) -> None:
+        self._layout = layout = codec.layout
+        self._heads = heads
+        latents = np.array(layout.latents, np.int64)
+        self._places = np.flatnonzero(layout.is_bounded[latents] & ~layout.is_categorical[latents])
+        self._var = latents[self._places]
+        transform = codec.transform[self._var][:, None]
         # Only the whole numbers that lie wholly in a tail count, since an outer cell reaches to the range's end.
-        low, high = mixture.cell(mixture.transform.to_user(np.array([[-FAR_SCORE, FAR_SCORE]]) / MOST_SCORE))
-        edges = np.where(mixture.transform.warp.is_declared, np.column_stack([low[:, 0], high[:, 1]]), edges)
-    below, above = mixture.head.tails(edges)
-    found = []
-    for side, mass in enumerate((below[:, 0], above[:, 1])):
-        for place in np.flatnonzero(mass > PILE):
-            owner, var = latents.owner[rows[place]], latents.var[rows[place]]
-            edge = edges[place, side]
-            if mass[place] > TIMES_PRIOR * beliefs[owner].priors[var].mass(*np.sort([side, (edge + 1) / 2])):
-                message = _at_bound(layout.variables[var], latents.transform[rows[place]], side, edge)
-                found.append((int(owner), Notice("at_bound", message)))
-    return found
+        low, high = transform.cell(transform.to_user(np.array([[-FAR_SCORE, FAR_SCORE]]) / MOST_SCORE))
+        tails = np.column_stack([low[:, 0], high[:, 1]])
+        self._edges = np.where(transform.warp.is_declared, tails, [2 * EDGE - 1, 1 - 2 * EDGE])
+
+    def piled_up(self, raw: Tokens, contexts: Sequence[Context], frame: Frame) -> Iterator[tuple[int, Notice]]:
+        """Rows whose posteriors press on a bound. `raw` is [rows, latents, parameters]."""
+        mixtures = self._heads.numbers(raw[:, self._places, None].astype(np.float64), 1.0)
+        mixtures.mean *= np.sign(frame.spread[:, self._var, None, None])
+        below, above = mixtures.tails(self._edges)
+        masses = np.array([below[..., 0], above[..., 1]])
+        for side, row, place in zip(*np.nonzero(masses > PILE), strict=True):
+            var = self._var[place]
+            edge = self._edges[place, side]
+            beliefs = contexts[row].beliefs
+            if not (len(contexts[row].points) and np.isnan(beliefs.known[var])):
+                continue
+            if masses[side, row, place] > TIMES_PRIOR * beliefs.priors[var].mass(*np.sort([side, (edge + 1) / 2])):
+                own = frame.transform(row, var)
+                upright = Transform(own.warp, own.centre, abs(own.spread))
+                yield int(row), Notice("at_bound", _at_bound(self._layout.variables[var], upright, side, edge))
 
 
 def _at_bound(variable: Variable, transform: Transform, side: int, edge: float) -> str:

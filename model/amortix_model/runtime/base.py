@@ -52,6 +52,7 @@ class DrawPlan:
     transform: Transform
     heads: OutputHeads
     given: int  # the first so many are drawn by the caller, and come as the noise's first number
+    first: Tokens | None = None  # the first value's distribution [1, parameters], if the encoding gave it
 
     @property
     def is_count(self) -> Any:

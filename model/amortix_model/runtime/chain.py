@@ -11,7 +11,7 @@ from amortix_model.arrays.passes import Graphs
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.columns import values_of
 from amortix_model.encoding.features import Features
-from amortix_model.encoding.layout import Floats, Ints, Tokens
+from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.observed import Cells, Views
 from amortix_model.network.chain_network import ChainNetwork
 from amortix_model.runtime.base import DrawPlan, Memory, Steps, source_counts
@@ -53,26 +53,31 @@ class ChainRunner:
         self.link_cost: float | None = LINK_COST * (network.config.width / 32) ** 2
         # The header's blank token has the number after the last variable's.
         self._is_data = np.append(self.layout.is_data, False)
+        self._closing = np.zeros((1, 1, self.layout.token_size), np.float32)
+        self._closing[..., [col.VAR, col.STAGE]] = features.link_var[0], col.PADDING_STAGE / 2
 
     def encode(self, sources: Tokens, queries: Tokens) -> tuple[Tokens, list[Memory]]:
-        contexts = self._headers(sources)
-        every = np.arange(len(sources))
-        states = self.extended(contexts.states, sources, Views(every, 0 * every, 0 * every - 1))
-        settings = np.where(self.features.is_latent, np.float32(np.nan), contexts.known)
-        contexts = Contexts(states, *contexts[1:3], *self.summarized(states, settings, contexts.priors))
+        """The sources may have stages, and a memory then holds them all."""
+        stages = sources[..., col.STAGE]
+        last = stages.max(1, where=stages < col.PADDING_STAGE, initial=0, keepdims=True)
+        # A memory is what one more query sees, which comes after every source and is in no row.
+        asked = np.concatenate([self._closing.repeat(len(sources), 0), queries], 1)
+        stages = asked[..., col.STAGE]
+        np.minimum(stages, last, out=stages, where=stages < col.PADDING_STAGE)
+        distributions, seen, views = self._answer(self._headers(sources), sources[:, self.layout.header_size :], asked)
         memories = []
         for row, count in enumerate(source_counts(sources)):
             tokens = sources[row, :count].copy()
-            own = contexts.take(every[row : row + 1])
+            own = seen.take(views[row, :1])
             memories.append(Memory(tokens, own, tokens.nbytes + sum(array.nbytes for array in own)))
-        return self._answer(contexts, sources[:, :0], queries), memories
+        return distributions[:, 1:], memories
 
     def score(self, sources: Tokens, queries: Tokens) -> Tokens:
-        return self._answer(self._headers(sources), sources[:, self.layout.header_size :], queries)
+        return self._answer(self._headers(sources), sources[:, self.layout.header_size :], queries)[0]
 
     def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
         contexts = Contexts(*map(np.concatenate, zip(*(memory.state for memory in memories), strict=True)))
-        return self._answer(contexts, buffer, queries)
+        return self._answer(contexts, buffer, queries)[0]
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
         return draw_in_groups(self, memory, plan, noise)
@@ -87,8 +92,7 @@ class ChainRunner:
 
     def extended(self, states: Tokens, tokens: Tokens, views: Views) -> Tokens:
         """With the data among `tokens` [states, some, columns]."""
-        var = tokens[..., col.VAR].astype(np.int64)
-        chosen = self._is_data[var] & (tokens[..., col.STAGE] < col.PADDING_STAGE)
+        chosen = self._are_data(tokens)
         own = tokens[chosen]
         stage, row = own[:, [col.STAGE, col.ROW]].astype(np.int64).T
         cells = Cells(np.nonzero(chosen)[0], self._columns(own), values_of(self.layout, own), stage, row)
@@ -134,34 +138,40 @@ class ChainRunner:
         priors = np.where(is_given[:, : features.latents, None], features.default_priors, priors)
         return Contexts(features.observed.empty.repeat(len(sources), 0), known, priors, known[:, :0], known[:, :0])
 
-    def _answer(self, contexts: Contexts, buffer: Tokens, queries: Tokens) -> Tokens:
+    def _answer(self, contexts: Contexts, buffer: Tokens, queries: Tokens) -> tuple[Tokens, Contexts, Ints]:
+        """The distributions, what the queries see, and which of those each one does."""
         features = self.features
         real = queries[..., col.STAGE] < col.PADDING_STAGE
         distributions = np.ones((*real.shape, self.output_heads.size), np.float32)
+        views = np.zeros(real.shape, np.int64)
         if not real.any():
-            return distributions
+            return distributions, contexts, views
         owner = np.nonzero(real)[0]
         asked = queries[real]
         link = self.links(asked)
         stage, row = asked[:, [col.STAGE, col.ROW]].astype(np.int64).T
-        buffered = (buffer[..., col.STAGE] < col.PADDING_STAGE) & self._is_data[buffer[..., col.VAR].astype(np.int64)]
         known = self._known(contexts.known, buffer, owner, stage)
 
         is_data = link >= features.latents
-        if contexts.summary.size and not is_data.any() and not buffered.any():
+        if contexts.summary.size and not is_data.any() and not self._are_data(buffer).any():
             view = owner
-            states, _, priors, summary, estimates = contexts
+            seen = contexts
         else:
             # Queries that see the same share a summary.
             _, first, view = np.unique((owner * NEVER + stage) * 2 + is_data, return_index=True, return_inverse=True)
             states = self.extended(contexts.states, buffer, Views(owner[first], stage[first], row[first]))
             priors = contexts.priors[owner[first]]
-            hidden = features.is_latent & ~is_data[first, None]
-            summary, estimates = self.summarized(states, np.where(hidden, np.float32(np.nan), known[first]), priors)
-        told = features.told(known, self.beside(states, view, link))
-        guesses = features.guesses(link, view, estimates, priors)
-        distributions[real] = self.linked(summary[view, None], told[:, None], guesses[:, None], link)[:, 0]
-        return distributions
+            read = np.where(features.is_latent & ~is_data[first, None], np.float32(np.nan), known[first])
+            seen = Contexts(states, known[first], priors, *self.summarized(states, read, priors))
+        told = features.told(known, self.beside(seen.states, view, link))
+        guesses = features.guesses(link, view, seen.estimates, seen.priors)
+        distributions[real] = self.linked(seen.summary[view, None], told[:, None], guesses[:, None], link)[:, 0]
+        views[real] = view
+        return distributions, seen, views
+
+    def _are_data(self, tokens: Tokens) -> Bools:
+        is_data: Bools = self._is_data[tokens[..., col.VAR].astype(np.int64)]
+        return is_data & (tokens[..., col.STAGE] < col.PADDING_STAGE)
 
     def _known(self, known: Tokens, buffer: Tokens, owner: Ints, stage: Ints) -> Tokens:
         """The latents and settings that each query sees."""

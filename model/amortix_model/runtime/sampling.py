@@ -31,7 +31,7 @@ def draw_in_groups(
     groups = threads * -(-count // (runner.group_size(memory, plan) * threads))
     group = -(-count // groups)
     leader = runner.stepper(memory, plan)
-    first = leader.first()
+    first = leader.first() if plan.first is None else plan.first
     drawn = np.empty(noise.shape[:2])
     parts = (slice(at, at + group) for at in range(0, count, group))
     walks = (_walk(runner.stepper(memory, plan) if p.start else leader, first, plan, noise[p], drawn[p]) for p in parts)
@@ -97,7 +97,7 @@ def _walk(stepper: Stepper, first: Tokens, plan: DrawPlan, noise: Floats, drawn:
                 buffer_of = groups
                 values = values[leaders]
             distributions = stepper.step(plan.buffered(j - 1, values), plan.queries[j])
-        own = distributions if len(distributions) == count else distributions[buffer_of]
+        own = distributions if len(distributions) in (1, count) else distributions[buffer_of]
         drawn[:, j] = noise[:, j, 0] if j < plan.given else _draw(own, plan, j, noise[:, j])
         yield
 

@@ -86,10 +86,15 @@ class Catalog:
         if "@" not in reference:
             current, until = self._current.get(reference, ("", 0.0))
             reference = current if time.monotonic() < until else await self._shared(self._resolve, reference)
-        if model := self.loaded.get(reference):
+        return self.ready(reference) or await self._shared(self._load, reference)
+
+    def ready(self, reference: str) -> Model | None:
+        """The model `name@version`, if it is loaded. Any thread may ask."""
+        try:
             self.loaded.move_to_end(reference)
-            return model
-        return await self._shared(self._load, reference)
+            return self.loaded[reference]
+        except KeyError:
+            return None
 
     async def card(self, reference: str) -> Card:
         return await asyncio.to_thread(self.registry.card, reference)

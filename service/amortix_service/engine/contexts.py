@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
@@ -68,20 +69,22 @@ class MemoryContexts:
         self._max_bytes = max_bytes
         self._entries: dict[str, OrderedDict[str, tuple[Stored, float]]] = defaultdict(OrderedDict)
         self._bytes: Counter[str] = Counter()
+        self._lock = threading.Lock()
 
     async def put(self, stored: Stored) -> None:
         now = time.monotonic()
         context_id = stored.id
         owner = stored.owner
-        self._drop(context_id, owner)
-        entries = self._entries[owner]
-        entries[context_id] = stored, now + self._seconds
-        self._bytes[owner] += stored.size
-        for _ in range(len(entries) - 1):
-            oldest, (_, expiry) = next(iter(entries.items()))
-            if expiry > now and self._bytes[owner] <= self._max_bytes:
-                break
-            self._drop(oldest, owner)
+        with self._lock:
+            self._drop(context_id, owner)
+            entries = self._entries[owner]
+            entries[context_id] = stored, now + self._seconds
+            self._bytes[owner] += stored.size
+            for _ in range(len(entries) - 1):
+                oldest, (_, expiry) = next(iter(entries.items()))
+                if expiry > now and self._bytes[owner] <= self._max_bytes:
+                    break
+                self._drop(oldest, owner)
 
     async def get(self, context_id: str, owner: str) -> Stored | None:
         stored, expiry = self._entries[owner].get(context_id, (None, 0.0))
@@ -89,7 +92,8 @@ class MemoryContexts:
 
     async def delete(self, context_id: str, owner: str) -> bool:
         found = await self.get(context_id, owner) is not None
-        self._drop(context_id, owner)
+        with self._lock:
+            self._drop(context_id, owner)
         return found
 
     def _drop(self, context_id: str, owner: str) -> None:

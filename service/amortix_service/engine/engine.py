@@ -3,14 +3,16 @@
 The foreground takes whatever is waiting whenever it is free, so a lone caller never waits on a timer and busy
 callers share passes. Where a runner takes threads, long work has a background thread, and no short request waits
 for one of its steps; elsewhere the foreground owns the device, and long work takes slices between its batches.
-A third thread parses and checks long requests.
+A third thread parses and checks long requests. A lone caller in this process does its own work.
 """
 
 from __future__ import annotations
 
 import threading
+from asyncio import wrap_future
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from amortix.spec.errors import Overloaded, Unavailable
@@ -37,6 +39,19 @@ CONTENTION_SECONDS = 0.25
 PENDING_VALUES = 6_000_000
 LARGE_VALUES = 2**17
 
+# Set where a request runs on a thread of its own and not on an event loop, so that it may block.
+OWN_THREAD: ContextVar[bool] = ContextVar("own_thread", default=False)
+
+
+async def outcome_of(future: Future[T]) -> T:
+    """A request that is interrupted takes its work with it."""
+    if not OWN_THREAD.get():
+        return await wrap_future(future)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
 
 class Engine:
     """Jobs belong to the `fairness.CALLER` who submits them. One may queue `max_queue`, and all twice that."""
@@ -47,6 +62,7 @@ class Engine:
         self._queued = Quota(2 * max_queue)
         self._pending = Quota(2 * PENDING_VALUES)
         self._lock = threading.Lock()
+        self._working_alone = threading.Lock()
         self._closed = False
         self._last_caller: str | None = None
         self._rivals_until = 0.0
@@ -128,6 +144,8 @@ class Engine:
         self.executor.check_device()
 
     def _submit(self, job: Job, tokens: int) -> Future[Any]:
+        if OWN_THREAD.get() and job.model.runner.takes_threads and not self.queue_length and self._do_alone(job):
+            return job.future
         if not self.cache.holds(job.model, job.context):
             tokens += len(job.context.points) + 1
             job.work += of_encoding(job.model, job.context)
@@ -145,6 +163,22 @@ class Engine:
             self._count(job, 1)
             self._push(job)
         return job.future
+
+    def _do_alone(self, job: Job) -> bool:
+        """On this thread, which saves waking two others. Callers who come meanwhile queue, and share passes."""
+        if not self._working_alone.acquire(blocking=False):
+            return False
+        try:
+            self._check_open()
+            unfinished: list[Job] = []
+            executor = Executor(self.cache, unfinished.append, lambda done, outcome: settle(done.future, outcome))
+            executor.observer = self.executor.observer
+            executor.answer_all([job])
+            while unfinished:
+                executor.advance(unfinished.pop())
+            return True
+        finally:
+            self._working_alone.release()
 
     def _goes_first(self, job: Job) -> bool:
         """Short work does, unless it would add to a backlog that may delay shorter work, or another caller's."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asyncio import wrap_future
 from collections.abc import Callable
 from typing import TypedDict, TypeVar
 
@@ -11,7 +10,7 @@ from amortix.spec.errors import InvalidInput
 from amortix_model.encoding.context import Context
 from amortix_model.inference import notices
 from amortix_model.inference.model import Encoded, Model
-from amortix_service.engine.engine import Engine
+from amortix_service.engine.engine import Engine, outcome_of
 
 T = TypeVar("T")
 
@@ -31,7 +30,7 @@ def verdict(model: Model, context: Context, encoded: Encoded) -> Verdict:
 
 async def checked(engine: Engine, check: Callable[[], T], items: int) -> T:
     """The result of checking so many parts of a request."""
-    return check() if items <= MANY_ITEMS else await wrap_future(engine.call_on_host(check, items))
+    return check() if items <= MANY_ITEMS else await outcome_of(engine.call_on_host(check, items))
 
 
 def within(count: int, limit: int, what: str, field: str) -> None:

@@ -164,10 +164,12 @@ def test_a_stray_component_does_not_decide_the_moments_under_a_heavy_tail():
 def test_a_posterior_far_in_a_tail_gets_a_notice_and_one_in_a_wide_outer_cell_does_not():
     loaded = load_model(CARD, WEIGHTS)
     [encoded] = encode(loaded, [Token("y", value=0.5)])
-    answers = loaded.marginals([encoded], [loaded.reader.queries([Query("rate"), Query("lag")], encoded.context)])
-    head = loaded.runner.output_heads.numbers(answers._raw)
+    raw = encoded.probed[None].copy()
+    # These are rate and lag.
+    head = loaded.runner.output_heads.numbers(raw[:, :2])
     head.mean[:], head.scale[:] = -0.75, 0.02
-    [(_, notice)] = notices.piled_up(answers, [encoded.context.beliefs], np.ones((1, len(VARIABLES)), bool))
+    edges = notices.Edges(loaded.codec, loaded.runner.output_heads)
+    [(_, notice)] = edges.piled_up(raw, [encoded.context], loaded.frame([encoded]))
     assert f"rate lies far in the lower tail of its prior, beyond {0.4 * np.exp(-1.75):.4g}" in notice.message
 
 

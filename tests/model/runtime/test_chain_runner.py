@@ -9,10 +9,11 @@ from chain_models import ASKED, BELIEFS, LATENTS, OBSERVED, random_chain
 from random_models import encode
 from scipy import integrate, special, stats
 
+from amortix import data, latent
 from amortix.spec.errors import BadModel
 from amortix.spec.wire import Prior, Query, Token
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.context import Context
+from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.exact.proposal import propose
 from amortix_model.inference import joint
 from amortix_model.inference.model import Model
@@ -63,10 +64,10 @@ def test_draws_follow_the_density_of_one_pass(encoder, with_latents):
 def test_buffered_data_count_just_as_they_would_in_the_context(model):
     encoded, [targets], order = drawn(model, 1, ASKED[model.card.name])
     context = encoded.context
-    latent = model.reader.targets([Token("shift", value=0.5)], context)
-    buffered = model.conditionals([encoded], [np.r_[targets[order], latent]]).log_density(np.full(len(order) + 1, 0.0))
+    shift = model.reader.targets([Token("shift", value=0.5)], context)
+    buffered = model.conditionals([encoded], [np.r_[targets[order], shift]]).log_density(np.full(len(order) + 1, 0.0))
     longer = model.encode([Context.of(np.r_[context.points, targets], context.beliefs, context.stated, 1)])
-    assert model.marginals(longer, [latent]).log_density(np.zeros(1))[0] == pytest.approx(buffered[-1], abs=1e-4)
+    assert model.marginals(longer, [shift]).log_density(np.zeros(1))[0] == pytest.approx(buffered[-1], abs=1e-4)
 
 
 def test_no_query_reads_its_own_value_or_a_later_one(model):
@@ -89,6 +90,29 @@ def test_a_context_answers_alike_alone_and_among_others(model):
     together = model.marginals(among, [points[:2], points, points[:4]]).log_density(np.ones(len(points) + 6))
     np.testing.assert_allclose(together[2:-4], model.marginals([alone], [points]).log_density(values), atol=1e-5)
     assert among[1].fit_score == pytest.approx(alone.fit_score, abs=1e-4)
+
+
+def test_contexts_of_one_variable_keep_all_their_rows_when_encoded_together():
+    model = load_model(*random_chain("pooled", variables=(latent("shift", (-2, 6)), data("y"))))
+    contexts = [[Token("y", value=value) for value in values] for values in ([0.1, 0.7], [1.0, 2.5, -0.3])]
+    for together, tokens in zip(encode(model, *contexts), contexts, strict=True):
+        np.testing.assert_allclose(together.probed, encode(model, tokens)[0].probed, atol=1e-5)
+
+
+def test_the_encoding_gives_what_separate_passes_do(model):
+    [encoded] = encode(model, context_of(model))
+    context = encoded.context
+    frame = model.frame([encoded])
+    header = model.header([encoded])
+    tokens = model.codec.tokens(context.points[None], frame, col.GIVEN)
+    latents = model.reader.queries([Query(model.layout.variables[var].name) for var in model.layout.latents], context)
+    queries = model.codec.queries(latents[None], frame, header)
+    plain = model.runner.score(np.concatenate([header, tokens], 1), queries)
+    np.testing.assert_allclose(encoded.probed, plain[0], atol=1e-5)
+    np.testing.assert_allclose(model.runner.decode([encoded.memory], queries[:, :0], queries), plain, atol=1e-5)
+    counts = np.array([len(context.points)])
+    [score] = model.fit_check.scores(header, tokens, context.points[None], counts, Beliefs.stack([context.beliefs]))
+    assert encoded.fit_score == pytest.approx(score, abs=1e-4)
 
 
 def test_the_joint_density_integrates_to_one(model):
