@@ -41,7 +41,7 @@ from amortix.spec.errors import (
     UnfamiliarField,
 )
 from amortix.spec.job_wire import DatasetInfo, JobInfo
-from amortix.spec.variables import Covariate, Variable, data, latent, setting, vector
+from amortix.spec.variables import Covariate, Variable, data, latent, setting, trials, vector
 from amortix.spec.wire import Fit, Prior
 
 __all__ = [
@@ -110,5 +110,6 @@ __all__ = [
     "setting",
     "simulator",
     "sobol_pool",
+    "trials",
     "vector",
 ]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
+from msgspec.structs import replace
 
 from amortix.spec.arrays import Floats
 from amortix.spec.cards import Limits
 from amortix.spec.declarations import (
+    MOST_CELLS,
     MOST_JOINT,
     MOST_POINTS,
     MOST_VARIABLES,
@@ -20,6 +23,7 @@ from amortix.spec.declarations import (
     covariates_of,
     encoder_of,
     most_observations,
+    most_trials,
 )
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Covariate, Variable
@@ -31,8 +35,9 @@ FORMAT_VERSION = 2
 class Schema(Struct, frozen=True, kw_only=True):
     """A row holds each latent and setting, then for each data variable its `points` values and their covariates.
 
-    A category is its label's position, and a value that was not observed is NaN. The last `failed` rows are
-    simulations that failed, of which only the latents and settings mean anything.
+    Trials instead come one after another, each with its outputs and then its covariates. A category is its label's
+    position, a value that was not observed is NaN, and an independent row's outcome of NaN is infinity. The last
+    `failed` rows are simulations that failed, of which only the latents and settings mean anything.
     """
 
     format_version: int = FORMAT_VERSION
@@ -48,8 +53,15 @@ class Schema(Struct, frozen=True, kw_only=True):
         check_variables(self.variables)
         if len(self.name) > 200 or len(self.description) > 2000 or not (self.name + self.description).isprintable():
             raise InvalidInput("use one line of text: up to 200 characters for a name, 2000 for a description", "name")
-        if len(self.points) != len(self.data) or min(self.points) < 1 or sum(self.points) > MOST_POINTS:
-            raise InvalidInput(f"each data variable needs a point or more, and {MOST_POINTS} at most in all", "points")
+        is_whole = len(self.points) == len(self.data) and min(self.points) >= 1
+        # A table also holds the rows that are predicted.
+        most = 2 * MOST_CELLS if is_whole and self.encoder == "pooled" else MOST_POINTS
+        if not is_whole or sum(self.points) > most:
+            raise InvalidInput(f"each data variable needs a point or more, and {most} at most in all", "points")
+        if self.trials and len(set(self.points)) > 1:
+            raise InvalidInput("the outputs of trials are equally long", "points")
+        if self.encoder != "pooled" and any(v.nan_is_outcome for v in self.variables):
+            raise InvalidInput("NaN is an outcome only in independent rows", "variables")
         limits = self.limits
         if len(self.variables) > MOST_VARIABLES and self.encoder != "fixed":
             raise InvalidInput(f"only data of a fixed shape can make over {MOST_VARIABLES} variables", "variables")
@@ -65,15 +77,17 @@ class Schema(Struct, frozen=True, kw_only=True):
 
     def _check_example(self) -> None:
         try:
-            names = [token.var for token in convert(self.example, list[Token])]
+            tokens = convert(self.example, list[Token])
         except ValidationError as error:
             raise InvalidInput(f'give tokens, such as [{{"var": "y", "value": 0.3}}]: {error}', "example") from None
+        names = [token.var for token in tokens if not token.rows]
         if unknown := set(names) - {v.name for v in self.variables}:
             raise InvalidInput(f"{min(unknown)!r:.80} is not declared", "example")
         least, most = self.limits.min_observations, self.limits.max_observations
         data = {v.name for v in self.data}
         observations = sum(name in data for name in names)
-        if not least <= observations <= most or len(names) > observations + len(self.parameters):
+        in_rows = sum(len(column) for token in tokens for name, column in (token.rows or {}).items() if name in data)
+        if not least <= observations + in_rows <= most or len(names) > observations + len(self.parameters):
             raise InvalidInput(f"give {least} to {most} observations, and other variables once at most", "example")
 
     def check_storable(self) -> None:
@@ -99,12 +113,23 @@ class Schema(Struct, frozen=True, kw_only=True):
         return encoder_of(self.variables, self.points)
 
     @property
+    def trials(self) -> int:
+        """The most rows of a data set, or 0 unless they were declared as `trials`."""
+        return most_trials(self.variables)
+
+    @property
     def width(self) -> int:
+        if self.trials:
+            return len(self.parameters) + self.points[0] * (len(self.points) + len(self.covariates))
         sizes = (count * (1 + len(v.covariates)) for v, count in zip(self.data, self.points, strict=True))
         return len(self.parameters) + sum(sizes)
 
     def series(self, rows: Floats) -> Iterator[tuple[Variable, Floats, Floats]]:
         """Each data variable, with views of its values [rows, points] and covariates [rows, points, covariates]."""
+        if self.trials:
+            table = self.table(rows)
+            yield from ((v, table[..., i], table[..., len(self.points) :]) for i, v in enumerate(self.data))
+            return
         start = len(self.parameters)
         for variable, count in zip(self.data, self.points, strict=True):
             middle = start + count
@@ -113,9 +138,33 @@ class Schema(Struct, frozen=True, kw_only=True):
             yield variable, rows[:, start:middle], x
             start = end
 
+    def table(self, rows: Floats) -> Floats:
+        """Of independent rows: a view [rows, points, outputs and then covariates]."""
+        data = rows[:, len(self.parameters) :]
+        if self.trials:
+            return data.reshape(len(rows), self.points[0], len(self.points) + len(self.covariates))
+        return np.swapaxes(data.reshape(len(rows), len(self.points), self.points[0]), 1, 2)
+
+    def with_points(self, points: int) -> Schema:
+        """Of simulations whose series or tables have this length, where that is open."""
+        sizes = tuple(1 if v.repeats == 1 else points for v in self.data)
+        return replace(self, points=sizes, limits=Limits(1), example=UNSET)
+
+    def with_outcomes(self, others: Iterable[Schema]) -> Schema:
+        """NaN is an outcome wherever it is one in any of the `others`."""
+        names = {v.name for other in others for v in other.variables if v.nan_is_outcome}
+        return self.marking(names)
+
+    def marking(self, outcomes: Collection[str]) -> Schema:
+        """With NaN as an outcome of the variables of these names too."""
+        variables = tuple(replace(v, nan_is_outcome=True) if v.name in outcomes else v for v in self.variables)
+        return replace(self, variables=variables) if outcomes else self
+
     def vectors(self, rows: Floats) -> dict[str, Floats]:
         """Views [parts, rows, points] of the vectors of data that are numbers without covariates, side by side."""
-        found = {}
+        found: dict[str, Floats] = {}
+        if self.trials:
+            return found
         start = len(self.parameters)
         for name, run in groupby(zip(self.data, self.points, strict=True), lambda each: each[0].name.partition("[")[0]):
             parts, counts = zip(*run, strict=True)

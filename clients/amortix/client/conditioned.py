@@ -15,7 +15,7 @@ import msgspec
 
 from amortix.client.domains import Domain
 from amortix.client.exchange import Exchange, Run, ask
-from amortix.client.frames import Order, column_order, in_order
+from amortix.client.frames import Order, by_column, column_order, in_order
 from amortix.client.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
 from amortix.client.suggestions import Suggestions
 from amortix.client.tokens import Given, to_queries, to_tokens
@@ -48,6 +48,7 @@ def condition(
     card: Card, given: Given, named: Mapping[str, Any], domain: Domain, earlier: Conditioned | None = None
 ) -> Exchange[Conditioned]:
     """Observations join the `earlier` ones, and a latent's or a setting's token replaces its earlier one."""
+    given, named = by_column(card, given, named)
     before = earlier.tokens if earlier else []
     has_order = any(token.x is not None for token in before)
     order = earlier.order if earlier and has_order else column_order(card, given, named)
@@ -142,6 +143,7 @@ class Conditioned:
         return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)))
 
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
+        given, named = by_column(self.card, given, named, settings=False)
         request = wire.LogProbRequest(targets=to_tokens(self.card, *in_order((given, named), self.order)))
         return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
 

@@ -2,14 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from amortix.client.columns import column_of
 from amortix.spec.cards import Card
-from amortix.spec.declarations import covariates_of
+from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
 
 Order = tuple[Hashable, ...]
+
+
+def is_frame(given: Any) -> bool:
+    return hasattr(given, "columns") and not isinstance(given, Mapping)
+
+
+def columns_named(frame: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Those that a data frame has, as columns or as levels of its index."""
+    columns = list(frame.columns)
+    levels = getattr(getattr(frame, "index", None), "names", ())
+    found = {}
+    for name in names:
+        if columns.count(name) > 1:
+            raise InvalidInput("the data frame has several columns of this name; keep one", name)
+        if name in columns or name in levels:
+            found[name] = frame[name] if name in columns else frame.index.get_level_values(name)
+    return found
+
+
+def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool = True) -> tuple[Any, Mapping[str, Any]]:
+    """If a data frame is `given`, its data, covariates and settings join what is `named`. Its other columns do not."""
+    if not is_frame(given):
+        return given, named
+    data = [v for v in card.variables if v.role == "data"]
+    covariates = covariates_of(data)
+    found = columns_named(given, [v.name for v in data])
+    if not found:
+        wanted, present = listed(v.name for v in data), listed(map(str, given.columns))
+        raise InvalidInput(f"{card.name} takes {wanted} by name, and this data frame has {present}", "context")
+    x = columns_named(given, [c.name for c in covariates])
+    if card.takes_table:
+        found |= x
+    elif placed := [v.name for v in data if v.covariates and v.name in found]:
+        if lacking := [c.name for d, c in enumerate(covariates) if c.name not in x and (d < len(x) or not c.optional)]:
+            raise InvalidInput(f"{placed[0]} is measured at this; add that column", lacking[0])
+        places = np.column_stack([np.array(column_of(c, x[c.name]), float) for c in covariates[: len(x)]])
+        found |= {name: (places if len(x) > 1 else places[:, 0], found[name]) for name in placed}
+    for variable in card.parameters if settings else ():
+        is_open = variable.role == "setting" and not named.keys() & {variable.name, variable.name.partition("[")[0]}
+        for name, column in columns_named(given, [variable.name] * is_open).items():
+            values = set(column_of(variable, column)) - {None}
+            if len(values) > 1:
+                cause = "a setting has one value in a data set, and this column has several"
+                raise InvalidInput(cause, name, "several_data_sets")
+            if values:
+                found[name] = values.pop()
+    return None, found | dict(named)
 
 
 def column_order(card: Card, *given: Any) -> Order:

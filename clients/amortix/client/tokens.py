@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any
@@ -12,16 +11,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.client.frames import check_rows_agree
-from amortix.spec.arrays import is_missing, unmasked
+from amortix.client.columns import array_of, column_of, numbers_of
+from amortix.client.frames import check_rows_agree, columns_named, is_frame
+from amortix.client.rows import new_trials, rows_token
 from amortix.spec.cards import Card
-from amortix.spec.declarations import listed
+from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import join_rows, paired_groups
-from amortix.spec.variables import Variable
-from amortix.spec.wire import Location, Place, Prior, Query, Token, Value
+from amortix.spec.variables import Covariate, Variable
+from amortix.spec.wire import Location, Place, Prior, Query, Token
 
-# Values by variable name, or tokens as the HTTP interface takes them.
+# Values by variable name, a data frame, or tokens as the HTTP interface takes them.
 Given = Mapping[str, Any] | Sequence[Token | Mapping[str, Any]] | None
 
 
@@ -40,18 +40,23 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
     groups = paired_groups(card.variables)
     parts_given: list[tuple[Variable, Any]] = []
     columns: dict[str, list[Token]] = {}
+    conditions = {c.name: named.pop(c.name) for c in _conditions(card) if c.name in named}
+    outputs: list[tuple[Variable, Any]] = []
     for name, value in named.items():
         variables = find_variables(card, name)
         is_single = isinstance(value, Prior | Mapping | float | int | np.number)
         own: list[tuple[Variable, Any]] = []
         if variables[0].name == name or (len(variables) == 1 and is_single):
             own = [(variables[0], value)]
-        elif not groups and _is_one_number_each(variables, value):
-            columns[name] = list(map(Token, [v.name for v in variables], repeat(None), _values(variables[0], value)))
+        elif not groups and not card.takes_table and _is_one_number_each(variables, value):
+            columns[name] = list(map(Token, [v.name for v in variables], repeat(None), column_of(variables[0], value)))
         elif isinstance(value, str) or not isinstance(value, Iterable) or len(parts := list(value)) != len(variables):
             raise InvalidInput(f"give {len(variables)} values, one for each part", name)
         else:
             own = [(v, part) for v, part in zip(variables, parts, strict=True) if not _is_left_out(v, part)]
+        if card.takes_table and variables[0].role == "data" and not isinstance(value, Prior):
+            outputs += own
+            continue
         parts_given += own
         for variable, part in own:
             columns.setdefault(variable.name, []).extend(_tokens_of(variable, part))
@@ -65,31 +70,39 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
         ]
         for name, value in paired[1:]:
             check_rows_agree(paired[0][1], value, name, f"{paired[0][0]} and {name}")
-    return tokens + join_rows([v for group in groups for v in group], columns)
+    tokens += join_rows([v for group in groups for v in group], columns)
+    return [*tokens, rows_token(card, outputs, conditions)] if outputs or conditions else tokens
 
 
 def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Mapping[str, Any]) -> list[Query]:
     """`names` are asked for as they are; `located` gives the covariates at which to ask for data."""
     names = [each for name in names for each in (name if isinstance(name, list | tuple) else [name])]
+    conditions = [c.name for c in _conditions(card)]
+    names = [columns_named(name, conditions) if conditions and is_frame(name) else name for name in names]
     wanted = [pair for name in names for pair in (name.items() if isinstance(name, Mapping) else [(name, None)])]
     if not wanted and not located and all(v.role != "latent" for v in card.variables):
         data = next(v for v in card.variables if v.role == "data")
         example = f"{data.name}=[...]" if data.covariates else repr(data.name)
         raise InvalidInput(f"{card.name} has no latents; say what to ask for, such as {example}", "queries")
-    queries = []
-    for name, x in [*wanted, *located.items()]:
-        for variable in find_variables(card, name):
-            if x is None and variable.covariates:
-                raise InvalidInput(
-                    f"say where, such as {name}=[...] with values of {variable.covariates[0].name}", name
-                )
+    wanted += located.items()
+    shared = {name: x for name, x in wanted if name in conditions}
+    asked = [(name, variable, x) for name, x in wanted if name not in shared for variable in find_variables(card, name)]
+    if (shared or not asked) and not any(variable.trials and x is None for _, variable, x in asked):
+        asked += [(variable.name, variable, None) for variable in card.variables if variable.trials]
+    queries: list[Query] = []
+    for name, variable, x in asked:
+        if conditions and variable.trials:
+            queries += map(Query, repeat(variable.name), new_trials(card, shared if x is None else x))
+        elif x is None and variable.covariates:
+            raise InvalidInput(f"say where, such as {name}=[...] with values of {variable.covariates[0].name}", name)
+        else:
             queries += [Query(variable.name, each) for each in ([None] if x is None else _locations(variable, x))]
     return queries
 
 
 def to_numbers(given: Any, field: str) -> NDArray[np.float64]:
     """What is missing becomes NaN."""
-    return _numbers(_array(given, field), field)
+    return numbers_of(array_of(given, field), field)
 
 
 def to_bounds(given: Any) -> list[tuple[float, float]] | None:
@@ -120,6 +133,10 @@ def find_variables(card: Card, name: str) -> list[Variable]:
     raise InvalidInput(f"{card.name} has no such variable; it has {listed(names)}.{hint}", str(name))
 
 
+def _conditions(card: Card) -> tuple[Covariate, ...]:
+    return covariates_of(card.variables) if card.takes_table else ()
+
+
 def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
     name = variable.name
     if isinstance(given, Prior) or (isinstance(given, Mapping) and variable.role != "data"):
@@ -128,7 +145,7 @@ def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
         except (msgspec.ValidationError, TypeError) as error:
             raise InvalidInput(f"this is no prior: {error}", name) from None
     elif not variable.covariates:
-        values = _values(variable, given)
+        values = column_of(variable, given)
         if variable.role != "data" and len(values) != 1:
             raise InvalidInput("give one value, or a prior such as amortix.Prior(interval=(low, high))", name)
         yield from map(Token, repeat(name), repeat(None), values)
@@ -138,7 +155,7 @@ def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
         raise InvalidInput("a set has no order to pair x and the values by; give lists", name)
     else:
         check_rows_agree(given[0], given[1], name)
-        values = _values(variable, given[1])
+        values = column_of(variable, given[1])
         places = _locations(variable, given[0], len(values))
         if len(places) != len(values):
             raise InvalidInput(f"there are {len(places)} values of x for {len(values)} of {name}", name)
@@ -163,57 +180,14 @@ def _is_zipped(given: Sequence[Any]) -> bool:
     return isinstance(given, list) and all(isinstance(point, tuple) and len(point) == 2 for point in given)
 
 
-def _values(variable: Variable, given: Any) -> list[Value | None]:
-    """None, NaN, a masked entry and pandas' NA all mean missing."""
-    array = _array(given, variable.name)
-    if sum(size > 1 for size in array.shape) > 1:
-        raise InvalidInput(f"give one column of values, not an array of shape {array.shape}", variable.name)
-    if variable.labels:
-        return [None if is_missing(label) else _label(variable, label) for label in array.ravel().tolist()]
-    return [number if number == number else None for number in _numbers(array, variable.name).ravel().tolist()]
-
-
-def _label(variable: Variable, given: object) -> str:
-    """pandas turns a column of whole numbers into floats when one is missing."""
-    is_whole = isinstance(given, float) and given.is_integer() and str(given) not in variable.labels
-    return f"{given:.0f}" if is_whole else str(given)
-
-
 def _locations(variable: Variable, given: Any, expected: int | None = None) -> list[Location]:
-    x = _numbers(_array(given, variable.name), variable.name)
+    x = numbers_of(array_of(given, variable.name), variable.name)
     if x.ndim > 2:
         raise InvalidInput(f"x has the shape {x.shape}; give one row for each point", variable.name)
     needed = sum(not covariate.optional for covariate in variable.covariates)
     one_point = x.ndim == 1 and x.size > 1 and (needed > 1 or (expected == 1 and len(variable.covariates) > 1))
     locations: list[Location] = (x[None] if one_point else np.atleast_1d(x)).tolist()
     return locations
-
-
-def _array(given: Any, name: str) -> NDArray[Any]:
-    if isinstance(given, Mapping):
-        raise InvalidInput("give a list or an array, not a dictionary", name)
-    if type(given) is list and set(map(type, given)) == {float}:
-        return np.array(given)
-    if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "__array__"):
-        given = np.array([item.tolist() if np.ma.isMaskedArray(item) else item for item in given], object)
-    array = unmasked(given)
-    if array.dtype.kind in "mMc":
-        raise InvalidInput(f"give plain numbers, such as days since the first date, not {array.dtype}", name)
-    return array
-
-
-def _numbers(array: NDArray[Any], name: str) -> NDArray[np.float64]:
-    if array.dtype.kind in "biuf":
-        return array.astype(np.float64)
-    numbers = np.empty(array.shape)
-    for position, item in enumerate(array.ravel().tolist()):
-        try:
-            if isinstance(item, np.datetime64 | np.timedelta64):
-                raise TypeError
-            numbers.flat[position] = math.nan if is_missing(item) else float(item)
-        except (TypeError, ValueError, OverflowError):
-            raise InvalidInput(f"{item!r:.80} at position {position} is not a number", name) from None
-    return numbers
 
 
 def _plain(value: Any) -> Any:

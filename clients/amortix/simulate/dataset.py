@@ -11,11 +11,19 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from amortix.schema import Schema
-from amortix.simulate.dataset_checks import as_numbers, check_prior, check_rows
-from amortix.simulate.dataset_file import DatasetFile, encode
-from amortix.spec.arrays import Floats
+from amortix.simulate.dataset_checks import as_numbers, check_prior, check_rows, mark_outcomes
+from amortix.simulate.dataset_file import WHOLE, DatasetFile, encode
+from amortix.spec.arrays import NO_VALUE, Floats
 from amortix.spec.cards import Limits
-from amortix.spec.declarations import MOST_JOINT, Declared, by_name, covariates_of, flatten, most_observations
+from amortix.spec.declarations import (
+    MOST_JOINT,
+    Declared,
+    by_name,
+    covariates_of,
+    flatten,
+    most_observations,
+    most_trials,
+)
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Covariate, Variable
 from amortix.storage.files import save_file
@@ -40,11 +48,18 @@ class Dataset:
         A vector is [simulations, parts]. Data at covariates are a pair `(x, values)`, whose `x` is shared or
         differs by simulation; series may differ in length. A simulation with a NaN or masked value has
         failed, unless its `x` is missing too.
+
+        Each output of `trials` is [simulations, trials], and so is each covariate, unless it is [trials] for all.
+        NaN is an outcome there, and in other independent rows.
         """
         declared = flatten(variables)
         given = dict(_by_part(declared, columns))
         parameters = {v.name: as_numbers(v, given[v.name]) for v in declared if v.role != "data"}
-        series = {v.name: _series(v, given[v.name]) for v in declared if v.role == "data"}
+        trials = most_trials(declared)
+        if trials:
+            series = _trials(declared, given, columns)
+        else:
+            series = {v.name: _series(v, given[v.name]) for v in declared if v.role == "data"}
         count = len(next(iter(series.values()))[0])
         for key, array in (parameters | {key: values[:, 0] for key, (values, _) in series.items()}).items():
             if array.shape != (count,):
@@ -56,9 +71,9 @@ class Dataset:
             failed |= (present & ~np.isfinite(values)).any(1)
             observed += present.sum(1)
             values[~present] = np.nan
-        narrowed = _as_observed(declared, series)
+        narrowed = _as_tried(declared, series) if trials else _as_observed(declared, series)
         points = tuple(values.shape[1] for values, _ in series.values())
-        most = int(observed.max())
+        most = most_trials(narrowed) * len(series) or int(observed.max())
         schema = Schema(
             name=name,
             description=description,
@@ -68,7 +83,15 @@ class Dataset:
             ),
             points=points,
         )
+        outputs = [values for values, _ in series.values()]
+        if schema.encoder == "pooled":
+            failed = mark_outcomes(outputs)
         blocks = [part.reshape(count, -1) for values, x in series.values() for part in (values, x)]
+        if trials:
+            # Training takes a part of a table for a table, so it must not be sorted by condition or by outcome.
+            table = np.dstack([*outputs, next(iter(series.values()))[1]])
+            order = np.random.default_rng(0).random(table.shape[:2]).argsort(1)
+            blocks = [table[np.arange(count)[:, None], order].reshape(count, -1)]
         dataset = Dataset.of(schema, np.column_stack([*parameters.values(), *blocks]), failed | (observed == 0))
         check_prior(schema, dataset.rows[:, : len(parameters)])
         return dataset
@@ -76,14 +99,22 @@ class Dataset:
     @staticmethod
     def of(schema: Schema, rows: Floats, failed: NDArray[np.bool_]) -> Dataset:
         """Checked, and with the failed rows last."""
-        check_rows(schema, rows[~failed])
-        check_rows(schema, rows[failed], failed=True)
-        return Dataset(replace(schema, failed=int(failed.sum())), rows[np.argsort(failed, kind="stable")])
+        schema, failed = _with_outcomes(schema, rows, failed)
+        count = int(failed.sum())
+        rows = rows[np.argsort(failed, kind="stable")] if count else rows
+        check_rows(schema, rows[: len(rows) - count])
+        if count:
+            check_rows(schema, rows[-count:], failed=True)
+        return Dataset(replace(schema, failed=count), rows)
 
     @staticmethod
     def join(parts: Sequence[Dataset]) -> Dataset:
         rows = np.concatenate([p.rows[: p.usable] for p in parts] + [p.rows[p.usable :] for p in parts])
-        return Dataset(replace(parts[0].schema, failed=sum(p.failed for p in parts)), rows)
+        schema = parts[0].schema.with_outcomes(p.schema for p in parts)
+        usable = sum(p.usable for p in parts)
+        if usable < len(rows) and any(v.nan_is_outcome for v in schema.variables):
+            return Dataset.of(schema, rows, np.arange(len(rows)) >= usable)
+        return Dataset(replace(schema, failed=len(rows) - usable), rows)
 
     @staticmethod
     def load(path: str | Path) -> Dataset:
@@ -103,8 +134,8 @@ class Dataset:
     def usable(self) -> int:
         return len(self) - self.failed
 
-    def take(self, indices: NDArray[np.int64]) -> Floats:
-        return self.rows[indices]
+    def take(self, indices: NDArray[np.int64], columns: slice = WHOLE) -> Floats:
+        return self.rows[indices, columns]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,11 +145,65 @@ class Dataset:
         schema = self.schema
         rows = self.rows[: self.usable]
         found = dict(zip((v.name for v in schema.parameters), rows.T, strict=False))
-        found |= {v.name: values[:, 0] if values.shape[1] == 1 else values for v, values, _ in schema.series(rows)}
+        for variable, values, x in schema.series(rows):
+            values = np.where(values == NO_VALUE, np.nan, values) if variable.nan_is_outcome else values
+            found[variable.name] = values[:, 0] if values.shape[1] == 1 else values
+            found |= {covariate.name: x[..., d] for d, covariate in enumerate(variable.covariates) if variable.trials}
         return found[name] if name in found else np.stack([found[v.name] for v in by_name(schema.variables)[name]], -1)
 
     def __repr__(self) -> str:
         return f"<Dataset {self.schema.name}: {self.usable} simulations, and {self.failed} that failed>"
+
+
+def _with_outcomes(schema: Schema, rows: Floats, failed: NDArray[np.bool_]) -> tuple[Schema, NDArray[np.bool_]]:
+    """NaN is an outcome if a table has it beside values. Otherwise a table that is NaN throughout has failed."""
+    if schema.encoder != "pooled":
+        return schema, failed
+    lacks = [values == NO_VALUE for _, values, _ in schema.series(rows)]
+    is_blank = np.all([each.all(1) for each in lacks], 0)
+    kept = ~failed & ~is_blank
+    found = [each.any(1)[kept].any() or v.nan_is_outcome for v, each in zip(schema.data, lacks, strict=True)]
+    if not any(found):
+        return schema, failed | is_blank
+    new = [
+        v.name for v, has in zip(schema.data, found, strict=True) if (has or is_blank.any()) and not v.nan_is_outcome
+    ]
+    return schema.marking(new), failed & ~is_blank
+
+
+def _trials(variables: Sequence[Variable], given: Mapping[str, Any], columns: Any) -> dict[str, Series]:
+    outputs = {v.name: as_numbers(v, _listed(given[v.name])) for v in variables if v.role == "data"}
+    covariates = covariates_of(variables)
+    if lacking := [c.name for c in covariates if c.name not in columns]:
+        raise InvalidInput("give this condition as a column, [simulations, trials] or [trials]", lacking[0])
+    conditions = {c.name: as_numbers(c, _listed(columns[c.name])) for c in covariates}
+    shape = next(iter(outputs.values())).shape
+    for name, array in (outputs | conditions).items():
+        if len(shape) != 2 or not array.size or array.shape not in (shape, shape[name in conditions :]):
+            raise InvalidInput(f"give [simulations, trials], alike in every column, not the shape {array.shape}", name)
+    x = np.empty((*shape, len(covariates)))
+    for d, (name, array) in enumerate(conditions.items()):
+        if np.isnan(array).any():
+            raise InvalidInput("every trial needs its conditions, and every simulation as many trials", name)
+        x[..., d] = array
+    return {name: (values, x) for name, values in outputs.items()}
+
+
+def _listed(column: Any) -> Any:
+    """A data frame's column of arrays, as one array can be made of it."""
+    return list(column) if getattr(column, "dtype", None) == np.dtype(object) and np.ndim(column) == 1 else column
+
+
+def _as_tried(variables: Sequence[Variable], series: Mapping[str, Series]) -> tuple[Variable, ...]:
+    """As `_as_observed`, for trials."""
+    x = next(iter(series.values()))[1]
+    covariates = []
+    for d, covariate in enumerate(covariates_of(variables)):
+        if absent := [label for place, label in enumerate(covariate.labels or ()) if not (x[..., d] == place).any()]:
+            raise InvalidInput(f"no trial has the label {absent[0]!r}; leave it out", covariate.name)
+        covariates.append(covariate if covariate.labels else _narrowed(covariate, x[..., d].ravel(), False))
+    most = min(most_trials(variables), x.shape[1])
+    return tuple(replace(v, covariates=tuple(covariates), trials=most) if v.trials else v for v in variables)
 
 
 def _by_part(variables: Sequence[Variable], columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -128,12 +213,13 @@ def _by_part(variables: Sequence[Variable], columns: Mapping[str, Any]) -> Itera
         elif name not in columns:
             raise InvalidInput(f"there is no such column; there are {', '.join(map(str, columns))}", name)
         else:
-            x, given = _pair(parts[0], columns[name]) if parts[0].covariates else (None, columns[name])
+            is_series = parts[0].covariates and not parts[0].trials
+            x, given = _pair(parts[0], columns[name]) if is_series else (None, columns[name])
             numbers = as_numbers(parts[0], given)
             if numbers.ndim < 2 or numbers.shape[-1] != len(parts):
                 raise InvalidInput(f"give {len(parts)} parts on the last axis, not the shape {numbers.shape}", name)
             for i, part in enumerate(parts):
-                yield part.name, (x, numbers[..., i]) if part.covariates else numbers[..., i]
+                yield part.name, (x, numbers[..., i]) if is_series else numbers[..., i]
 
 
 def _pair(variable: Variable, given: Any) -> tuple[Any, Any]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amortix.schema import Schema
-from amortix.spec.arrays import Floats, as_floats, unmasked
+from amortix.spec.arrays import NO_VALUE, Floats, as_floats, unmasked
 from amortix.spec.bounds import snap
 from amortix.spec.declarations import LARGEST
 from amortix.spec.dependence import Dependence
@@ -18,7 +19,7 @@ from amortix.spec.errors import InvalidInput
 from amortix.spec.multivariate import SUM_TOLERANCE
 from amortix.spec.scores import FARTHEST_SCORE, special
 from amortix.spec.transforms import range_of, to_unit
-from amortix.spec.variables import Bounds, Variable
+from amortix.spec.variables import Bounds, Covariate, Variable
 
 FEWEST_ROWS = 100
 # A table that does come from the default prior fails each check about once in ten million times.
@@ -31,20 +32,34 @@ WIDEST_GAP = 0.25
 _NOT_AS_DECLARED = "it does not depend on the vector's other parts as their multivariate prior says"
 
 
-def as_numbers(variable: Variable, given: Any) -> Floats:
+def as_numbers(variable: Variable | Covariate, given: Any) -> Floats:
     """Labels become their positions, and what is missing NaN. Where the labels are numbers, a number is a label.
 
     A latent or setting that rounding put just outside its bounds is moved onto them.
     """
     try:
         if variable.labels:
-            return _positions(variable.labels, unmasked(given))
+            return _positions(variable.labels, given)
         numbers = as_floats(given)
+        if isinstance(variable, Covariate):
+            return variable.rounded(numbers)
         return snap(numbers, *bounds) if (bounds := _range(variable)) else numbers
     except KeyError as error:
-        raise InvalidInput(f"{error} is no label; use {', '.join(variable.labels)}", variable.name) from None
+        raise InvalidInput(f"{error} is no label; use {', '.join(variable.labels or ())}", variable.name) from None
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidInput(f"this is no array of numbers: {str(error)[:200]}", variable.name) from None
+
+
+def mark_outcomes(outputs: Sequence[Floats]) -> NDArray[np.bool_]:
+    """Makes each NaN of independent rows [simulations, rows] an outcome. Returns which simulations failed.
+
+    Those are the ones with an infinity, and they become NaN throughout.
+    """
+    failed = np.any([np.isinf(values).any(1) for values in outputs], 0)
+    for values in outputs:
+        np.fmin(values, NO_VALUE, out=values)
+        values[failed] = np.nan
+    return np.asarray(failed)
 
 
 def check_rows(schema: Schema, rows: Floats, failed: bool = False) -> None:
@@ -58,22 +73,33 @@ def check_rows(schema: Schema, rows: Floats, failed: bool = False) -> None:
     if failed:
         return
     observed = np.zeros(len(rows), bool)
+    trials = schema.trials
     for variable, values, x in schema.series(rows):
         present = ~np.isnan(values)
         observed |= present.any(1)
-        if not (legal := _legal(variable, values) | ~present).all():
+        legal = _legal(variable, values) | ~present
+        if variable.nan_is_outcome:
+            legal |= values == NO_VALUE
+        if not legal.all():
             example = schema.show(rows[np.argmin(legal.all(1))])
             _refuse(variable.name, legal, values, f"{_allowed(variable)} (it came from {example})")
-        for d, covariate in enumerate(variable.covariates):
+        for d, covariate in enumerate(() if trials else variable.covariates):
             # Where the simulations share their places, the first says all.
             is_shared = (x[..., d] == x[:1, :, d]).all()
-            at = x[:1, present.any(0), d] if is_shared else x[..., d][present]
-            low, high = covariate.bounds or (-LARGEST, LARGEST)
-            _refuse(covariate.name, (at >= low) & (at <= high), at, f"numbers from {low:.6g} to {high:.6g}")
-            if covariate.values:
-                _refuse(covariate.name, np.isin(at, covariate.values), at, "the values that it declares")
+            _check_covariate(covariate, x[:1, present.any(0), d] if is_shared else x[..., d][present])
+    for d, covariate in enumerate(schema.covariates if trials else (), len(schema.data)):
+        _check_covariate(covariate, schema.table(rows)[..., d])
     if not observed.all():
         raise InvalidInput("a simulation that has not failed needs an observation", "rows")
+
+
+def _check_covariate(covariate: Covariate, x: Floats) -> None:
+    low, high = covariate.bounds or (-LARGEST, LARGEST)
+    _refuse(covariate.name, (x >= low) & (x <= high), x, f"numbers from {low:.6g} to {high:.6g}")
+    if covariate.values:
+        _refuse(covariate.name, np.isin(x, covariate.values), x, "the values that it declares")
+    if covariate.labels:
+        _refuse(covariate.name, x == np.floor(x), x, f"one of {', '.join(covariate.labels)}, or its position")
 
 
 def check_prior(schema: Schema, parameters: Floats) -> None:
@@ -145,8 +171,17 @@ def _range(variable: Variable) -> Bounds | None:
     return None if variable.role == "data" else range_of(variable, FARTHEST_SCORE)
 
 
-def _positions(labels: Sequence[str], array: NDArray[Any]) -> Floats:
+def _positions(labels: Sequence[str], given: Any) -> Floats:
     places: dict[Any, float] = {label: place for place, label in enumerate(labels)}
+    if (
+        type(given) is np.ndarray
+        and given.dtype.kind in "UO"
+        and (found := _plain_positions(places, given)) is not None
+    ):
+        return found
+    array = unmasked(given)
+    if array.dtype == bool and (words := [label.lower() for label in labels]) in (["true", "false"], ["false", "true"]):
+        return np.where(array, float(words.index("true")), float(words.index("false")))
     with suppress(ValueError), np.errstate(over="ignore"):
         numbers = {float(label): place for label, place in places.items()}
         places |= numbers | (
@@ -155,8 +190,18 @@ def _positions(labels: Sequence[str], array: NDArray[Any]) -> Floats:
     is_text = array.dtype.kind in "US" or (array.dtype == object and any(isinstance(n, str) for n in array.flat))
     if array.dtype.kind in "mMc" or (not is_text and len(places) == len(labels)):
         return as_floats(array)
-    positions = [np.nan if item != item else places[item] for item in array.ravel().tolist()]
-    return np.array(positions, np.float64).reshape(array.shape)
+    # NumPy turns NaN into text beside labels.
+    places.setdefault("nan", np.nan)
+    items, item = np.unique(array, return_inverse=True) if array.dtype != object else (array.ravel(), slice(None))
+    positions = [np.nan if each != each else places[each] for each in items.tolist()]
+    return np.array(positions, np.float64)[item].reshape(array.shape)
+
+
+def _plain_positions(places: dict[Any, float], array: NDArray[Any]) -> Floats | None:
+    """Quickly, if all are labels or the usual signs of none."""
+    known = places | {None: np.nan, np.nan: np.nan}
+    found = np.fromiter(map(known.get, array.ravel().tolist(), repeat(-1.0)), np.float64, array.size)
+    return None if (found < 0).any() else found.reshape(array.shape)
 
 
 def _legal(variable: Variable, values: Floats) -> NDArray[np.bool_]:

@@ -21,6 +21,7 @@ from amortix.storage.files import shown
 
 BLOCK_BYTES = 2**22
 PRIOR_SAMPLE = 20_000
+WHOLE = slice(None)
 DATASET_KEY, TRAJECTORIES_KEY = "amortix_dataset", "amortix_trajectories"
 
 
@@ -70,11 +71,13 @@ class DatasetFile:
     def __len__(self) -> int:
         return self.count
 
-    def take(self, indices: NDArray[np.int64]) -> Floats:
-        rows = np.empty((len(indices), self.schema.width), "<f8")
+    def take(self, indices: NDArray[np.int64], columns: slice = WHOLE) -> Floats:
+        width = self.schema.width
+        first, end, _ = columns.indices(width)
+        rows = np.empty((len(indices), end - first), "<f8")
         with self.path.open("rb", buffering=0) as file:
             for row, index in zip(rows, indices.tolist(), strict=True):
-                file.seek(self.start + index * row.nbytes)
+                file.seek(self.start + 8 * (index * width + first))
                 if file.readinto(row.data) != row.nbytes:
                     raise InvalidInput(f"{self.path.name} was cut short while it was being read", "dataset")
         return rows

@@ -12,6 +12,7 @@ from amortix.simulate.designs import is_grid
 from amortix.spec.declarations import (
     by_name,
     covariates_of,
+    most_trials,
 )
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Variable
@@ -39,6 +40,8 @@ def arguments_of(function: Callable[..., Any], variables: tuple[Variable, ...], 
             )
     if unused := [name for name in needed if name not in parameters and not _on_grid(name, variables)]:
         raise InvalidInput("this is declared, so the function must take an argument of this name", unused[0])
+    if most_trials(variables) and not covariates and "size" not in parameters.keys() - given:
+        raise InvalidInput("trials without given= need the function to take this, their number", "size")
     for covariate in (c for v in variables for c in v.covariates if not adaptive):
         if covariate.name not in parameters:
             covariate.check_order("have the function take it as an argument")
@@ -47,7 +50,7 @@ def arguments_of(function: Callable[..., Any], variables: tuple[Variable, ...], 
 
 def _on_grid(name: str, variables: tuple[Variable, ...]) -> bool:
     covariates = covariates_of(variables)
-    return is_grid(covariates) and name in (c.name for c in covariates)
+    return is_grid(covariates) and not most_trials(variables) and name in (c.name for c in covariates)
 
 
 def outputs_of(groups: Mapping[str, list[Variable]], result: Any) -> Iterator[tuple[str, Any]]:

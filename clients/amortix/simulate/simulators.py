@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 
 from amortix.schema import Schema
 from amortix.simulate.dataset import Dataset
-from amortix.simulate.dataset_checks import as_numbers
-from amortix.simulate.designs import draw_design, grid_points, grid_size, is_grid
+from amortix.simulate.dataset_checks import as_numbers, mark_outcomes
+from amortix.simulate.designs import draw_design, draw_trials, grid_points, grid_size, is_grid
 from amortix.simulate.experiments import Experiment, as_places, call_option
 from amortix.simulate.forecasts import Forecast
 from amortix.simulate.likelihoods import Likelihood
@@ -23,28 +24,32 @@ from amortix.simulate.options import check_design, check_optimum, check_units, h
 from amortix.simulate.parallel import simulate_blocks
 from amortix.simulate.randomness import Randomness
 from amortix.simulate.signatures import arguments_of, is_returned, outputs_of
-from amortix.spec.arrays import Floats, is_missing
+from amortix.spec.arrays import NO_VALUE, Floats, is_missing
 from amortix.spec.cards import Limits
 from amortix.spec.declarations import (
     MOST_JOINT,
     MOST_POINTS,
     Declared,
     as_arguments,
+    as_declared,
     by_name,
     covariates_of,
     flatten,
     most_observations,
+    most_trials,
     one_draw,
 )
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed
 from amortix.spec.progress import progress_bar
 from amortix.spec.transforms import Transform
-from amortix.spec.variables import Variable
+from amortix.spec.variables import MOST_TRIALS, Variable
 
 USUAL_OBSERVATIONS = 32
 # The draws of a vectorized function in one trial call.
 TRIAL_DRAWS = 4
+# The trials of a simulation that is made only to check, time or identify the function.
+FEW_TRIALS = 32
 
 
 def simulator(
@@ -61,7 +66,8 @@ def simulator(
     """Declare a function as the simulator of these variables. Its docstring's first paragraph describes the model.
 
     It is given what it names: latents, settings, covariates, `rng`, and `size`, the shape of the values wanted.
-    It returns the data: the one output, or a tuple or a dict of several. NaN or None means that it failed.
+    It returns the data: the one output, or a tuple or a dict of several. NaN or None means that it failed, but NaN
+    in some of its independent rows, or `trials`, is an outcome.
 
     Args:
         vectorized: It makes many draws at once. Covariates are then [draws, points], and latents and settings
@@ -140,6 +146,9 @@ class Simulator:
         self.context_options = {name: option for name, option in options.items() if option is not None}
         if strange := [name for name, option in self.context_options.items() if not callable(option)]:
             raise InvalidInput("give a function", strange[0])
+        trials = most_trials(declared)
+        if trials and (unfit := [*self.context_options, *sizes.keys() & {"max_observations"}]):
+            raise InvalidInput("trials have designs of their own, and up to most= rows; leave this out", unfit[0])
         if adaptive_design and (design or not vectorized):
             raise InvalidInput("it needs vectorized=True, and takes the place of design", "adaptive_design")
         self.function = function
@@ -161,22 +170,29 @@ class Simulator:
         check_units(declared, min_observations, bool(keep_probability))
         self._wanted = arguments_of(function, declared, bool(adaptive_design))
         # Whether a simulation can have any number of points, or always has the same ones.
-        self.open_ended = self._replicated or (bool(covariates) and not is_grid(covariates))
-        points, replicates = grid_size(covariates) if is_grid(covariates) else (1, 0)
+        self.open_ended = self._replicated or bool(trials) or (bool(covariates) and not is_grid(covariates))
+        # Whether NaN in a row is kept. The options need attention, which cannot read it.
+        self.keeps_nan = bool(self._replicated or trials) and not self.context_options
+        self._failure = np.inf if self.keeps_nan else np.nan
+        self.few_points = FEW_TRIALS if trials else None
+        points, replicates = grid_size(covariates) if is_grid(covariates) and not trials else (1, 0)
         declared = tuple(
             replace(v, repeats=replicates if self._is_series(v) else 1) if v.role == "data" else v for v in declared
         )
         if 1 < replicates <= points <= MOST_POINTS:
             declared = tuple(v.simulated_at(grid_points(covariates)) if v.covariates else v for v in declared)
         data = [v for v in declared if v.role == "data"]
-        if self.open_ended:
+        if trials:
+            limits = Limits(trials * len(data), min_observations, max_joint=max_joint or MOST_JOINT)
+            points = trials + -(-limits.max_joint // len(data))
+        elif self.open_ended:
             most = min(USUAL_OBSERVATIONS * len(data), 4 * USUAL_OBSERVATIONS)
             limits = Limits(
                 most if max_observations is None else max_observations,
                 min_observations,
                 max_joint=max_joint or USUAL_OBSERVATIONS,
             )
-            points = limits.max_observations + limits.max_joint
+            points = min(limits.max_observations, MOST_TRIALS) + limits.max_joint
         else:
             counts = [points if v.covariates else 1 for v in data]
             total = sum(counts)
@@ -227,6 +243,12 @@ class Simulator:
     def _check_fixed_units(self, field: str) -> None:
         if has_free_units(self.schema.variables):
             raise InvalidInput("it would hold in one set of units, and this model takes any", field)
+
+    def with_outcomes(self, found: Schema) -> Simulator:
+        """A copy that knows where NaN is an outcome, as some of its simulations showed."""
+        informed = copy.copy(self)
+        informed.schema = self.schema.with_outcomes([found])
+        return informed
 
     @property
     def is_storable(self) -> bool:
@@ -281,8 +303,8 @@ class Simulator:
         self._randomness.prepare(self._probe)
 
     def _probe(self, inputs: np.random.Generator, rng: np.random.Generator) -> dict[str, Floats]:
-        schema, rows, _ = self._run(TRIAL_DRAWS if self.vectorized else 1, inputs, rng, None, None, None)
-        return {variable.name: values for variable, values, _ in schema.series(rows)}
+        schema, rows, _ = self._run(TRIAL_DRAWS if self.vectorized else 1, inputs, rng, self.few_points, None, None)
+        return {v.name: np.where(values == NO_VALUE, np.nan, values) for v, values, _ in schema.series(rows)}
 
     def _run(
         self,
@@ -293,10 +315,7 @@ class Simulator:
         places: Floats | None,
         observed: NDArray[np.int64] | None,
     ) -> tuple[Schema, Floats, NDArray[np.bool_]]:
-        schema = self.schema
-        if points and self.open_ended:
-            sizes = tuple(points if self._is_series(v) else 1 for v in schema.data)
-            schema = replace(schema, points=sizes, limits=Limits(1), example=UNSET)
+        schema = self.schema.with_points(points) if points and self.open_ended else self.schema
         points = max(schema.points)
         if observed is None:
             observed = np.full(count, min(points, self.schema.limits.max_observations))
@@ -304,7 +323,7 @@ class Simulator:
         drawn = self._from_prior(count, inputs) if places is None else self._dependence.from_unit(places)
         rows[:, : len(schema.parameters)] = drawn
         if not self.has_design:
-            x = draw_design(schema.covariates, count, points, inputs)
+            x = (draw_trials if schema.trials else draw_design)(schema.covariates, count, points, inputs)
         targets = {variable: values for variable, values, _ in schema.series(rows)}
         targets |= {v: rows[:, i : i + 1] for i, v in enumerate(schema.parameters) if is_returned(v, schema.variables)}
         outputs = _Outputs(by_name(list(targets)), targets, schema.vectors(rows))
@@ -321,9 +340,11 @@ class Simulator:
                     x = as_places("design", given, schema.variables, np.zeros(count, bool), points)
                     _clear_unused(schema, rows, x)
                 self._call_all(rows, x, outputs, {"rng": rng})
-        for variable, _, at in schema.series(rows):
-            if variable.covariates:
-                at[:] = x
+        placed = [at for variable, _, at in schema.series(rows) if variable.covariates]
+        for at in placed[: 1 if schema.trials else None]:
+            at[:] = x
+        if self.keeps_nan:
+            return schema, rows, mark_outcomes(list(targets.values()))
         failed = ~np.all([np.isfinite(values).all(1) for values in targets.values()], 0)
         for variable in targets.keys() - schema.data:
             targets[variable][failed] = 0.0  # A failed simulation's latents are numbers too.
@@ -347,11 +368,11 @@ class Simulator:
         if self.vectorized:
             axis = (..., None) if covariates or self._replicated else (...,)
             arguments = {name: array[axis] for name, array in named.items()}
-            arguments |= {c.name: x[..., d].copy() for d, c in enumerate(covariates)}
+            arguments |= {c.name: as_declared(c, x[..., d]) for d, c in enumerate(covariates)}
             self._call(shared | {"size": x.shape[: len(axis)]} | arguments, outputs, slice(None), rows[0])
             return
         for i, row in enumerate(rows):
-            arguments = one_draw(named, i) | {c.name: x[i, :, d].copy() for d, c in enumerate(covariates)}
+            arguments = one_draw(named, i) | {c.name: as_declared(c, x[i, :, d]) for d, c in enumerate(covariates)}
             self._call(shared | {"size": x.shape[1]} | arguments, outputs, i, row)
 
     def _is_series(self, variable: Variable) -> bool:
@@ -370,7 +391,7 @@ class Simulator:
             ) from error
         if is_missing(result):
             for target in outputs.targets.values():
-                target[draws] = np.nan
+                target[draws] = self._failure
             return
         for name, given in outputs_of(outputs.groups, result):
             parts = outputs.groups[name]
@@ -389,7 +410,7 @@ class Simulator:
         if values.shape in (shapes := self._shapes(variable, target)):
             target[...] = values.reshape(target.shape)
         elif np.isnan(values).all():
-            target[...] = np.nan
+            target[...] = self._failure
         else:
             raise InvalidInput(f"{self.name} gave the shape {values.shape}; it must give {shapes[0]}", variable.name)
 

@@ -13,6 +13,9 @@ from amortix.spec.errors import InvalidInput
 
 Floats = NDArray[np.float64]
 
+# Among simulations and points, NaN is what was not observed. This stands for a trial whose outcome was NaN.
+NO_VALUE = np.inf
+
 _PLAIN = frozenset({float, int, bool, str, np.float64, np.float32, np.int64})
 
 

@@ -181,6 +181,11 @@ class Card(Struct, frozen=True, kw_only=True, dict=True):
         return any(variable.optimum_of and variable.bounds is None for variable in self.variables)
 
     @property
+    def takes_table(self) -> bool:
+        """Whether its data are independent rows."""
+        return self.network.get("encoder") == "pooled"
+
+    @property
     def whole_input(self) -> str | None:
         """The name of the array that it takes in place of observations, if it does."""
         return "field" if self.field else None

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import NDArray
 
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput, named
 from amortix.spec.multivariate import joint_of
 from amortix.spec.scores import scores_of
-from amortix.spec.variables import Covariate, Variable
+from amortix.spec.variables import MOST_TRIALS, Covariate, Variable
 
 Declared = Iterable[Variable | Sequence[Variable]]
 
@@ -23,6 +24,8 @@ MOST_LISTED = 64
 MOST_POINTS, MOST_OBSERVATIONS, MOST_JOINT = 16_384, 512, 128
 # Data that need no attention may have so many values, and a fixed shape as many variables.
 MOST_VALUES = 4096
+# Of a table: its rows times its outputs and covariates.
+MOST_CELLS = 200_000
 
 # How a network reads a context: all of a fixed shape as one token, independent rows pooled, or by attention.
 Encoder = Literal["attention", "fixed", "pooled"]
@@ -53,6 +56,11 @@ def check_storable(variables: Sequence[Variable]) -> None:
 
 def covariates_of(variables: Sequence[Variable]) -> tuple[Covariate, ...]:
     return next((v.covariates for v in variables if v.covariates), ())
+
+
+def most_trials(variables: Sequence[Variable]) -> int:
+    """0 unless the data were declared as `trials`."""
+    return next((v.trials for v in variables if v.trials), 0)
 
 
 def by_name(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
@@ -86,14 +94,17 @@ def one_draw(arguments: Mapping[str, Any], draw: int) -> dict[str, Any]:
     return {name: array[:, draw] if array.ndim > 1 else array[draw].item() for name, array in arguments.items()}
 
 
-def as_declared(variable: Variable, values: Floats) -> NDArray[Any]:
-    numbers: NDArray[Any] = values.astype(np.float64 if variable.type == "continuous" else np.int64)
-    return np.array(variable.labels)[numbers] if variable.labels else numbers
+def as_declared(declared: Variable | Covariate, values: Floats) -> NDArray[Any]:
+    if declared.labels:
+        return np.array(declared.labels).take(values.astype(np.int64))
+    return values.astype(np.int64 if isinstance(declared, Variable) and declared.type == "count" else np.float64)
 
 
 def encoder_of(variables: Sequence[Variable], points: Sequence[int]) -> Encoder:
     """The one that suits simulations with so many `points` of each data variable."""
     data = [v for v in variables if v.role == "data"]
+    if most_trials(data):
+        return "pooled"
     grid = math.prod(len(c.values) for c in covariates_of(data))
     fills_grid = all(v.repeats == 1 and n == (grid if v.covariates else 1) for v, n in zip(data, points, strict=True))
     if any(v.any_units or v.optimum_of for v in variables):
@@ -105,12 +116,13 @@ def encoder_of(variables: Sequence[Variable], points: Sequence[int]) -> Encoder:
 
 
 def most_observations(variables: Sequence[Variable], points: Sequence[int]) -> int:
-    return MOST_OBSERVATIONS if encoder_of(variables, points) == "attention" else MOST_VALUES
+    in_rows = min(MOST_TRIALS * len(points), MOST_CELLS)
+    return {"attention": MOST_OBSERVATIONS, "fixed": MOST_VALUES, "pooled": in_rows}[encoder_of(variables, points)]
 
 
 def check_variables(variables: Sequence[Variable]) -> None:
     covariates = covariates_of(variables)
-    labels = sum(len(v.labels) for v in variables)
+    labels = sum(len(v.labels) for v in variables) + sum(len(c.labels or ()) for c in covariates)
     data = sum(v.role == "data" for v in variables)
     is_large = len(variables) - data > MOST_VARIABLES or data > MOST_VALUES
     if is_large or len(covariates) > MOST_COVARIATES or labels > MOST_LABELS:
@@ -121,6 +133,7 @@ def check_variables(variables: Sequence[Variable]) -> None:
         raise InvalidInput(f"a model has at most {most}", "variables")
     if not data:
         raise InvalidInput("declare at least one data variable", "variables")
+    _check_trials(variables)
     groups = by_name(variables)
     for name, parts in groups.items():
         if [v.name for v in parts] not in ([name], [f"{name}[{i}]" for i in range(len(parts))]):
@@ -144,6 +157,29 @@ def check_variables(variables: Sequence[Variable]) -> None:
             raise InvalidInput("only data at fixed values of covariates have fewer_repeats", variable.name)
         if bool(variable.labels) != (variable.type == "categorical") or variable.repeats < 0:
             raise InvalidInput("only a category has labels, and repeats cannot be negative", variable.name)
+
+
+def _check_trials(variables: Sequence[Variable]) -> None:
+    most = most_trials(variables)
+    covariates = covariates_of(variables)
+    if not most:
+        if labelled := [c.name for c in covariates if c.labels]:
+            raise InvalidInput("only a condition of trials has labels; use amortix.trials(..., given=...)", labelled[0])
+        return
+    for v in variables:
+        if (v.trials, v.covariates, v.repeats) != ((most, covariates, 0) if v.role == "data" else (UNSET, (), 0)):
+            raise InvalidInput(
+                "a model of trials has no series, single values or other trials beside them; make this an output "
+                "of the same trials, or a setting if it is known",
+                v.name,
+            )
+        if v.any_units or v.optimum_of:
+            raise InvalidInput("a model of trials takes neither any_units nor optimum_of", v.name)
+    if unbounded := [c.name for c in covariates if c.optional or not c.bounds]:
+        raise InvalidInput("a condition of trials has bounds, values or labels, and is not optional", unbounded[0])
+    columns = sum(v.role == "data" for v in variables) + len(covariates)
+    if not 1 <= most <= (fitting := min(MOST_TRIALS, MOST_CELLS // columns)):
+        raise InvalidInput(f"a table of {columns} columns has up to {fitting} trials", "most")
 
 
 def _check_priors(parts: Sequence[Variable]) -> None:

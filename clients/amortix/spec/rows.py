@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Variable
-from amortix.spec.wire import Token, Value
+from amortix.spec.wire import Location, Token, Value
 
 
 def row_groups(variables: Sequence[Variable]) -> list[list[Variable]]:
@@ -38,7 +41,7 @@ def join_rows(variables: Sequence[Variable], columns: Mapping[str, list[Token]])
         places = [[token.x for token in tokens] for tokens in given.values()]
         covariates = group[0].covariates
         if not covariates and len(set(map(len, places))) > 1:
-            raise _unequal(given)
+            raise unequal_columns({name: len(tokens) for name, tokens in given.items()})
         # Columns at other covariates have no common positions. The server refuses them if that leaves any doubt.
         if any(each != places[0] for each in places):
             continue
@@ -54,11 +57,11 @@ def join_rows(variables: Sequence[Variable], columns: Mapping[str, list[Token]])
 def observations_of(variable: Variable, tokens: Sequence[Token]) -> Iterator[Token]:
     """One token for each value of this variable, whether it came alone or in rows."""
     for token in tokens:
-        if token.var == variable.name and token.value is not None:
+        if token.var == variable.name and (token.value is not None or variable.nan_is_outcome):
             yield token
         elif rows := token.rows:
             for i, value in enumerate(rows.get(variable.name, ())):
-                if value is not None:
+                if value is not None or variable.nan_is_outcome:
                     yield Token(variable.name, place_of_row(variable, rows, i), value)
 
 
@@ -71,7 +74,7 @@ def tokens_by_name(tokens: Sequence[Token]) -> dict[str, list[Token]]:
     return found
 
 
-def place_of_row(variable: Variable, rows: Mapping[str, Sequence[Value | None]], i: int) -> list[float] | None:
+def place_of_row(variable: Variable, rows: Mapping[str, Sequence[Value | None]], i: int) -> list[Value] | None:
     """The covariates of row `i`, as a token's `x`."""
     x = []
     for covariate in variable.covariates:
@@ -79,14 +82,44 @@ def place_of_row(variable: Variable, rows: Mapping[str, Sequence[Value | None]],
             break
         if covariate.name not in rows:
             raise InvalidInput(f"{variable.name} is measured at {covariate.name}; add that column", "rows")
-        if not isinstance(number := rows[covariate.name][i], float | int):
-            raise InvalidInput(f"this row has a value of {variable.name}; give a number", f"rows.{covariate.name}[{i}]")
-        x.append(number)
+        given = rows[covariate.name][i]
+        if given is None or (isinstance(given, str) and not covariate.labels):
+            wanted = f"one of {', '.join(covariate.labels)}" if covariate.labels else "a number"
+            raise InvalidInput(f"this row has a value of {variable.name}; give {wanted}", f"rows.{covariate.name}[{i}]")
+        x.append(given)
     return x or None
 
 
-def _unequal(columns: Mapping[str, list[Token]]) -> InvalidInput:
-    lengths = " and ".join(f"{name} has {len(tokens)}" for name, tokens in columns.items())
+def coordinates(x: Location) -> Sequence[Value]:
+    """One for each covariate."""
+    return () if x is None else (x,) if isinstance(x, str | float | int) else x
+
+
+def places_array(places: Sequence[Location]) -> NDArray[Any]:
+    """Of numbers, with NaN for no place, or of objects if there are labels among them."""
+    has_labels = any(isinstance(each, str) for x in places for each in coordinates(x))
+    return np.array([np.nan if x is None else x for x in places], object if has_labels else np.float64)
+
+
+def label_for(labels: Sequence[str], given: object) -> str:
+    """The label that a number or a truth value stands for, or else its text."""
+    text = str(given)
+    if text in labels or isinstance(given, str):
+        return text
+    for label in labels:
+        with suppress(ValueError, TypeError, OverflowError):
+            if label.lower() == text.lower() or given in (float(label), float(np.float32(label))):
+                return label
+    return text.removesuffix(".0")
+
+
+def check_row_count(rows: int, most: int, field: str) -> None:
+    if rows > most:
+        raise InvalidInput(f"there are {rows} rows; this model takes up to {most}", field, "over_limit")
+
+
+def unequal_columns(columns: Mapping[str, int]) -> InvalidInput:
+    lengths = " and ".join(f"{name} has {length}" for name, length in columns.items())
     return InvalidInput(
         f"these columns are paired by position, but {lengths} values; "
         "give them one length, with None where a row lacks a value",

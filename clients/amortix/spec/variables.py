@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import force_setattr, replace
 from numpy.typing import NDArray
 
-from amortix.spec.arrays import as_floats
+from amortix.spec.arrays import as_floats, whole
 from amortix.spec.bounds import snap, tolerance
 from amortix.spec.distributions import Distribution
 from amortix.spec.errors import InvalidInput, named
@@ -25,6 +25,8 @@ Type = Literal["continuous", "count", "categorical"]
 Scale = Literal["linear", "log"]
 Bounds = tuple[float, float]
 
+MOST_TRIALS = 10_000
+
 _NAME = re.compile(r"[^\W\d]\w{0,63}(\[\d{1,4}\])?")
 
 
@@ -33,6 +35,12 @@ def _check_bounds(name: str, bounds: Bounds, other_way: str = "") -> None:
         if len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf:
             return
     raise InvalidInput(f"bounds must be two finite numbers, low then high; got {bounds!r:.80}{other_way}", name)
+
+
+def _as_labels(name: str, labels: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
+        raise InvalidInput('give a list of strings, such as labels=["1", "2"]; for whole numbers use count=True', name)
+    return tuple(map(str, labels))
 
 
 class _Distinct(tuple[float, ...]):
@@ -46,6 +54,7 @@ class Covariate(Struct, frozen=True):
 
     A value that is listed several times is measured that many times.
     With neither bounds nor values, its range is taken from each context.
+    A condition of `trials` may have `labels` instead. Its bounds are then those of their positions.
     """
 
     name: str
@@ -53,8 +62,16 @@ class Covariate(Struct, frozen=True):
     unit: str = ""
     optional: bool = False
     values: Sequence[float] = ()
+    labels: Sequence[str] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
+        if self.labels is not UNSET:
+            labels = _as_labels(self.name, self.labels)
+            positions = (0, len(labels) - 1)
+            if not 2 <= len(set(labels)) == len(labels) or self.bounds not in (None, positions) or len(self.values):
+                raise InvalidInput("a condition needs two or more distinct labels, and no bounds or values", self.name)
+            force_setattr(self, "labels", labels)
+            force_setattr(self, "bounds", positions)
         try:
             numbers = list(self._listed)
             given = as_floats(numbers).reshape(len(numbers))
@@ -65,7 +82,7 @@ class Covariate(Struct, frozen=True):
         if len(given) and self.bounds is None:
             force_setattr(self, "bounds", (given.min(), given.max() + (given.min() == given.max())))
         if self.bounds is not None:
-            _check_bounds(self.name, self.bounds, ". Fixed places go in values=")
+            _check_bounds(self.name, self.bounds, ". Fixed places go in values=, and conditions in labels=")
             force_setattr(self, "bounds", (float(self.bounds[0]), float(self.bounds[1])))
             given = snap(given, *self.bounds)
             if ((given < self.bounds[0]) | (given > self.bounds[1])).any():
@@ -116,6 +133,9 @@ class Variable(Struct, frozen=True):
     overrule it; a vector's priors are believed or not together. `optimum_of` says that a latent is the least value of
     the data of that name, or the value of the covariate of that name at which it is reached. Without bounds, such a
     latent takes its range from each context.
+
+    `trials` is the most rows, for an output of independent trials. `nan_is_outcome` says that the simulations gave
+    NaN in some rows, so that NaN is something observed and not a missing value.
     """
 
     name: str
@@ -134,6 +154,8 @@ class Variable(Struct, frozen=True):
     # Left out of JSON unless set, since stored runs are found by a digest of their variables.
     fewer_repeats: tuple[tuple[tuple[float, ...], int], ...] | UnsetType = UNSET
     prior: Distribution | UnsetType = UNSET
+    trials: int | UnsetType = UNSET
+    nan_is_outcome: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -217,11 +239,9 @@ def _declare(
     optimum_of: str = "",
     prior: Distribution | UnsetType = UNSET,
 ) -> Variable:
-    if isinstance(labels, str) or not all(isinstance(label, str) for label in labels):
-        raise InvalidInput('give a list of strings, such as labels=["1", "2"]; for whole numbers use count=True', name)
+    labels = _as_labels(name, labels)
     if not all(isinstance(covariate, Covariate) for covariate in covariates):
         raise InvalidInput('give at=Covariate("t", (low, high)), or at=Covariate("t", values=[...])', name)
-    labels = tuple(map(str, labels))
     kind: Type = "categorical" if labels else "count" if count else "continuous"
     if bounds is not None:
         _check_bounds(name, bounds, ". Categories go in labels=")
@@ -358,3 +378,31 @@ def vector(variable: Variable, size: int) -> list[Variable]:
     with named(variable.name):
         priors = split(variable.prior, size)
     return [_plain(replace(part, prior=prior)) for part, prior in zip(parts, priors, strict=True)]
+
+
+def trials(
+    *outputs: Variable | Sequence[Variable], given: Covariate | Sequence[Covariate] = (), most: int = 1000
+) -> list[Variable]:
+    """Rows that are independent, given the latents. One model answers any number of them, in any design.
+
+    Args:
+        outputs: What each trial gives, as `data` without `at`. NaN in some trials is an outcome, such as no response.
+        given: Each trial's conditions, with bounds or labels. The function gets each as an array, one entry a trial.
+            Without any, it takes `size`.
+        most: The most rows in a data set, up to 10,000.
+
+    Returns:
+        The variables, for `simulator` or `Dataset.from_columns`.
+
+    Example:
+        trials(data("rt", log=True), given=[Covariate("cue", labels=["speed", "accuracy"])], most=4000)
+    """
+    parts: list[Any] = [part for each in outputs for part in (each if isinstance(each, list | tuple) else [each])]
+    if not parts or not all(isinstance(v, Variable) and v.role == "data" and not v.covariates for v in parts):
+        raise InvalidInput('give its outputs as data("name"), without at=; conditions go in given=', "trials")
+    covariates = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(covariate, Covariate) for covariate in covariates):
+        raise InvalidInput('give a list of Covariate("x", (low, high)) or Covariate("x", labels=[...])', "given")
+    if not 1 <= whole(most, "most") <= MOST_TRIALS:
+        raise InvalidInput(f"{most} does not work; a data set has 1 to {MOST_TRIALS} trials", "most")
+    return [replace(part, covariates=covariates, trials=int(most)) for part in parts]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from amortix.spec.cards import Card
 
-Location = float | list[float] | None
 Value = float | str
+# A condition of trials is its label.
+Location = Value | Sequence[Value] | None
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # Where an exact answer's draws came from. With every latent known, none are needed.
 Method = Literal["network", "adaptive_volume", "direct"]
@@ -39,7 +41,7 @@ class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True,
 
 
 class Token(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    """An observation, a known latent, a setting or a prior. An observation with a null value is missing.
+    """An observation, a known latent, a setting or a prior. A null value is missing, unless NaN is an outcome.
 
     `rows` stands alone, and holds a table: a column for each data variable and covariate, paired by position.
     """
@@ -176,7 +178,10 @@ class ConditionReply(Answer, kw_only=True):
 
 
 class Marginal(Struct, gc=False):
-    """A number has `mean`, `sd` and `quantiles`; a category has `probs`. A null log density means zero."""
+    """A number has `mean`, `sd` and `quantiles`; a category has `probs`. A null log density means zero.
+
+    Where NaN is an outcome, `p_nan` is its probability, and all but the log density are given that there is a value.
+    """
 
     var: str
     x: Location
@@ -185,6 +190,7 @@ class Marginal(Struct, gc=False):
     quantiles: list[float] | UnsetType = UNSET
     probs: dict[str, float] | UnsetType = UNSET
     log_density: list[float | None] | UnsetType = UNSET
+    p_nan: float | UnsetType = UNSET
 
 
 class PredictReply(Answer, kw_only=True):
@@ -194,7 +200,7 @@ class PredictReply(Answer, kw_only=True):
 class SampleReply(Answer, kw_only=True):
     """Refined draws come with their effective sample size, Pareto k, evaluations of the likelihood, and method."""
 
-    draws: list[list[int | float | str]]
+    draws: list[list[int | float | str | None]]
     seed: int
     ess: float | UnsetType = UNSET
     pareto_k: float | UnsetType = UNSET

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.scores import MOST_SCORE
 from amortix.spec.transforms import Transform
 from amortix.spec.variables import Variable
@@ -35,9 +36,11 @@ class Codec:
         z = frame.transform(np.arange(len(var))[:, None], var).forward(points[..., col.POINT_VALUE])
         if layout.most_labels:
             categorical = layout.is_categorical[var]
-            tokens[..., col.LABEL] = np.where(categorical, layout.first_label[var] + z, 0.0)
+            tokens[..., col.LABEL] = np.where(categorical, layout.first_label[var] + layout.positions(var, z), 0.0)
             z = np.where(categorical, 0.0, z)
         tokens[..., col.VALUE] = z.clip(-col.LARGEST_VALUE, col.LARGEST_VALUE)
+        if layout.may_lack_number.any():
+            tokens[(points[..., col.POINT_VALUE] == NO_VALUE) & layout.may_lack_number[var], col.VALUE] = NO_VALUE
         return tokens
 
     def queries(self, points: Floats, frame: Frame, header: Tokens) -> Tokens:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Ints, Layout, Tokens
 
@@ -23,6 +24,8 @@ class Columns:
     spread: Tokens
     # Beyond so many spreads from its centre, a value grows only as its logarithm. None keeps all straight.
     knee: Tokens | None = None
+    # The numbers that can be NO_VALUE.
+    may_lack: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.var)
@@ -39,7 +42,7 @@ class Columns:
 
     def numbers(self, values: Tokens) -> Tokens:
         """Squashed, with 0 for a label and for what is missing."""
-        return np.where(np.isnan(values) | (self.labels > 0), np.float32(0), self.squashed(values))
+        return np.where(np.isfinite(values) & (self.labels == 0), self.squashed(values), np.float32(0))
 
     def one_hot(self, values: Tokens) -> Tokens:
         """A feature for each label of each column."""
@@ -51,7 +54,8 @@ class Columns:
 
     def features(self, values: Tokens) -> Tokens:
         """All zero where nothing is there."""
-        return joined([self.numbers(values), ~np.isnan(values), self.one_hot(values)])
+        lacks = [values[..., column, None] == NO_VALUE for column in self.may_lack]
+        return joined([self.numbers(values), np.isfinite(values), self.one_hot(values), *lacks])
 
     def fill(self, features: Tokens, column: int, values: Tokens) -> None:
         """Put one more column's values into the `features` that lacked them."""

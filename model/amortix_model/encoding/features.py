@@ -79,7 +79,7 @@ class Features:
         self.is_latent = np.arange(len(var)) < self.latents
 
         self.link_var = np.concatenate([var[: self.latents], self.data.var])
-        labels = layout.label_counts[self.link_var]
+        labels = (layout.label_counts + 2 * layout.may_lack_number)[self.link_var]
         self._guesses = np.zeros((len(labels), PROBS + layout.most_labels), np.float32)
         self._guesses[self.latents :, CENTRE] = self.data.centre
         self._guesses[:, SPREAD] = np.concatenate([scales[ERRORS], self.data.spread])
@@ -118,7 +118,9 @@ class Features:
 
     def told_sd(self) -> Tokens:
         first = np.zeros(1, np.int64)
-        beside = self.observed.beside(self.observed.empty, first, first).shape[-1]
+        beside = self.observed.beside(self.observed.empty, first, first, np.zeros((1, self.layout.x_size), "f4")).shape[
+            -1
+        ]
         return joined([self.parameters.initial_sd(0.4), np.full(beside, 0.3 * max(beside, 1) ** -0.5)])
 
     def guesses(self, link: Ints, owner: Ints, estimates: Tokens, priors: Tokens) -> Tokens:

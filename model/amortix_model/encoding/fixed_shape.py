@@ -92,7 +92,7 @@ class FixedShape(Observed):
     def pooled(self, states: Tokens) -> Tokens:
         return states[:, :0]
 
-    def beside(self, states: Tokens, view: Ints, column: Ints) -> Tokens:
+    def beside(self, states: Tokens, view: Ints, column: Ints, x: Tokens | None = None) -> Tokens:
         """The nearest value on either side, how near each is, and the line between them."""
         if not self._length:
             return np.zeros((*np.broadcast(view, column).shape, 0), np.float32)

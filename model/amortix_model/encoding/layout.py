@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amortix.spec.arrays import Floats as Floats
+from amortix.spec.declarations import most_trials
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import paired_groups, row_groups
@@ -75,11 +76,16 @@ class Layout:
         # Whose distributions are cut to their range. A scaler may free a latent of that.
         self.is_bounded = self.is_latent.copy()
         self.is_placed = np.array([bool(v.covariates) for v in variables])
-        self.label_counts = np.array([len(v.labels) for v in variables])
-        self.is_categorical = self.label_counts > 0
+        self.trials = most_trials(variables)
+        self.is_categorical = np.array([bool(v.labels) for v in variables])
+        # A point with that outcome has NO_VALUE. To the network it is a category's last label. A number's head
+        # chooses between two labels, a value and none, and its mixture is given a value.
+        self.nan_is_outcome = np.array([bool(v.nan_is_outcome) for v in variables])
+        self.may_lack_number = self.nan_is_outcome & ~self.is_categorical
+        self.label_counts = np.array([len(v.labels) for v in variables]) + (self.nan_is_outcome & self.is_categorical)
         # Labels are numbered from 1 across all variables; 0 means none.
         self.first_label = 1 + np.cumsum(self.label_counts) - self.label_counts
-        self.most_labels = int(self.label_counts.max())
+        self.most_labels = int((self.label_counts + 2 * self.may_lack_number).max())
         self.probs = X + self.x_size
         self.prior_labels = int((self.label_counts * self.is_latent).max())
         self.token_size = self.probs + self.prior_labels
@@ -90,3 +96,7 @@ class Layout:
         self.doubt = np.array([1 - v.trust for v in variables])
         firsts: dict[str, int] = {}
         self.vector = np.array([firsts.setdefault(v.name.partition("[")[0], i) for i, v in enumerate(variables)])
+
+    def positions(self, var: Ints, values: Floats) -> Floats:
+        """The values, with a category's NO_VALUE as its last label."""
+        return np.minimum(values, np.where(self.is_categorical, self.label_counts - 1, np.inf)[var])

@@ -18,6 +18,7 @@ class Cells(NamedTuple):
     value: Tokens
     stage: Ints
     row: Ints
+    x: Tokens  # [cells, covariates] on the network's scale
 
 
 class Views(NamedTuple):
@@ -57,5 +58,5 @@ class Observed(ABC):
         """The mean of the rows' embeddings."""
 
     @abstractmethod
-    def beside(self, states: Tokens, view: Ints, column: Ints) -> Tokens:
-        """What a query for each `column` is told directly of the values next to it in the state `view`."""
+    def beside(self, states: Tokens, view: Ints, column: Ints, x: Tokens) -> Tokens:
+        """What a query for each `column` at `x` is told directly of the values next to it in the state `view`."""

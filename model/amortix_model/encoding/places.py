@@ -40,6 +40,8 @@ def check_places(layout: Layout, observed: Floats, points: Floats, field: str) -
             x[placed] = trained_values(covariate, x[placed], field)
     if layout.reads_rows:
         points[:] = both[len(observed) :]
+    if layout.trials:
+        return
     cell = ranks([both[:, col.POINT_VAR], *both[:, col.POINT_X :].T])
     if cell.max(initial=-1) + 1 == len(cell):
         return

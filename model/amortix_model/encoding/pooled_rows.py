@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from amortix_model.encoding.columns import Columns, joined
+from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined
 from amortix_model.encoding.layout import Ints, Layout, Tokens
 from amortix_model.encoding.observed import Cells, Observed, Views
 
@@ -17,18 +17,37 @@ STRIDE = 2**24
 
 
 class PooledRows(Observed):
-    """A state holds sums over the finished rows, their extremes, the row being drawn, and the sum of embeddings."""
+    """A state holds sums over the finished rows, their extremes, the row being drawn, and the sum of embeddings.
 
-    def __init__(self, layout: Layout, columns: Columns, width: int) -> None:
-        self.columns = columns
+    A row's columns are its outputs, and then its `conditions`. A row that holds nothing is NaN in all of them.
+    """
+
+    def __init__(self, layout: Layout, outputs: Columns, width: int) -> None:
+        assert outputs.knee is not None
+        self.outputs = len(outputs)
+        self._labels = np.array([len(c.labels or ()) for c in layout.covariates], np.int64)
+        ones = np.ones(len(self._labels), np.float32)
+        self.columns = columns = Columns(
+            np.concatenate([outputs.var, np.full(len(ones), -1)]),
+            np.concatenate([outputs.labels, self._labels]),
+            joined([outputs.centre, 0 * ones]),
+            joined([outputs.spread, 3**-0.5 * ones]),
+            joined([outputs.knee, USUAL_KNEE * ones]),
+            tuple(np.flatnonzero(layout.may_lack_number[outputs.var]).tolist()),
+        )
         self._column = np.zeros(len(layout.variables), np.int64)
-        self._column[columns.var] = np.arange(len(columns))
+        self._column[outputs.var] = np.arange(len(outputs))
         nothing = np.full((1, 0, len(columns)), np.nan, np.float32)
         self.row_size = self.row_features(nothing).shape[-1]
         self._sums = self.row_size + len(columns)
         self._own = self._sums + 2 * len(columns)
         self._embedded = self._own + len(columns)
         self.empty = joined([self.of_table(nothing), np.zeros((1, width))])
+
+    def conditions(self, x: Tokens) -> Tokens:
+        """Covariates on the network's scale, from -1 to 1, as columns: a label is its position."""
+        x = x[..., : len(self._labels)]
+        return np.where(self._labels > 0, np.rint((x + 1) * (self._labels - 1) / 2), x).astype(np.float32)
 
     def row_features(self, rows: Tokens) -> Tokens:
         """The first says whether the row holds anything."""
@@ -53,6 +72,7 @@ class PooledRows(Observed):
         table = np.full((len(keys), len(self.columns)), np.nan, np.float32)
         stages = np.zeros(table.shape, np.int64)
         table[row, cells.column] = cells.value
+        table[row, self.outputs :] = self.conditions(cells.x)
         stages[row, cells.column] = cells.stage
 
         own = np.minimum(np.searchsorted(keys, views.owner * STRIDE + views.row), len(keys) - 1)
@@ -91,16 +111,17 @@ class PooledRows(Observed):
     def pooled(self, states: Tokens) -> Tokens:
         return np.asarray(states[:, self._embedded :] / np.maximum(states[:, :1], 1))
 
-    def beside(self, states: Tokens, view: Ints, column: Ints) -> Tokens:
-        """The earlier values of its row."""
-        own = self.columns.features(states[:, self._own : self._embedded])
-        return np.take(own, np.broadcast_arrays(view, column)[0], 0)
+    def beside(self, states: Tokens, view: Ints, column: Ints, x: Tokens) -> Tokens:
+        """The earlier values of its row, and that row's conditions."""
+        own = states[np.broadcast_arrays(view, column)[0], self._own : self._embedded]
+        own[..., self.outputs :] = self.conditions(x)
+        return self.columns.features(own)
 
     def _statistics(self, rows: Tokens) -> tuple[Tokens, Tokens]:
         """What each row adds to the sums, and what it offers to the greatest values and the negatives of the least."""
         features = self.row_features(rows)
         numbers = features[..., 1 : 1 + len(self.columns)]
-        both = np.where(np.tile(np.isnan(rows), 2), np.float32(NO_EXTREME), joined([numbers, -numbers]))
+        both = np.where(np.tile(np.isfinite(rows), 2), joined([numbers, -numbers]), np.float32(NO_EXTREME))
         return joined([features, numbers**2]), both
 
     def _add(

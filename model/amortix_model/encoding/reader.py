@@ -14,7 +14,8 @@ from amortix.spec.cards import Limits
 from amortix.spec.declarations import MOST_POINTS, listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.priors import LatentPrior
-from amortix.spec.rows import place_of_row
+from amortix.spec.rows import check_row_count, place_of_row
+from amortix.spec.variables import MOST_TRIALS
 from amortix.spec.wire import Goal, Location, Query, Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
@@ -79,7 +80,7 @@ class Reader:
                     beliefs = believe(self.parts, self.limits, beliefs, var, token)
                 elif token.prior is not None:
                     raise InvalidInput(f"{token.var} is data, which takes a value; priors are for latents", "prior")
-                elif token.value is None:
+                elif token.value is None and not variable.nan_is_outcome:
                     missing += 1
                     if self.scaler.keeps_missing and token.x is not None:
                         # Only a place that could be suggested is worth remembering.
@@ -93,6 +94,9 @@ class Reader:
             except InvalidInput as error:
                 raise _at("context", origin, token, error) from None
         points = np.concatenate([base.points, self._points(rows), *blocks])
+        if blocks and (is_missing := np.isnan(points[:, col.POINT_VALUE])).any():
+            missing += int(is_missing.sum())
+            points = points[~is_missing]
         self._check_complete(len(points), stated)
         if blocks and self.layout.is_placed[points[:, col.POINT_VAR].astype(np.int64)].any():
             inputs = len(self.layout.covariates)
@@ -105,6 +109,8 @@ class Reader:
         if len(failed) > MOST_FAILED:
             raise InvalidInput(f"{len(failed)} failed evaluations are too many; send up to {MOST_FAILED}", "context")
         loose = number_context(self.layout, points)
+        if self.layout.trials:
+            check_row_count(int(points[:, col.POINT_ROW].max(initial=0)), self.layout.trials, "context")
         context = Context.of(points, beliefs, frozenset(stated), inputs, missing, tuple(failed), loose)
         self.scaler.check(context)
         return context
@@ -187,10 +193,13 @@ class Reader:
             if token.rows is None:
                 yield (position, None), token
                 continue
+            most = self.limits.max_observations
+            if self.layout.trials or most > MOST_TRIALS:
+                count = max(map(len, token.rows.values()), default=0)
+                check_row_count(count, self.layout.trials or MOST_TRIALS, f"{field}[{position}].rows")
             cells += sum(map(len, token.rows.values()))
-            if cells > MOST_POINTS:
-                most = self.limits.max_observations
-                message = f"the rows have over {MOST_POINTS} cells; this model takes up to {most} observations"
+            if cells > (room := max(MOST_POINTS, most * (1 + len(self.layout.covariates)))):
+                message = f"the rows have over {room} cells; this model takes up to {most} observations"
                 raise InvalidInput(message, field, "over_limit")
             try:
                 names = self._columns(token)
@@ -204,11 +213,8 @@ class Reader:
                     column, i = divmod(cell, count)
                     variable = self.layout.variables[self.layout.index[names[column]]]
                     value = token.rows[variable.name][i]
-                    x = (
-                        place_of_row(variable, token.rows, i)
-                        if value is not None or self.scaler.keeps_missing
-                        else None
-                    )
+                    is_placed = value is not None or self.scaler.keeps_missing or variable.nan_is_outcome
+                    x = place_of_row(variable, token.rows, i) if is_placed else None
                     yield (position, i), Token(variable.name, x, value)
             except InvalidInput as error:
                 raise _within(f"{field}[{position}]", error) from None
@@ -239,6 +245,8 @@ class Reader:
         return np.array(rows, np.float64).reshape(len(rows), self.layout.point_size)
 
     def _check_complete(self, observations: int, stated: set[int]) -> None:
+        if self.layout.trials:
+            check_row_count(-(-observations // len(self.layout.data)), self.layout.trials, "context")
         least, most = self.limits.min_observations, self.limits.max_observations
         if not least <= observations <= most:
             raise InvalidInput(f"there are {observations} observations; this model takes {least} to {most}", "context")

@@ -118,7 +118,7 @@ def _paired(layout: Layout, points: Floats, loose: Bools, field: str) -> Ints:
     is_first = occurrences(ranks([place, var, loose.astype(np.int64)])) == 0
     values = np.bincount(place, loose)[place]
     variables = np.bincount(place, loose & is_first)[place]
-    is_one_row = (values == variables) & layout.is_placed[var]
+    is_one_row = (values == variables) & layout.is_placed[var] & (not layout.trials)
     if (doubtful := loose & (variables > 1) & ~is_one_row).any():
         raise unknown_pairing(layout, np.unique(var[doubtful & (place == place[doubtful].min())]).tolist(), field)
     within = np.where(is_one_row, 0, -1 - np.arange(len(points)))
@@ -131,7 +131,7 @@ def _follow(layout: Layout, observed: Floats, points: Floats, row: Ints, may_joi
     last = observed[:, col.POINT_ROW].max(initial=0)
     points[:, col.POINT_ROW] = np.where(layout.is_data[var], last + 1 + row, 0)
     joining = np.flatnonzero(may_join & layout.is_placed[var])
-    if not len(joining) or not len(observed) or not layout.row_groups:
+    if not len(joining) or not len(observed) or not layout.row_groups or layout.trials:
         return
     # Where several could join, the least does, so that the order they came in does not matter.
     joining = joining[np.argsort(points[joining, col.POINT_VALUE], kind="stable")]

@@ -11,12 +11,14 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.bounds import snap_one
 from amortix.spec.declarations import listed
 from amortix.spec.errors import InvalidInput
+from amortix.spec.rows import coordinates
 from amortix.spec.transforms import Transform, range_of
-from amortix.spec.variables import Variable
-from amortix.spec.wire import Location
+from amortix.spec.variables import Covariate, Variable
+from amortix.spec.wire import Location, Value
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
@@ -52,11 +54,10 @@ class TokenParts:
 
     def value(self, var: int, value: object, domain: Floats | None = None) -> float:
         variable = self.layout.variables[var]
+        if value is None and variable.nan_is_outcome:
+            return NO_VALUE
         if variable.labels:
-            if value not in variable.labels:
-                labels = ", ".join(variable.labels)
-                raise InvalidInput(f"{_shown(value)} is no label of {variable.name}; use one of {labels}", "value")
-            return float(variable.labels.index(value))
+            return _position(variable, value, "value")
         low, high = self.accepted[var] if domain is None else self.bounds_within(var, domain) or self.accepted[var]
         if not (isinstance(value, float | int) and low <= value <= high) or (variable.type == "count" and value % 1):
             if isinstance(value, float | int) and (variable.type != "count" or value >= EXACT_WHOLE):
@@ -82,20 +83,13 @@ class TokenParts:
             if x is not None and x != []:
                 raise InvalidInput(f"{variable.name} has no covariates; leave x out", "x")
             return self._no_x, inputs
-        given: Sequence[float] = x if isinstance(x, list) else () if x is None else (x,)
+        given = coordinates(x)
         fewest, most = (inputs, inputs) if inputs else (self._fewest_inputs, len(ranges))
         if not fewest <= len(given) <= most:
             wanted = f"{fewest} to {most}" if fewest < most else str(most)
             names = ", ".join(c.name for c in variable.covariates[:most])
             raise InvalidInput(f"x has {len(given)} numbers; here {variable.name} takes {wanted} ({names})", "x")
-        for d, number in enumerate(given):
-            low, high = ranges[d]
-            if not low <= number <= high:
-                if not low <= (bound := snap_one(number, low, high)) <= high:
-                    name = variable.covariates[d].name
-                    raise InvalidInput(f"{name} is {number:.10g}; use a {name} from {low:.10g} to {high:.10g}", "x")
-                given = (*given[:d], bound, *given[d + 1 :])
-        return (given if len(given) == len(self._no_x) else (*given, *self._no_x[len(given) :])), len(given)
+        return (*map(_covariate, variable.covariates, given, ranges), *self._no_x[len(given) :]), len(given)
 
     def bounds_within(self, var: int, domain: Floats | None) -> Range | None:
         """None unless the domain sets this variable's bounds."""
@@ -114,6 +108,23 @@ class TokenParts:
             return (sys.float_info.min if variable.scale == "log" else -HUGE, HUGE)
         low, high = self.codec.transform[var].to_user(np.array([-FARTHEST, FARTHEST]))
         return float(low), min(float(high), HUGE)
+
+
+def _position(declared: Variable | Covariate, label: object, field: str) -> float:
+    labels = declared.labels or ()
+    if label not in labels:
+        raise InvalidInput(f"{_shown(label)} is no label of {declared.name}; use one of {', '.join(labels)}", field)
+    return float(labels.index(label))
+
+
+def _covariate(covariate: Covariate, given: Value, within: Range) -> float:
+    if covariate.labels:
+        return _position(covariate, given, "x")
+    low, high = within
+    if isinstance(given, str) or not (low <= given <= high or low <= (given := snap_one(given, low, high)) <= high):
+        name = covariate.name
+        raise InvalidInput(f"{name} is {_shown(given)}; use a {name} from {low:.10g} to {high:.10g}", "x")
+    return given
 
 
 def check_at(variable: Variable, values: list[float | str], bounds: Range | None = None) -> None:

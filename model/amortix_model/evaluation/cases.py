@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.cards import Limits
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
@@ -36,6 +37,8 @@ class Cases:
 def case_sizes(model: Model, limits: Limits, count: int, rng: np.random.Generator) -> Ints:
     """Every size within the limits, small ones more often."""
     least = max(limits.min_observations, 1)
+    if model.layout.trials:
+        return np.rint(least * (limits.max_observations / least) ** rng.random(count)).astype(np.int64)
     sizes = least + ((limits.max_observations - least + 1) * rng.random(count) ** 2).astype(np.int64)
     if all(variable.repeats for variable in model.card.variables if variable.role == "data") and model.layout.latents:
         sizes[::2] = limits.max_observations  # Who always measures the same points mostly brings all of them.
@@ -54,10 +57,13 @@ def simulate_cases(
         wanted = sizes[start : start + ROWS_AT_ONCE]
         drawn = source.draw(wanted, wanted, int(wanted[-1]) + HELD_OUT_POINTS, rng, layout.by_row)
         beliefs = attach_beliefs(model.codec, drawn.parameters, limits.max_prior_strength, rng)
+        values = drawn.points[..., col.POINT_VALUE]
+        is_outcome = layout.nan_is_outcome[drawn.points[..., col.POINT_VAR].astype(np.int64)]
+        present = np.isfinite(values) | ((values == NO_VALUE) & is_outcome)
         contexts = []
         truths = []
         for row, size in enumerate(wanted):
-            points = drawn.points[row][~np.isnan(drawn.points[row, :, col.POINT_VALUE])]
+            points = drawn.points[row][present[row]]
             own = beliefs.row(row) if limits.takes_priors else model.reader.empty.beliefs.knowing(beliefs.known[row])
             contexts.append(Context.of(points[:size], own, frozenset(layout.parameters), inputs))
             unknown = [var for var in layout.latents if np.isnan(own.known[var])]

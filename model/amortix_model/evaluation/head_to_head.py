@@ -51,7 +51,7 @@ def same_variables(one: Card, other: Card) -> bool:
 
     def essence(card: Card) -> list[object]:
         return [
-            (v.name, v.type, v.labels, [c.name for c in v.covariates])
+            (v.name, v.type, v.labels, v.nan_is_outcome, [(c.name, c.labels) for c in v.covariates])
             if v.role == "data"
             else (v.name, v.role, v.type, v.labels, v.bounds, v.scale, v.prior)
             for v in card.variables

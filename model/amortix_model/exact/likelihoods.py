@@ -90,6 +90,15 @@ def read_option(option: str) -> tuple[Simulator, str]:
 def essence(variables: Sequence[Variable]) -> list[object]:
     """Field by field, so that a reworded description or a later release's new field is no difference."""
     return [
-        (v.name, v.role, v.type, v.bounds, v.prior, v.scale, v.labels, [(c.name, c.bounds) for c in v.covariates])
+        (
+            v.name,
+            v.role,
+            v.type,
+            v.bounds,
+            v.prior,
+            v.scale,
+            v.labels,
+            [(c.name, c.labels or c.bounds) for c in v.covariates],
+        )
         for v in variables
     ]

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.priors import Contaminated, LatentPrior
 from amortix.spec.transforms import Transform
 from amortix_model.encoding import layout as col
@@ -36,7 +37,7 @@ class Answers:
         labels = heads.categories(self._raw).log_weight
         if labels.shape[1]:
             labels = np.where(labels < RULED_OUT, -np.inf, labels)
-            labels[~layout.is_categorical[self.var]] = 0.0
+            labels[~(layout.is_categorical | layout.nan_is_outcome)[self.var]] = 0.0
             labels = labels - np.log(np.exp(labels).sum(1, keepdims=True))
         self.label_log_probs: Floats = labels
         transform = frame.transform(self.owner, self.var)
@@ -143,22 +144,38 @@ class Answers:
         rows = np.arange(len(self.var)) if rows is None else rows
         result = np.empty(len(rows))
         labelled = self.layout.is_categorical[self.var[rows]]
+        values = self.layout.positions(self.var[rows], values)
         result[labelled] = self.label_log_probs[rows[labelled], values[labelled].astype(np.int64)]
+        lacks = values == NO_VALUE
         for places, distributions in self.numeric(rows):
-            result[places] = distributions.log_density(values[places, None])[:, 0]
+            result[places] = distributions.log_density(np.where(lacks, 1.0, values)[places, None])[:, 0]
+        if len(own := np.flatnonzero(self.layout.may_lack_number[self.var[rows]])):
+            result[own] = np.where(lacks[own], 0.0, result[own]) + self.label_log_probs[rows[own], 1 * lacks[own]]
         return result
+
+    def p_nan(self, row: int) -> float:
+        """Of a query whose outcome can be NaN."""
+        return float(np.exp(self.label_log_probs[row, len(self.layout.variables[self.var[row]].labels) or 1]))
 
     def normal_scores(self, values: Floats, jitter: Floats) -> Floats:
         """Where each value falls in the network's distribution, as a number that is standard normal if the
         value came from it. Uniform `jitter` spreads a count or a label over its share of the probability."""
         below, above = np.empty((2, len(values)))
         labelled = self.layout.is_categorical[self.var]
+        values = self.layout.positions(self.var, values)
+        lacks = values == NO_VALUE
+        values[lacks] = 1.0
         if len(rows := np.flatnonzero(~labelled)):
             mixture = self.mixture(rows)
             low, high = mixture.cell(values[rows, None])
             lower, upper = mixture.head.tails(np.concatenate([low, high], 1) if mixture.is_count.any() else high)
             below[rows] = lower[:, 0] + jitter[rows] * (lower[:, -1] - lower[:, 0])
             above[rows] = upper[:, 0] + jitter[rows] * (upper[:, -1] - upper[:, 0])
+        if len(rows := np.flatnonzero(self.layout.may_lack_number[self.var])):
+            # NaN lies above every number.
+            some, none = np.exp(self.label_log_probs[rows, :2]).T
+            below[rows] = np.where(lacks[rows], some + jitter[rows] * none, some * below[rows])
+            above[rows] = np.where(lacks[rows], (1 - jitter[rows]) * none, some * above[rows] + none)
         if len(rows := np.flatnonzero(labelled)):
             below[rows] = Categorical(self.label_log_probs[rows]).rank(values[rows], jitter[rows])
             above[rows] = 1 - below[rows]

@@ -66,7 +66,7 @@ class FitCheck:
             "fixed": max(limits.max_joint, REPLAYED_NUMBERS // limits.max_observations),
             "pooled": limits.max_observations,
         }[encoder]
-        self._discrete = bool((layout.is_count | layout.is_categorical)[layout.data].any())
+        self._discrete = bool((layout.is_count | layout.is_categorical | layout.nan_is_outcome)[layout.data].any())
 
     def scores(self, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs) -> Floats:
         """Roughly minus the log of a p-value for each row of sorted points; `tokens` are the same points."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.errors import InvalidInput
 from amortix.spec.priors import DECLARED
 from amortix_model.encoding import layout as col
@@ -112,7 +113,7 @@ def sample(
             yield
         block = np.tile(context.beliefs.known[var], (len(draws[rows]), 1))
         if len(wanted):
-            block[:, wanted] = plan.transform.to_user(z[rows])
+            block[:, wanted] = np.where(z[rows] == NO_VALUE, NO_VALUE, plan.transform.to_user(z[rows]))
         if layout.dependence.shares and latents is None:
             values = np.tile(context.beliefs.known, (len(block), 1))
             values[:, var[wanted]] = block[:, wanted]
@@ -123,13 +124,16 @@ def sample(
 
 
 def as_columns(layout: Layout, points: Floats, draws: Floats) -> Steps[list[NDArray[Any]]]:
-    """For each query, its draws as labels, whole numbers or floats."""
+    """For each query, its draws as labels, whole numbers or floats, and None for an outcome of NaN."""
     columns = []
     for var, column in zip(points[:, col.POINT_VAR].astype(np.int64), draws.T, strict=True):
         if labels := layout.variables[var].labels:
-            columns.append(np.array(labels, object)[column.astype(np.int64)])
+            columns.append(np.array([*labels, None], object)[np.minimum(column, len(labels)).astype(np.int64)])
         else:
-            columns.append(np.minimum(column, 2**62).astype(np.int64) if layout.is_count[var] else column)
+            numbers = np.minimum(column, 2**62).astype(np.int64) if layout.is_count[var] else column
+            columns.append(
+                np.where(column == NO_VALUE, np.array(None), numbers) if layout.nan_is_outcome[var] else numbers
+            )
         if len(column) > 1000 or not len(columns) % 64:
             yield
     return columns

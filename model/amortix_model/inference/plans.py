@@ -29,4 +29,5 @@ def draw_plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
         heads=model.runner.output_heads,
         given=0 if len(encoded.context.points) else int(layout.is_bounded[var].sum()),
         first=encoded.probed[None, layout.latents.index(var[0])] if layout.is_latent[var[0]] else None,
+        may_lack=tuple(np.flatnonzero(layout.may_lack_number[var]).tolist()),
     )

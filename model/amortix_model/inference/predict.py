@@ -90,9 +90,11 @@ def _predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Quest
     yield from _add_densities(marginals, answers, queries, variables)
     for row, variable in enumerate(variables):
         if variable.labels:
-            marginals[row].probs = dict(
-                zip(variable.labels, np.exp(answers.label_log_probs[row]).tolist(), strict=False)
-            )
+            probs = np.exp(answers.label_log_probs[row, : len(variable.labels)])
+            probs /= probs.sum() if variable.nan_is_outcome else 1.0
+            marginals[row].probs = dict(zip(variable.labels, probs.tolist(), strict=True))
+        if variable.nan_is_outcome:
+            marginals[row].p_nan = answers.p_nan(row)
         if variable.role != "data":
             known = float(encoded[answers.owner[row]].context.beliefs.known[answers.var[row]])
             if not math.isnan(known):

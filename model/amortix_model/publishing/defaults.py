@@ -56,6 +56,8 @@ def suited_encoder(subject: Subject, network: Mapping[str, Any]) -> Encoder:
         if not network.get("rows", True):
             raise InvalidInput("a network for these data always reads rows; leave this out", "network.rows")
         return schema.encoder
+    if schema.trials:
+        raise InvalidInput("trials are pooled; leave out the settings encoder, period and neighbours", "network")
     if len(schema.variables) > MOST_VARIABLES:
         cause = "these options (a design, keep_probability, period, neighbours or encoder) need attention"
         raise InvalidInput(f"{cause}, which takes up to {MOST_VARIABLES} variables", "variables")

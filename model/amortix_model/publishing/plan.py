@@ -14,18 +14,20 @@ import numpy as np
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import DatasetFile
 from amortix.simulate.parallel import block_size, cores
-from amortix.simulate.simulators import Simulator
-from amortix.spec.declarations import MOST_OBSERVATIONS
+from amortix.simulate.simulators import FEW_TRIALS, Simulator
+from amortix.spec.declarations import MOST_OBSERVATIONS, most_trials
 from amortix.spec.errors import InvalidInput
 from amortix.spec.progress import Report, ignore
 from amortix.spec.rows import join_rows, paired_groups
-from amortix.spec.wire import Token
+from amortix.spec.variables import Covariate, Variable
+from amortix.spec.wire import Token, Value
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Layout
 from amortix_model.publishing.declared import check_declared
 from amortix_model.publishing.defaults import suited_config
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.simulations.pool import fill_pool
+from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.training_data import TrainingData, of_rows, of_simulator, origin_of
 from amortix_model.tasks import Subject, is_shipped
 from amortix_model.training.checkpoint import load_checkpoint
@@ -85,6 +87,10 @@ def make_plan(
     count = chosen.simulations or 0
     if not count and subject.is_storable:
         is_slow = seconds >= SLOW_SECONDS[suited_config(subject, False, settings).network.encoder]
+        if subject.schema.trials:
+            # A pool holds each table at full length, and most that training takes are short.
+            is_slow = False
+            in_blocks *= subject.schema.points[0] / FEW_TRIALS
         count = int(processes.share(b"%d" % _pool_size(chosen, checkpoint, in_blocks, workers, bool(pool), is_slow)))
     is_format_1 = _is_format_1(checkpoint, processes)
     config = suited_config(subject, bool(count), {**settings, "simulations": count or None}, is_format_1)
@@ -112,6 +118,12 @@ def _is_format_1(checkpoint: Path, processes: ProcessGroup) -> bool:
 def _within_reach(training_data: TrainingData, config: TrainConfig) -> TrainingData:
     """Attention takes fewer observations than a declaration's own encoder might."""
     limits = training_data.limits
+    if config.network.encoder == "attention" and (
+        names := [v.name for v in training_data.variables if v.nan_is_outcome]
+    ):
+        raise InvalidInput(
+            f"NaN is an outcome of {names[0]}, which only pooled rows can hold; leave this out", "network"
+        )
     if config.network.encoder != "attention" or limits.max_observations <= MOST_OBSERVATIONS:
         return training_data
     return replace(training_data, limits=msgspec.structs.replace(limits, max_observations=MOST_OBSERVATIONS))
@@ -121,7 +133,7 @@ def _seconds_a_draw(simulator: Simulator, count: int) -> float:
     """Of a call for so many, with its checks."""
     start = time.process_time()
     waited = time.monotonic()
-    Dataset.of(*simulator.run(count, np.random.default_rng(0)))
+    Dataset.of(*simulator.run(count, np.random.default_rng(0), simulator.few_points))
     busy = time.process_time() - start
     waited = time.monotonic() - waited
     # A short wait is a busy machine; a long one is a simulator that runs another program.
@@ -150,6 +162,8 @@ def _example(training_data: TrainingData, reads_rows: bool) -> list[dict[str, An
     limits = training_data.limits
     variables = training_data.variables
     size = np.array([np.clip(EXAMPLE_POINTS, limits.min_observations, limits.max_observations)])
+    if most_trials(variables) or any(v.nan_is_outcome for v in variables):
+        return list(msgspec.to_builtins(_example_table(training_data, int(size[0]))))
     by_row = Layout(variables, reads_rows).by_row
     drawn = training_data.unseen().draw(size, size, int(size[0]), np.random.default_rng(0), by_row)
     settings = [[i, drawn.parameters[0, i], 0] for i, v in enumerate(variables) if v.role == "setting"]
@@ -161,7 +175,7 @@ def _example(training_data: TrainingData, reads_rows: bool) -> list[dict[str, An
     for var, value, row, *x in [*settings, *sorted(drawn.points[0].tolist(), key=lambda point: point[col.POINT_X])]:
         variable = variables[int(var)]
         place = (x if len(x) > 1 else x[0]) if variable.covariates else None
-        token = Token(variable.name, place, variable.labels[int(value)] if variable.labels else float(value))
+        token = Token(variable.name, place, _shown(variable, value))
         if variable.name in paired and reads_rows:
             rows.setdefault(row, {})[variable.name] = token
         # A network that cannot read rows does not answer for paired outputs at one place.
@@ -173,3 +187,21 @@ def _example(training_data: TrainingData, reads_rows: bool) -> list[dict[str, An
         columns = {v.name: [cells.get(v.name, Token(v.name, x, None)) for cells, x in own] for v in group}
         tokens += [token for token in join_rows(group, columns) if token.value is not None]
     return list(msgspec.to_builtins(tokens))
+
+
+def _example_table(training_data: TrainingData, observations: int) -> list[Token]:
+    source = training_data.unseen()
+    assert isinstance(source, TableSource)
+    stored = source.table(1, observations, np.random.default_rng(0))
+    schema = stored.schema
+    table = schema.table(stored.rows)[0, : -(-observations // len(schema.data))]
+    columns: list[Variable | Covariate] = [*schema.data, *schema.covariates]
+    rows = {each.name: [_shown(each, value) for value in own] for each, own in zip(columns, table.T, strict=True)}
+    settings = [(v, value) for v, value in zip(schema.parameters, stored.rows[0], strict=False) if v.role == "setting"]
+    return [*(Token(v.name, value=_shown(v, value)) for v, value in settings), Token(rows=rows)]
+
+
+def _shown(declared: Variable | Covariate, value: float) -> Value | None:
+    if not np.isfinite(value):
+        return None
+    return declared.labels[int(value)] if declared.labels else float(value)

@@ -55,4 +55,4 @@ def check_same_variables(card: Card, subject: Subject) -> None:
 
 
 def _essence(variables: tuple[Variable, ...]) -> list[Variable]:
-    return [msgspec.structs.replace(variable, unit="", description="") for variable in variables]
+    return [msgspec.structs.replace(variable, unit="", description="", nan_is_outcome=False) for variable in variables]

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.transforms import Transform
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
@@ -53,6 +54,7 @@ class DrawPlan:
     heads: OutputHeads
     given: int  # the first so many are drawn by the caller, and come as the noise's first number
     first: Tokens | None = None  # the first value's distribution [1, parameters], if the encoding gave it
+    may_lack: tuple[int, ...] = ()  # the numbers that can be NO_VALUE
 
     @property
     def is_count(self) -> Any:
@@ -65,6 +67,8 @@ class DrawPlan:
             tokens[:, col.LABEL] = self.first_label[j] + values
         else:
             tokens[:, col.VALUE] = np.minimum(np.maximum(values, -col.LARGEST_VALUE), col.LARGEST_VALUE)
+            if j in self.may_lack:
+                tokens[values == NO_VALUE, col.VALUE] = NO_VALUE
         return tokens
 
 

@@ -95,7 +95,8 @@ class ChainRunner:
         chosen = self._are_data(tokens)
         own = tokens[chosen]
         stage, row = own[:, [col.STAGE, col.ROW]].astype(np.int64).T
-        cells = Cells(np.nonzero(chosen)[0], self._columns(own), values_of(self.layout, own), stage, row)
+        values = values_of(self.layout, own)
+        cells = Cells(np.nonzero(chosen)[0], self._columns(own), values, stage, row, own[:, col.X :])
         return self.features.observed.extended(states, cells, views, self._embed)
 
     def summarized(self, states: Tokens, known: Tokens, priors: Tokens) -> tuple[Tokens, Tokens]:
@@ -111,10 +112,10 @@ class ChainRunner:
             return self.features.parameter_of[var]
         return np.where(is_data, self.features.latents + self._columns(queries), self.features.parameter_of[var])
 
-    def beside(self, states: Tokens, view: Ints, link: Ints) -> Tokens:
+    def beside(self, states: Tokens, view: Ints, link: Ints, queries: Tokens) -> Tokens:
         """Zeros for a latent."""
         column = link - self.features.latents
-        beside = self.features.observed.beside(states, view, np.maximum(column, 0))
+        beside = self.features.observed.beside(states, view, np.maximum(column, 0), queries[..., col.X :])
         return np.asarray(beside * (column >= 0)[..., None])
 
     def linked(self, summary: Tokens, told: Tokens, guesses: Tokens, link: Ints) -> Tokens:
@@ -163,7 +164,7 @@ class ChainRunner:
             priors = contexts.priors[owner[first]]
             read = np.where(features.is_latent & ~is_data[first, None], np.float32(np.nan), known[first])
             seen = Contexts(states, known[first], priors, *self.summarized(states, read, priors))
-        told = features.told(known, self.beside(seen.states, view, link))
+        told = features.told(known, self.beside(seen.states, view, link, asked))
         guesses = features.guesses(link, view, seen.estimates, seen.priors)
         distributions[real] = self.linked(seen.summary[view, None], told[:, None], guesses[:, None], link)[:, 0]
         views[real] = view
@@ -201,7 +202,8 @@ class ChainStepper:
         self._links = runner.links(plan.queries)
         shared = np.zeros(1, np.int64)
         self._guesses = runner.features.guesses(self._links, shared, context.estimates, context.priors)
-        self._told = runner.features.told(self._known, 0 * runner.beside(context.states, shared, self._links[:1]))
+        beside = runner.beside(context.states, shared, self._links[:1], self._first)
+        self._told = runner.features.told(self._known, 0 * beside)
 
     def first(self) -> Tokens:
         return self._ask(self._first)
@@ -233,7 +235,7 @@ class ChainStepper:
         if link[0] >= runner.features.latents:
             states = self._seen_by(query)
             summary, _ = runner.summarized(states, self._known, self._context.priors.repeat(len(states), 0))
-            beside = runner.beside(states, np.arange(len(states)), link)
+            beside = runner.beside(states, np.arange(len(states)), link, query)
             self._told[:, self._told.shape[1] - beside.shape[1] :] = beside
         return np.asarray(runner.linked(summary[None], self._told[None], self._guesses[None, None, turn], link)[0])
 

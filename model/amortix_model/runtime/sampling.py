@@ -7,6 +7,7 @@ from concurrent.futures import wait
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.runtime.base import DrawPlan, Memory, Runner, Stepper, Steps
 from amortix_model.runtime.threads import POOL, SHARING, THREADS
@@ -109,5 +110,10 @@ def _draw(distributions: Tokens, plan: DrawPlan, j: int, noise: Floats) -> Float
         if plan.labels[j]
         else heads.numbers(distributions, 1.0 if plan.bounded[j] else None)
     )
-    z = head.draw(*noise.T)
-    return np.asarray(plan.transform[j].rounded(z) if plan.is_count[j] else z)
+    pick, level = noise.T
+    if j in plan.may_lack:
+        # The same number first says whether there is a value, and then picks its component.
+        pick = pick / np.exp(heads.categories(distributions).log_weight[:, 0]).clip(min=1e-30)
+    z = head.draw(pick, level)
+    z = plan.transform[j].rounded(z) if plan.is_count[j] else z
+    return np.asarray(np.where(pick > 1, NO_VALUE, z) if j in plan.may_lack else z)

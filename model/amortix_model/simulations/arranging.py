@@ -46,6 +46,8 @@ def arrange(
     That is any subset, the earliest points, or a window; with several outputs, measured together, apart or not
     at all. The choice never looks at a value, so it changes no posterior.
     """
+    if schema.trials:
+        return Simulations(_parameters(schema, rows), _first_trials(schema, rows, series, points))
     table = _table(schema, rows, points)
     absent = np.isnan(table[..., col.POINT_VALUE])
     key = _preference_by_row(schema, table, rng) if by_row else _preference(schema, table, rng)
@@ -60,6 +62,26 @@ def arrange(
     table[absent, col.POINT_ROW] = 0
     order = np.argsort(np.where(absent, np.inf, key), 1, kind="stable")[:, :points]
     return Simulations(_parameters(schema, rows), table[np.arange(len(rows))[:, None], order])
+
+
+def trials_for(schema: Schema, points: int) -> int:
+    """How long a simulation must be to give so many points."""
+    return 1 + -(-points // len(schema.points)) if schema.trials else points
+
+
+def _first_trials(schema: Schema, rows: Floats, series: Ints, points: int) -> Floats:
+    """Their order is random already. Those after the context start with a new row."""
+    outputs = len(schema.points)
+    place = np.arange(points)
+    trial, output = np.divmod(place + (place >= series[:, None]) * (-series[:, None] % outputs), outputs)
+    trials = schema.table(rows)
+    chosen = np.arange(len(rows))[:, None], np.minimum(trial, schema.points[0] - 1)
+    table = np.zeros((*trial.shape, col.POINT_X + max(1, len(schema.covariates))))
+    table[..., col.POINT_VAR] = np.flatnonzero(_is_data(schema))[output]
+    table[..., col.POINT_VALUE] = np.where(trial < schema.points[0], trials[*chosen, output], np.nan)
+    table[..., col.POINT_ROW] = (1 + trial) * (outputs > 1)
+    table[..., col.POINT_X : col.POINT_X + len(schema.covariates)] = trials[*chosen, outputs:]
+    return table
 
 
 def _is_data(schema: Schema) -> Bools:

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.simulators import Simulator
+from amortix.spec.arrays import NO_VALUE
 
 FORMAT_VERSION = 1
 PROBE_ROWS = 4
@@ -31,7 +32,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         # Field by field, so that neither a reworded description nor a later release's new field is a change.
         schema = simulator.schema
         variables = [(v.name, v.role, v.type, v.bounds, v.scale, v.labels, len(v.covariates)) for v in schema.variables]
-        covariates = [(c.name, c.bounds, c.values) for c in schema.covariates]
+        covariates = [(c.name, c.bounds, c.labels or c.values) for c in schema.covariates]
         priors = [(v.name, v.prior) for v in schema.variables if v.prior]
         declared = msgspec.json.encode([variables, covariates, schema.points, *priors], order="deterministic")
         return Manifest(variables=digest(declared), process=_process(simulator), seed=seed)
@@ -60,7 +61,16 @@ def _process(simulator: Simulator) -> str:
     """
     code = "\n".join(map(_code, [simulator.function, *simulator.context_options.values()]))
     count = PROBE_ROWS * (16 if simulator.vectorized else 1)
-    first, second = (Dataset.of(*simulator.run(count, np.random.default_rng(0))).rows for _ in range(2))
+    first, second = (
+        Dataset.of(*simulator.run(count, np.random.default_rng(0), simulator.few_points)) for _ in range(2)
+    )
+    for made in (first, second):
+        failed = made.rows[made.usable :]
+        failed[(failed == NO_VALUE) & simulator.keeps_nan] = np.nan
     # Six digits, so that another machine's rounding is no change.
-    given = " ".join(f"{n:.5e}" for n in first.ravel().tolist()) if np.array_equal(first, second, True) else ""
+    given = (
+        " ".join(f"{n:.5e}" for n in first.rows.ravel().tolist())
+        if np.array_equal(first.rows, second.rows, True)
+        else ""
+    )
     return digest(f"{code}\n{given}".encode())

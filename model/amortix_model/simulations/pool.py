@@ -13,7 +13,7 @@ import numpy as np
 
 from amortix.schema import Schema
 from amortix.simulate.dataset import Dataset
-from amortix.simulate.dataset_file import DatasetFile, encode
+from amortix.simulate.dataset_file import WHOLE, DatasetFile, encode
 from amortix.simulate.parallel import block_size, simulate_blocks
 from amortix.simulate.simulators import Simulator
 from amortix.spec.errors import InvalidInput
@@ -51,19 +51,20 @@ class Pool:
         self.shards = shards
         sizes = [len(shard) - shard.schema.failed for shard in shards] + [shard.schema.failed for shard in shards]
         self._starts = np.cumsum([0, *sizes])
+        schema = schema.with_outcomes(shard.schema for shard in shards)
         self.schema = msgspec.structs.replace(schema, failed=sum(sizes[len(shards) :]))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def take(self, indices: Ints) -> Floats:
-        rows = np.empty((len(indices), self.schema.width))
+    def take(self, indices: Ints, columns: slice = WHOLE) -> Floats:
+        rows = np.empty((len(indices), len(range(self.schema.width)[columns])))
         stretches = np.searchsorted(self._starts, indices, "right") - 1
         for stretch in np.unique(stretches).tolist():
             shard = self.shards[stretch % len(self.shards)]
             chosen = stretches == stretch
             skipped = (stretch >= len(self.shards)) * (len(shard) - shard.schema.failed)
-            rows[chosen] = shard.take(indices[chosen] - self._starts[stretch] + skipped)
+            rows[chosen] = shard.take(indices[chosen] - self._starts[stretch] + skipped, columns)
         return rows
 
 

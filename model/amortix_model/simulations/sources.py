@@ -19,7 +19,7 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.errors import TrainingFailed
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats, Ints
-from amortix_model.simulations.arranging import arrange, as_designed
+from amortix_model.simulations.arranging import arrange, as_designed, trials_for
 from amortix_model.simulations.simulation import Simulations, Stored
 
 PATIENT_SECONDS = 10.0
@@ -35,7 +35,7 @@ class Rows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def take(self, indices: NDArray[np.int64]) -> Floats: ...
+    def take(self, indices: NDArray[np.int64], columns: slice = ...) -> Floats: ...
 
 
 @runtime_checkable
@@ -70,7 +70,7 @@ class Fresh:
                 asked = missing.repeat(min(2**attempt, max(1, len(series) // len(missing)), 8))
             else:
                 # Never more than are missing, so that the share dropped is the share that fails.
-                asked = missing[: _rows_at_once(schema) if usable else HOPELESS]
+                asked = missing[: self._at_once(trials_for(schema, points)) if usable else HOPELESS]
             rows, drawn, simulated = self._simulate(asked, series, observed, points, rng, by_row)
             usable += len(rows)
             tried += len(asked)
@@ -90,7 +90,7 @@ class Fresh:
         parts = []
         usable = tried = 0
         while usable < count:
-            asked = min(count - usable, _rows_at_once(self.simulator.schema) if usable else HOPELESS)
+            asked = min(count - usable, self._at_once(points) if usable else HOPELESS)
             made = Dataset.of(*self.simulator.run(asked, rng, points))
             parts.append(made.rows[: made.usable])
             usable += made.usable
@@ -99,13 +99,17 @@ class Fresh:
                 raise all_failed(made.schema, made.rows, tried)
         return Stored(made.schema, np.concatenate(parts), tried - usable)
 
+    def _at_once(self, points: int) -> int:
+        schema = self.simulator.schema
+        return _rows_at_once(schema.with_points(points) if schema.trials else schema)
+
     def _simulate(
         self, asked: Ints, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool
     ) -> tuple[Ints, Simulations, Floats]:
         """Which of the rows `asked` for got a usable simulation, those simulations, and all as they were made."""
         simulator = self.simulator
         if not simulator.has_design:
-            made = Dataset.of(*simulator.run(len(asked), rng, points))
+            made = Dataset.of(*simulator.run(len(asked), rng, trials_for(simulator.schema, points)))
             rows = asked[: made.usable]
             return rows, arrange(made.schema, made.rows[: made.usable], series[rows], points, rng, by_row), made.rows
         # With several outputs, half of the rows measure them all at each place, and the rest one at a place.
@@ -144,7 +148,7 @@ class AllBut:
         return _take(self.rows, self._choose(len(series), rng), series, points, rng, by_row)
 
     def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
-        return Stored(self.rows.schema, self.rows.take(self._choose(count, rng)))
+        return _stored(self.rows, self._choose(count, rng), points, rng)
 
     def in_turn(self, places: Ints) -> InTurn:
         """The rows at these places among the `count` that are not held out."""
@@ -171,7 +175,7 @@ class InTurn:
         return _take(self.rows, self._following(len(series)), series, points, rng, by_row)
 
     def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
-        return Stored(self.rows.schema, self.rows.take(self._following(count)))
+        return _stored(self.rows, self._following(count), points, rng)
 
     def _following(self, count: int) -> Ints:
         self._next += count
@@ -183,10 +187,25 @@ def _is_hopeless(failures: int, began: float) -> bool:
     return failures >= HOPELESS * (1 if time.perf_counter() - began > PATIENT_SECONDS else 20)
 
 
+def _stored(rows: Rows, indices: Ints, points: int, rng: np.random.Generator) -> Stored:
+    """Of long tables of trials, only a stretch of so many `points` is read."""
+    schema = rows.schema
+    if not schema.trials or points >= schema.points[0]:
+        return Stored(schema, rows.take(indices))
+    parameters = len(schema.parameters)
+    columns = len(schema.points) + len(schema.covariates)
+    start = parameters + columns * int(rng.integers(schema.points[0] - points + 1))
+    parts = [rows.take(indices, part) for part in (slice(parameters), slice(start, start + columns * points))]
+    return Stored(schema.with_points(points), np.concatenate(parts, 1))
+
+
 def _take(rows: Rows, indices: Ints, series: Ints, points: int, rng: np.random.Generator, by_row: bool) -> Simulations:
     step = _rows_at_once(rows.schema)
     pieces = [slice(start, start + step) for start in range(0, len(indices), step)]
-    parts = [arrange(rows.schema, rows.take(indices[piece]), series[piece], points, rng, by_row) for piece in pieces]
+    taken = (_stored(rows, indices[piece], trials_for(rows.schema, points), rng) for piece in pieces)
+    parts = [
+        arrange(t.schema, t.rows, series[piece], points, rng, by_row) for t, piece in zip(taken, pieces, strict=True)
+    ]
     return Simulations(np.concatenate([p.parameters for p in parts]), np.concatenate([p.points for p in parts]))
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.features import CENTRES, ERRORS, KNEES, ROOTS, SLOPES, SPREADS, Features, plain_scales
 from amortix_model.encoding.fixed_shape import has_root
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout, Tokens
+from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import Stored
 
@@ -31,7 +33,7 @@ class Table(NamedTuple):
     """On the network's scale."""
 
     parameters: Tokens  # [simulations, parameters]
-    data: Tokens  # [simulations, columns], or [simulations, rows, columns] where rows are pooled
+    data: Tokens  # [simulations, columns], or where rows are pooled [simulations, rows, outputs and conditions]
 
     def take(self, index: np.ndarray) -> Table:
         return Table(self.parameters[index], self.data[index])
@@ -42,9 +44,9 @@ def table_of(stored: Stored, codec: Codec, features: Features) -> Table:
     schema = stored.schema
     var = features.parameters.var
     parameters = codec.transform[var].forward(stored.rows[:, np.searchsorted(layout.parameters, var)])
-    if features.observed.row_size:
-        values = np.stack([values for _, values, _ in schema.series(stored.rows)], -1)
-    elif not layout.covariates:
+    if isinstance(features.observed, PooledRows):
+        return Table(parameters.astype(np.float32), _scaled_rows(schema.table(stored.rows), codec))
+    if not layout.covariates:
         values = stored.rows[:, len(var) :]
     else:
         values = np.full((len(stored.rows), len(features.data)), np.nan)
@@ -58,6 +60,27 @@ def table_of(stored: Stored, codec: Codec, features: Features) -> Table:
     return Table(parameters.astype(np.float32), z.astype(np.float32))
 
 
+def _scaled_rows(table: Floats, codec: Codec) -> Tokens:
+    """As `PooledRows` takes them. A NaN that is too rare to have been found as an outcome is a missing value."""
+    layout = codec.layout
+    scaled = np.empty(table.shape, np.float32)
+    for column, var in enumerate(layout.data):
+        values = table[..., column]
+        if layout.is_categorical[var]:
+            z = np.minimum(values, layout.label_counts[var] - 1)
+        else:
+            z = codec.transform[var].forward(values).clip(-col.LARGEST_VALUE, col.LARGEST_VALUE)
+        if not (layout.is_categorical[var] and layout.nan_is_outcome[var]):
+            z[values == NO_VALUE] = NO_VALUE if layout.nan_is_outcome[var] else np.nan
+        scaled[..., column] = z
+    for column, covariate in enumerate(layout.covariates, len(layout.data)):
+        low, high = covariate.bounds or (-1, 1)
+        scaled[..., column] = (
+            table[..., column] if covariate.labels else (table[..., column] - low) * (2 / (high - low)) - 1
+        )
+    return scaled
+
+
 def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig) -> dict[str, Tokens]:
     layout = codec.layout
     pooled = config.encoder == "pooled"
@@ -66,7 +89,10 @@ def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig) -> dict[st
     table = table_of(stored, codec, features)
     var = features.data.var
     numeric = features.data.labels == 0
-    values = np.nan_to_num(table.data.reshape(-1, len(var))).astype(np.float64)
+    values = table.data[..., : len(var)].reshape(-1, len(var)).astype(np.float64)
+    if pooled:
+        values = np.column_stack([np.resize(column[np.isfinite(column)], len(column)) for column in values.T])
+    values = np.nan_to_num(values)
     transform = codec.transform[var]
     centres, spreads = _trimmed_moments(values)
     lowest, low, middle, high, highest = np.quantile(values, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)

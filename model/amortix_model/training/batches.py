@@ -99,7 +99,7 @@ class Batches:
         asked = int(np.clip(self.config.query_share * length / 2, 1, 96))
         simulations = self.source.draw(series, observed, length + asked, rng, self.codec.layout.by_row)
         points = simulations.points
-        present = ~np.isnan(points[..., col.POINT_VALUE])
+        present = np.isfinite(points[..., col.POINT_VALUE])
         points[..., col.POINT_VALUE] = np.where(present, points[..., col.POINT_VALUE], 1.0)
         available = present.sum(1)
         series, observed = np.minimum(series, available), np.minimum(observed, available)
@@ -217,7 +217,7 @@ def targets_of(layout: Layout, var: Ints, values: Floats, low: Floats, high: Flo
     # An observed count of zero takes all the mass below it.
     low = np.where(layout.is_count[var] & ~layout.is_latent[var] & (values == 0), high - 100.0, low)
     usable: Bools = (np.abs(high) < col.LARGEST_VALUE) | layout.is_categorical[var]
-    label = np.where(layout.is_categorical[var], values, -1.0)
+    label = np.where(layout.is_categorical[var], values, -1.0 - layout.may_lack_number[var])
     numeric = usable & ~layout.is_categorical[var]
     columns = [low * numeric, (high - low) * numeric, layout.is_bounded[var], label, weights * usable]
     return np.stack(columns, -1, dtype=np.float32)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.cards import Limits
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.columns import joined
@@ -21,7 +22,7 @@ from amortix_model.simulations.beliefs import attach_beliefs
 from amortix_model.simulations.simulation import Source
 from amortix_model.simulations.sources import Fresh, TableSource
 from amortix_model.simulations.tables import Table, table_of
-from amortix_model.training.batches import Batches, targets_of
+from amortix_model.training.batches import LABEL, Batches, targets_of
 from amortix_model.training.config import TrainConfig
 from amortix_model.training.masks import context_sizes, earlier_in_row, fixed_shape_mask, latent_times, rows_mask
 
@@ -102,7 +103,7 @@ class ChainBatches(Batches):
         is_fixed = features.layout.dependence.is_fixed(link, np.isnan(known), features.layout.latents)
         on_latents = ~(is_fixed | _is_repeated(link))
         weights = np.where(asks_data, 1 / self.config.latent_weight if latents else 1.0, on_latents) * ~np.isnan(z)
-        targets = targets_of_scaled(self.codec, features.link_var[link], np.nan_to_num(z), weights)
+        targets = targets_of_scaled(self.codec, features.link_var[link], np.where(np.isnan(z), 0, z), weights)
         return ChainBatch(token, asked.rows, queries, targets), dropped
 
     def table(self, count: int, length: int, rng: np.random.Generator) -> tuple[Table, int]:
@@ -134,11 +135,16 @@ class ChainBatches(Batches):
         count = table.data.shape[1]
         data = table.data[row, rng.random(table.data.shape[:2]).argsort(1)]
         sizes = context_sizes(len(row), length, length == self.lengths[0], self.config.whole_share, rng)
-        context = np.where(rows_mask(data[:, :length].shape, sizes, rng), data[:, :length], NAN)
+        outputs = observed.outputs
+        context = data[:, :length].copy()
+        context[..., :outputs][~rows_mask(context[..., :outputs].shape, sizes, rng)] = NAN
+        context[np.isnan(context[..., :outputs]).all(2)] = NAN
         # Each link asks in a row of its own, from the table's other end.
         new = count - 1 - np.arange(self.links) % count
-        beside = observed.columns.features(np.where(earlier_in_row(column, data.shape[2], rng), data[:, new], NAN))
-        truths = np.where(new < sizes, NAN, data[row, new, column])
+        own = data[:, new]
+        own[..., :outputs][~earlier_in_row(column, outputs, rng)] = NAN
+        beside = observed.columns.features(own)
+        truths = np.where(new < sizes, NAN, data[..., :outputs][row, new, column])
         return Asked(observed.of_table(context), observed.row_features(context), beside, truths)
 
     def _priors(self, parameters: Tokens, rng: np.random.Generator) -> Tokens:
@@ -168,11 +174,14 @@ def choose_links(count: int, step_rows: int, offered: int, links: int, rng: np.r
 
 def targets_of_scaled(codec: Codec, var: Ints, z: Tokens, weights: np.ndarray) -> Tokens:
     """As `targets_of`, for values on the network's scale."""
-    low = z.astype(np.float64)
+    lacks = z == NO_VALUE
+    low = np.where(lacks, 0, z).astype(np.float64)
     high = low.copy()
     values = low.copy()
     if (counted := codec.layout.is_count[var]).any():
         transform = codec.transform[var[counted]]
         values[counted] = transform.to_user(low[counted])
         low[counted], high[counted] = transform.cell(values[counted])
-    return targets_of(codec.layout, var, values, low, high, weights)
+    targets = targets_of(codec.layout, var, values, low, high, weights)
+    targets[lacks, LABEL] = 1
+    return targets

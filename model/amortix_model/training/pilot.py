@@ -62,7 +62,7 @@ def _notes(codec: Codec, simulated: Mapping[int, Floats]) -> list[str]:
         variable = codec.layout.variables[i]
         if variable.labels or variable.any_units:
             continue
-        distance = np.abs(codec.transform[i].forward(values[~np.isnan(values)]))
+        distance = np.abs(codec.transform[i].forward(values[np.isfinite(values)]))
         if (share := (distance > col.LARGEST_VALUE).mean()) > NOTABLE_SHARE:
             notes.append(
                 f"{share:.1%} of the values of {variable.name} are so far from the rest that the model cannot tell "

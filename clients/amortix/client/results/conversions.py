@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from amortix.client.results.arrays import DrawArrays
+from amortix.client.results.arrays import DrawArrays, values_array
 from amortix.client.results.base import Result
 from amortix.spec.declarations import by_name
 from amortix.spec.extras import require
-from amortix.spec.rows import observations_of, tokens_by_name
+from amortix.spec.rows import observations_of, places_array, tokens_by_name
 from amortix.spec.wire import Token
 
 
@@ -44,8 +44,8 @@ def inference_data(draws: DrawArrays, observed: Sequence[Token] = ()) -> Any:
     for variable in draws.card.variables:
         tokens = list(observations_of(variable, mentions.get(variable.name, ())))
         if tokens and variable.role == "data":
-            x = np.array([np.ravel(token.x or 0.0) for token in tokens]) if variable.covariates else None
-            values = np.array([token.value for token in tokens], np.int64 if variable.type == "count" else None)
+            x = places_array([token.x for token in tokens]) if variable.covariates else None
+            values = values_array(variable, [token.value for token in tokens])
             array = xarray.DataArray(values, _places(draws, variable.name, x), [f"{variable.name}_point"])
             groups.setdefault("observed_data", {})[variable.name] = array
     attrs = {**_attributes(draws), "fit_ok": int(draws.fit.ok), "seed": draws.seed, "inference_library": "amortix"}
@@ -61,7 +61,7 @@ def _places(draws: DrawArrays, name: str, x: Any) -> Mapping[str, Any]:
     if x is None:
         return {}
     covariates = next(v.covariates for v in draws.card.variables if v.covariates)
-    columns = x.reshape(len(x), -1).T
+    columns = [np.array(column) for column in x.reshape(len(x), -1).T.tolist()]
     return {f"{name}_{c.name}": (f"{name}_point", column) for c, column in zip(covariates, columns, strict=False)}
 
 

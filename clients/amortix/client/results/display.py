@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from html import escape
 
 from amortix.spec.cards import Card
+from amortix.spec.declarations import most_trials
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Fit, Notice
 
@@ -42,11 +43,13 @@ def card_html(card: Card) -> str:
         for v in card.variables
     ]
     limits = f"{card.limits.min_observations} to {card.limits.max_observations} observations"
+    if most := most_trials(card.variables):
+        limits = f"up to {most} trials"
     return html([(["", "role", "values", "at", ""], rows, 5)], f"{card.reference}: {card.description} Takes {limits}.")
 
 
 def _values(each: Variable | Covariate) -> str:
-    if isinstance(each, Variable) and each.labels:
+    if each.labels:
         return ", ".join(each.labels)
     prior = isinstance(each, Variable) and each.prior
     span = f"{each.bounds[0]:g} to {each.bounds[1]:g}" if each.bounds else str(prior or "any")

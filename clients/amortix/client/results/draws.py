@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from amortix.client.results import conversions, display, plots
-from amortix.client.results.arrays import DrawArrays
+from amortix.client.results.arrays import DrawArrays, values_array
 from amortix.client.results.base import absent
 from amortix.client.results.estimates import USUAL_LEVELS, as_grids, interval_levels, query_name
 from amortix.client.results.marginals import Origin
@@ -59,7 +59,8 @@ class Draws(DrawArrays):
         counts = Counter[str]()
         for query, values in zip(self._queries, self._reply.draws, strict=True):
             counts[name := query_name(query.var, query.x)] += 1
-            columns[name if counts[name] == 1 else f"{name}#{counts[name]}"] = np.asarray(values).tolist()
+            drawn = values_array(self.card.named[query.var][0], values)
+            columns[name if counts[name] == 1 else f"{name}#{counts[name]}"] = drawn.tolist()
         return columns
 
     def plot(self, *names: str) -> Any:
@@ -82,7 +83,9 @@ class Draws(DrawArrays):
         marginals = []
         for query in queries:
             variable = self.card.named[query.var][0]
-            values = np.array(drawn[query.var, repr(query.x)])
+            every = drawn[query.var, repr(query.x)]
+            # Where every draw is NaN, nothing is known of the values.
+            values = np.array([value for value in every if value is not None] or [np.nan])
             if variable.labels:
                 probs = {label: float((values == label).mean()) for label in variable.labels}
                 marginals.append(Marginal(query.var, query.x, probs=probs))
@@ -91,6 +94,8 @@ class Draws(DrawArrays):
                 # About the first draw, so that a known latent comes out exactly.
                 mean, sd = values[0] + (values - values[0]).mean(), (values - values[0]).std()
                 marginals.append(Marginal(query.var, query.x, float(mean), float(sd), quantiles))
+            if variable.nan_is_outcome:
+                marginals[-1].p_nan = sum(value is None for value in every) / len(every)
         return Prediction(self._reply, marginals, levels, Origin(self.card, fetch=self._marginals))
 
     def _remarks(self) -> list[str]:

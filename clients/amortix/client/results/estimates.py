@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from amortix.client.results import display
 from amortix.spec.errors import InvalidInput
+from amortix.spec.rows import coordinates
+from amortix.spec.wire import Location
 from amortix.tables import format_table
 
 
@@ -35,7 +35,7 @@ USUAL_LEVELS = (0.5, *(end for level in USUAL_INTERVALS for end in interval_leve
 
 @dataclass(frozen=True)
 class Estimate:
-    """A row of a summary. A category has `probs` alone."""
+    """A row of a summary. A category has `probs` alone. With `p_nan`, the rest is given that there is a value."""
 
     mean: float = math.nan
     sd: float = math.nan
@@ -43,15 +43,18 @@ class Estimate:
     low: float = math.nan
     high: float = math.nan
     probs: dict[str, float] | None = None
+    p_nan: float | None = None
 
     def records(self) -> list[dict[str, Any]]:
+        nan = {} if self.p_nan is None else {"p_nan": self.p_nan}
         if self.probs:
-            return [{"label": label, "probability": p} for label, p in self.probs.items()]
-        return [{"mean": self.mean, "sd": self.sd, "low": self.low, "median": self.median, "high": self.high}]
+            return [{"label": label, "probability": p, **nan} for label, p in self.probs.items()]
+        return [{"mean": self.mean, "sd": self.sd, "low": self.low, "median": self.median, "high": self.high, **nan}]
 
 
-def query_name(var: str, x: float | list[float] | None) -> str:
-    return var if x is None else f"{var}({', '.join(f'{number:.10g}' for number in np.atleast_1d(x))})"
+def query_name(var: str, x: Location) -> str:
+    shown = (each if isinstance(each, str) else f"{each:.10g}" for each in coordinates(x))
+    return var if x is None else f"{var}({', '.join(shown)})"
 
 
 def as_grids(estimates: Sequence[tuple[str, Estimate]], level: float) -> list[display.Grid]:
@@ -63,6 +66,7 @@ def as_grids(estimates: Sequence[tuple[str, Estimate]], level: float) -> list[di
         if e.probs is None
     ]
     labels = [[name, label, f"{p:.1%}"] for name, e in estimates for label, p in (e.probs or {}).items()]
+    labels += [[name, "NaN", f"{e.p_nan:.1%}"] for name, e in estimates if e.p_nan is not None]
     return [(["", "mean", "sd", low, "median", high], numbers, 1), (["", "label", "probability"], labels, 2)]
 
 
@@ -72,11 +76,15 @@ def as_text(estimates: Sequence[tuple[str, Estimate]], level: float) -> str:
     for name, estimate in estimates:
         if estimate.probs:
             lines.append(f"{name}: " + ", ".join(f"{label} {p:.1%}" for label, p in estimate.probs.items()))
+    if nan := [f"{name} {estimate.p_nan:.1%}" for name, estimate in estimates if estimate.p_nan is not None]:
+        lines.append(f"These are given a value. NaN has the probability: {', '.join(nan)}")
     return "\n".join(lines)
 
 
 def rounded(number: float, sd: float) -> str:
     """Four digits, or as many more as it takes to see differences of a tenth of the sd."""
+    if math.isnan(number):
+        return "nan"
     digits = math.ceil(math.log10(abs(number) / sd)) + 2 if number and sd else 6
     whole = len(str(int(abs(number)))) if abs(number) < 1e9 else 0
     return f"{number:.{min(max(4, digits, whole), 15)}g}"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
 
 from amortix.client.results.arrays import DrawArrays
 from amortix.client.results.base import Result, absent
@@ -15,6 +16,7 @@ from amortix.client.results.estimates import Estimate, as_level, interval_levels
 from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
+from amortix.spec.rows import places_array
 from amortix.spec.wire import Answer, Marginal, Query, Token
 
 
@@ -39,9 +41,9 @@ class Marginals(Result):
         self._levels = list(levels)
 
     @property
-    def x(self) -> Floats:
+    def x(self) -> NDArray[Any]:
         """Each query's covariates, or NaN where it has none."""
-        return np.array([math.nan if m.x is None else m.x for m in self.marginals], np.float64)
+        return places_array([m.x for m in self.marginals])
 
     @property
     def mean(self) -> Floats:
@@ -60,6 +62,11 @@ class Marginals(Result):
         if len(tables) < len(self.marginals) or len({m.var for m in self.marginals}) > 1:
             raise InvalidInput("probs are for one category; pick it with prediction[name]")
         return {label: np.array([table[label] for table in tables]) for label in tables[0]}
+
+    @property
+    def p_nan(self) -> Floats:
+        """Each query's probability that its outcome is NaN. All else here is given that it is not."""
+        return np.array([m.p_nan or 0.0 for m in self.marginals])
 
     def quantile(self, level: float) -> Floats:
         """Each query's quantile at `level`, between 0 and 1: `median = prediction.quantile(0.5)`."""
@@ -106,5 +113,6 @@ class Marginals(Result):
         for m in self.marginals:
             name = query_name(m.var, m.x)
             numbers: list[Any] = [m.mean, m.sd, *(m.quantiles[place] for place in places)] if m.quantiles else []
-            estimates.append((name, Estimate(*numbers[:5], probs=m.probs or None)))  # type: ignore[misc]
+            p_nan = None if m.p_nan is UNSET else m.p_nan
+            estimates.append((name, Estimate(*numbers[:5], probs=m.probs or None, p_nan=p_nan)))  # type: ignore[misc]
         return estimates

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from amortix.client.results import conversions, display, plots
 from amortix.client.results.base import Result, absent
 from amortix.client.results.estimates import Estimate, as_grids, as_text
 from amortix.client.results.marginals import Marginals
 from amortix.spec.declarations import covariates_of
 from amortix.spec.errors import InvalidInput
+from amortix.spec.rows import coordinates
 from amortix.spec.wire import Query
 
-_COLUMNS = ("variable", "mean", "sd", "low", "median", "high", "label", "probability")
+_COLUMNS = ("variable", "mean", "sd", "low", "median", "high", "label", "probability", "p_nan")
 
 
 class Prediction(Marginals):
@@ -30,7 +29,7 @@ class Prediction(Marginals):
         names = [c.name for c in covariates_of(self.card.variables)]
         records = []
         for m, (_, estimate) in zip(self.marginals, self._estimates(level), strict=True):
-            x = zip(names, [] if m.x is None else np.ravel(m.x).tolist(), strict=False)
+            x = zip(names, coordinates(m.x), strict=False)
             place = {f"{name}_" if name in _COLUMNS else name: number for name, number in x}
             records += [{"variable": m.var, **place, **record} for record in estimate.records()]
         return records
