@@ -30,6 +30,7 @@ class Section:
     attach: Callable[[Any, Any], None]  # given the loaded model and its weights
     parts: tuple[str, ...] = ()  # without these, the model is not published
     read_with_weights: bool = False
+    report: str = ""  # `module:name` of what gives a card's measurements as text, after training
 
 
 def register(seam: str, **targets: str) -> None:
@@ -58,3 +59,8 @@ def first(seam: str, *arguments: Any) -> Any:
 
 def sections_of(card: object) -> list[Section]:
     return [load("sections", name) for name in names("sections") if getattr(card, name)]
+
+
+def reports_of(card: object) -> list[str]:
+    texts = (pkgutil.resolve_name(section.report)(card) for section in sections_of(card) if section.report)
+    return list(filter(None, texts))

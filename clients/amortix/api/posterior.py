@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
+
 from amortix.api.overview import plot_posterior
 from amortix.client import many
 from amortix.client.conditioned import Conditioned, condition, get_card, muted
@@ -26,6 +28,8 @@ from amortix.spec.wire import Fit, Notice, Token
 
 Name = str | Mapping[str, Any]
 How = Refine | LocalLikelihood
+
+USUAL_DRAWS = 1000
 
 
 class Model:
@@ -148,6 +152,15 @@ class _Posterior:
         """Each `code` and `message` that conditioning gave."""
         return self._state.reply.warnings
 
+    def _count(self, n: int | None, seed: object, located: dict[str, Any]) -> int:
+        """`n=` is the number of draws, and leaves `located`, unless it gives the places of a variable of that name."""
+        named = self.card.named
+        if "seed" in named and np.ndim(seed):  # type: ignore[arg-type]
+            raise InvalidInput('this is the seed of the draws; for the variable, use sample(n, {"seed": ...})', "seed")
+        if n is None and not ("n" in named and np.ndim(located.get("n", 0))):
+            n = located.pop("n", None)
+        return USUAL_DRAWS if n is None else n
+
     def _suggest(self, goal: str | Sequence[str] | None, n: int, options: SuggestOptions) -> Exchange[Suggestions]:
         request = suggest_request(self.card, goal, n, in_order(options, self._state.order))
         return self._state.suggest(in_domain(request, self._state.domain))
@@ -186,15 +199,16 @@ class Posterior(_Posterior):
         return self._run(self._state.predict(names, located, quantiles, self._run))
 
     def sample(
-        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+        self, n: int | None = None, /, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
     ) -> Draws:
-        """`n` joint draws of the named variables (all latents by default), and of data at covariates.
+        """`n` joint draws, or 1,000, of the named variables (all latents by default), and of data at covariates.
 
         The same `seed` repeats them. `refine` makes them exact: True uses the server's likelihood, a function runs
         here, and `Refine` has options.
 
             peaks = posterior.sample(2000, seed=0, infected=range(14))["infected"].max(axis=1)
         """
+        n = self._count(n, seed, located)
         if refine:
             return Refining(self._state, Refine.of(refine), self._run).sample(n, names, located, seed)
         return self._run(self._state.sample(n, names, located, seed))
@@ -234,7 +248,7 @@ class Posterior(_Posterior):
         return self.summary(level).to_pandas()
 
     def to_arviz(
-        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+        self, n: int | None = None, /, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
     ) -> Any:
         """Joint draws, asked for as with `sample`, and the observations: `arviz.summary(posterior.to_arviz())`."""
         return conversions.inference_data(self.sample(n, *names, seed=seed, refine=refine, **located), self.tokens)
@@ -262,8 +276,9 @@ class AsyncPosterior(_Posterior):
         return await self._run(self._state.predict(names, located, quantiles))
 
     async def sample(
-        self, /, n: int = 1000, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
+        self, n: int | None = None, /, *names: Name, seed: int | None = None, refine: How | bool = False, **located: Any
     ) -> Draws:
+        n = self._count(n, seed, located)
         if refine:
             how = Refine.of(refine)
             return await off_the_loop(self._state, how, self._run, lambda it: it.sample(n, names, located, seed))

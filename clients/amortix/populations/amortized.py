@@ -15,9 +15,10 @@ from amortix.client.conditioned import get_card, store_context
 from amortix.client.exchange import Exchange
 from amortix.client.results import Draws
 from amortix.populations.cohorts import print_studies
+from amortix.populations.estimates import Record, quantity_name
 from amortix.populations.parameters import Z95
 from amortix.populations.report import misfit
-from amortix.populations.result import Population, Record, quantity_name
+from amortix.populations.result import Population
 from amortix.populations.rows import arm_of, describe, refuse, statistic_of
 from amortix.populations.study import Options, Study
 from amortix.populations.wire import Findings, Normal, Residual, Row

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import math
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from amortix.client.results.plots import ALARM, BLUE, INK, captioned, new_figure, plain
+from amortix.populations.estimates import Estimates
 from amortix.populations.parameters import Parameter
 from amortix.populations.report import verdicts
 from amortix.populations.rows import describe
 from amortix.spec.arrays import Floats
-
-if TYPE_CHECKING:
-    from amortix.populations.result import Population
 
 ROWS_SHOWN = 40
 COLUMNS = 4
 CURVES = 60
 
 
-def draw(population: Population, on: Any = None) -> Any:
+def draw(population: Estimates, on: Any = None) -> Any:
     parameters = population.parameters
     draws = list(population.draws.values())
     columns = min(len(parameters), COLUMNS)
@@ -55,7 +53,7 @@ def _patients(axes: Any, parameter: Parameter, centres: Floats, spreads: Floats)
         axes.set_ylabel("share of patients below")
 
 
-def _rows(values: Any, misses: Any, population: Population) -> None:
+def _rows(values: Any, misses: Any, population: Estimates) -> None:
     worst = sorted(population.residuals, key=lambda residual: -abs(residual.z))[:ROWS_SHOWN]
     residuals = sorted(worst, key=lambda residual: residual.row.row)
     places = range(len(residuals))

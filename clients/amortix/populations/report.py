@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from amortix.client.results import display
+from amortix.populations.estimates import Estimates
 from amortix.populations.rows import describe
 from amortix.populations.wire import Residual
 from amortix.tables import format_table
 
-if TYPE_CHECKING:
-    from amortix.populations.result import Population
-
 RESIDUALS_SHOWN = 5
 
 
-def as_text(population: Population, level: float = 0.9, residuals: int | None = RESIDUALS_SHOWN) -> str:
+def as_text(population: Estimates, level: float = 0.9, residuals: int | None = RESIDUALS_SHOWN) -> str:
     warnings = display.warning_lines(population.warnings)
     tables = [format_table(*grid) for grid in _grids(population, level, residuals)]
     return "\n\n".join(filter(None, ["\n".join(warnings), *tables, "\n".join(_last_words(population))]))
 
 
-def as_html(population: Population) -> str:
+def as_html(population: Estimates) -> str:
     footer = " ".join(_last_words(population))
     return display.html(_grids(population, 0.9, RESIDUALS_SHOWN), footer, population.warnings)
 
 
-def as_plain(population: Population, level: float) -> dict[str, Any]:
+def as_plain(population: Estimates, level: float) -> dict[str, Any]:
     """For JSON."""
     summary = {"level": level, "summary": population.summary(level), "uninformed": population.uninformed}
     return dict(msgspec.to_builtins(summary) | msgspec.to_builtins(population.record.findings))
 
 
-def verdicts(population: Population) -> list[str]:
+def verdicts(population: Estimates) -> list[str]:
     findings = population.record.findings
     lines = [display.verdict(findings.model or population.record.simulator, findings.fit) + "."]
     if chains := findings.convergence:
@@ -55,11 +53,11 @@ def verdicts(population: Population) -> list[str]:
     return lines
 
 
-def _last_words(population: Population) -> list[str]:
+def _last_words(population: Estimates) -> list[str]:
     return [*verdicts(population), *(f"Note: {note}." for note in population.notes)]
 
 
-def _grids(population: Population, level: float, residuals: int | None) -> list[display.Grid]:
+def _grids(population: Estimates, level: float, residuals: int | None) -> list[display.Grid]:
     units = [unit for p in population.parameters for unit in (p.unit, f"SD of {p.scale}")]
     rows = []
     for i, (name, each) in enumerate(population.summary(level).items()):

@@ -1,10 +1,8 @@
-"""A fitted population: draws of each centre and spread, how they were checked, and virtual patients."""
+"""A fitted population as a user gets it: virtual patients, conversions, and its file."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +10,10 @@ import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
-from msgspec import Struct
 
-from amortix.client.results import interval_levels
 from amortix.populations import figure, report
-from amortix.populations.parameters import Variation
-from amortix.populations.wire import FORMAT_VERSION, Findings, Normal
+from amortix.populations.estimates import Estimates, Record
+from amortix.populations.wire import FORMAT_VERSION
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
@@ -26,75 +22,13 @@ from amortix.storage.files import save_file
 
 POPULATION_KEY = "amortix_population"
 MOST_VIRTUAL = 1_000_000
-# The data said nothing of a quantity that keeps this share of its prior's SD, and moved by less than this many.
-UNNARROWED = 0.85
-UNMOVED = 0.5
 
 
-@dataclass(frozen=True)
-class Quantity:
-    """A centre, a spread, or a readout's discrepancy, with a central interval.
-
-    `moved` is how far the data took it from its prior's mean, in prior SDs, and `left` the share of the prior's SD
-    that remains. Both are None if it was given.
-    """
-
-    median: float
-    low: float
-    high: float
-    moved: float | None
-    left: float | None
-
-    @property
-    def uninformed(self) -> bool:
-        return self.moved is not None and abs(self.moved) < UNMOVED and (self.left or 0) > UNNARROWED
-
-
-class Record(Struct, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    simulator: str
-    variation: Variation
-    findings: Findings
-
-
-class Population:
+class Population(Estimates):
     """What `Client.population` found. It prints as tables, and has `fit`, `warnings`, `residuals` and `convergence`.
 
     `arrays` are [chains, draws, ...]: `centres` on their scales, `spreads`, and any `offsets` and `widths`.
     """
-
-    def __init__(self, record: Record, arrays: Mapping[str, Floats]) -> None:
-        self.record = record
-        self.arrays = dict(arrays)
-        findings = record.findings
-        self.parameters = record.variation.parameters
-        self.residuals = findings.residuals
-        self.fit = findings.fit
-        self.convergence = findings.convergence
-        self.warnings = findings.warnings
-        self.notes = findings.notes
-
-    @property
-    def draws(self) -> dict[str, Floats]:
-        """[chains, draws] under names such as `ka_centre`, which is the median patient's value, and `ka_spread`."""
-        return {name: values for name, values, _, _ in self._quantities()}
-
-    @property
-    def uninformed(self) -> list[str]:
-        """What the data said nothing about: its draws are the prior's."""
-        return [name for name, quantity in self.summary().items() if quantity.uninformed]
-
-    def summary(self, level: float = 0.9) -> dict[str, Quantity]:
-        """Each of `draws` by name, with its interval at `level`: `population.summary()["ka_centre"].median`."""
-        low, high = interval_levels(level)
-        found = {}
-        for name, values, scaled, prior in self._quantities():
-            moved = left = None
-            if prior and prior.sd:
-                moved, left = float(scaled.mean() - prior.mean) / prior.sd, float(scaled.std()) / prior.sd
-            median, start, end = np.quantile(values, [0.5, low, high]).tolist()
-            found[name] = Quantity(median, start, end, moved, left)
-        return found
 
     def patients(self, n: int = 1000, seed: int | None = None, draw: int | None = None) -> dict[str, Floats]:
         """`n` virtual patients' parameters by name, in your units: `population.patients(200, seed=0)["ka"]`.
@@ -166,26 +100,8 @@ class Population:
             raise InvalidInput(f"this is no population as Population.save writes them: {str(error)[:200]}") from None
         return population
 
-    def _quantities(self) -> Iterator[tuple[str, Floats, Floats, Normal | None]]:
-        """Each with its draws in the user's units, the same on its prior's scale, and that prior."""
-        for i, parameter in enumerate(self.parameters):
-            centre, spread = self.arrays["centres"][..., i], self.arrays["spreads"][..., i]
-            yield quantity_name(parameter.name, "centre"), parameter.from_scale(centre), centre, parameter.centre
-            logs = np.log(spread) if parameter.log_spread else spread
-            yield quantity_name(parameter.name, "spread"), spread, logs, parameter.log_spread
-        if priors := self.record.findings.discrepancy:
-            for i, readout in enumerate(dict.fromkeys(residual.row.readout for residual in self.residuals)):
-                offset, width = self.arrays["offsets"][..., i], self.arrays["widths"][..., i]
-                yield quantity_name(readout, "offset"), offset, offset, Normal(0, priors[0])
-                yield quantity_name(readout, "width"), width, np.log(width), Normal(0, priors[1])
-
     def __repr__(self) -> str:
         return report.as_text(self)
 
     def _repr_html_(self) -> str:
         return report.as_html(self)
-
-
-def quantity_name(name: str, what: str) -> str:
-    """A name that a variable can have: `w[0]` gives `w_0_centre`."""
-    return f"{name.replace('[', '_').rstrip(']')}_{what}"

@@ -8,19 +8,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from amortix.schema import Schema
+from amortix.simulate.dataset import Dataset
 from amortix.simulate.generators import reducers
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import TrainingFailed
 from amortix.spec.progress import Progress, Report
-
-if TYPE_CHECKING:
-    from amortix.simulate.dataset import Dataset
-    from amortix.simulate.simulators import Simulator
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,17 +31,25 @@ PARALLEL_SECONDS = 10.0
 STREAM = 4
 
 
-def block_size(simulator: Simulator) -> int:
+class Simulates(Protocol):
+    vectorized: bool
+
+    def prepare(self) -> object: ...
+
+    def draw(self, count: int, rng: np.random.Generator) -> Dataset: ...
+
+
+def block_size(simulator: Simulates) -> int:
     return 500 if simulator.vectorized else 10
 
 
 def simulate_blocks(
-    simulator: Simulator,
+    simulator: Simulates,
     spans: Sequence[range],
     seed: int,
     workers: int | None,
     report: Report,
-    draw: Callable[[Simulator, int, range], Dataset] | None = None,
+    draw: Callable[[Any, int, range], Dataset] | None = None,
 ) -> Generator[Dataset, None, None]:
     """The simulations with these numbers, block by block. Each span starts at a multiple of the block size."""
     simulator.prepare()
@@ -97,5 +102,5 @@ def all_failed(schema: Schema, rows: Floats, count: int) -> TrainingFailed:
     return TrainingFailed(f"all {count} simulations of {schema.name} gave NaN or infinity, for example with {examples}")
 
 
-def _block(simulator: Simulator, seed: int, block: range) -> Dataset:
+def _block(simulator: Simulates, seed: int, block: range) -> Dataset:
     return simulator.draw(len(block), np.random.default_rng([seed, block.start, STREAM]))

@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from amortix.spec.cards import DesignComparison, DesignMethod, DesignResult, Estimate
+from amortix.spec.cards import Card, DesignComparison, DesignMethod, DesignResult, Estimate
 from amortix.spec.progress import Progress, Report, ignore
 from amortix_model.design import scores as design_scores
 from amortix_model.design.episodes import POOL, Episodes, pick, take
@@ -61,6 +61,10 @@ def some_of(allowed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A subset of each row that is not empty, unless nothing is allowed. Each size is as likely as another."""
     ranks = (rng.random(allowed.shape) - allowed).argsort(1).argsort(1)
     return np.asarray(ranks < np.ceil(rng.random((len(allowed), 1)) * allowed.sum(1, keepdims=True)))
+
+
+def report(card: Card) -> str:
+    return table(card.policy.comparison) if card.policy and card.policy.comparison else ""
 
 
 def table(comparison: DesignComparison) -> str:

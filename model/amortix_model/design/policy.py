@@ -160,7 +160,7 @@ def _attach(model: Model, weights: Weights) -> None:
     model.extensions[POLICY] = load_policy(model.card, network_weights(weights), part_of(weights, POLICY))
 
 
-SECTION = Section(_attach, (POLICY,), read_with_weights=True)
+SECTION = Section(_attach, (POLICY,), read_with_weights=True, report="amortix_model.design.comparison:report")
 
 
 def _spreads(mixture: Mixture) -> Tokens:

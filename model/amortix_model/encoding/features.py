@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from amortix_model.encoding.layout import Ints, Layout, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
 
-if TYPE_CHECKING:
-    from amortix_model.network.config import NetworkConfig
-
 # A link's guess is a row of these, and then each label's prior probability. Its mixture is set relative to CENTRE
 # and SPREAD, and is multiplied by a normal with the mean READING and this PRECISION, which stands for a stated prior.
 CENTRE, SPREAD, READING, PRECISION, PROBS = range(5)
@@ -26,6 +23,16 @@ CENTRE, SPREAD, READING, PRECISION, PROBS = range(5)
 CENTRES, SPREADS, KNEES, ROOTS, SLOPES, ERRORS = (
     f"scales.{name}" for name in ("centres", "spreads", "knees", "roots", "slopes", "errors")
 )
+
+
+class Reading(Protocol):
+    """What the features follow of a network's settings."""
+
+    @property
+    def encoder(self) -> str: ...
+
+    @property
+    def width(self) -> int: ...
 
 
 def data_variables(layout: Layout, pooled: bool) -> Ints:
@@ -57,7 +64,7 @@ class Features:
     `priors` are [..., latents, 2 + labels], as `LatentPrior.features` gives them.
     """
 
-    def __init__(self, layout: Layout, config: NetworkConfig, scales: Mapping[str, Tokens] | None = None) -> None:
+    def __init__(self, layout: Layout, config: Reading, scales: Mapping[str, Tokens] | None = None) -> None:
         """Without `scales`, the columns stay as they are."""
         pooled = config.encoder == "pooled"
         scales = scales or plain_scales(layout, pooled)

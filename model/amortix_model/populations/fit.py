@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import torch
 from msgspec.structs import replace
 
+from amortix.populations.estimates import Record
 from amortix.populations.parameters import variation_of
-from amortix.populations.result import Population, Record
+from amortix.populations.result import Population
 from amortix.populations.rows import checked
 from amortix.populations.wire import Findings, Question
 from amortix.simulate.dataset import Dataset

@@ -88,7 +88,8 @@ def fit(
                 print(f"Note: {note}.", file=sys.stderr)
         posterior = fit_answer.condition(subject, found, stated, fit_input.domain(card, found, bounds or [], goal))
         wanted = fit_input.places(posterior, found, forecast, at or [])
-        answer = fit_answer.ask(posterior, wanted, level, n if draws or refine else 0, seed, refine)
+        with fit_answer.blaming_gaps(found):
+            answer = fit_answer.ask(posterior, wanted, level, n if draws or refine else 0, seed, refine)
         print(fit_output.as_json(answer, found) if as_json else fit_output.as_text(answer, found, x + y))
         if draws and answer.draws:
             fit_output.save_draws(answer.draws, draws)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, Summary
+from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, RefinementFailed, Summary
 from amortix.client.results.observed import Observed
 from amortix.spec.arrays import Floats
 from amortix.spec.wire import Notice, Token
 from amortix.table_tokens import Observations
+from amortix.tables.cells import is_missing
 
 FITTED_PLACES = 11
 
@@ -77,6 +79,21 @@ def ask(
             raise InvalidInput(error.message, "the forecast") from None
         raise
     return Answer(posterior, summary, wanted, prediction, draws, seed, refine)
+
+
+@contextmanager
+def blaming_gaps(found: Observations) -> Iterator[None]:
+    """A likelihood that fails on a table with empty cells most likely needs them, and cannot say where they are."""
+    try:
+        yield
+    except (InvalidInput, RefinementFailed) as error:
+        gaps = [column.where(i) for column in found.y.values() for i, c in enumerate(column.cells) if is_missing(c)]
+        if not gaps or not (error.code == "likelihood_failed" or error.message.startswith("some rows lack")):
+            raise
+        raise found.table.refusal(
+            f"{gaps[0]} is empty, and the model's likelihood did not take these data; fill the cell, delete its row, "
+            f"or leave out --refine ({error.message.partition(';')[0]})"
+        ) from None
 
 
 def _fitted_places(posterior: Posterior) -> dict[str, Floats | None]:

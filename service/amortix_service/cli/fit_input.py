@@ -80,7 +80,9 @@ def domain(card: Card, found: Observations, bounds: Sequence[str], goal: str | N
     """For a model that searches the user's own bounds."""
     if not card.takes_domain:
         if bounds or goal:
-            raise InvalidInput(f"{card.name} takes neither; they are for optimize", "--bounds and --goal")
+            raise InvalidInput(
+                f"{card.name} takes neither; they are for a model that searches your own bounds", "--bounds and --goal"
+            )
         return {}
     if len(bounds) != len(found.x):
         columns = ", ".join(shown(column.name) for column in found.x.values())

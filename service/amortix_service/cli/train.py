@@ -30,6 +30,7 @@ def train(
 ) -> None:
     """Train a model, evaluate it and publish it. Run it again to resume after an interruption."""
     from amortix.spec.progress import progress_bar
+    from amortix_model import plugins
     from amortix_model.evaluation.report import table
     from amortix_model.store import Store, default_folder
     from amortix_model.tasks import find_task
@@ -42,7 +43,6 @@ def train(
         settings["tracewall"] = True
     settings = with_section(settings, "policy", {}) if policy else settings
     subject = find_task(task)
-    from amortix_model.design import comparison as design_comparison
     from amortix_model.publishing.local import train_here  # After the checks, since it imports torch.
 
     with progress_bar() as report:
@@ -59,7 +59,5 @@ def train(
             report=report,
         )
     if card and card.quality:
-        print(table(card.quality))
-        if card.policy and card.policy.comparison:
-            print(design_comparison.table(card.policy.comparison))
+        print(table(card.quality), *plugins.reports_of(card), sep="\n")
         announce(card, store)

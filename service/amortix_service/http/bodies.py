@@ -153,6 +153,11 @@ def _explain(error: msgspec.ValidationError, kind: type[msgspec.Struct]) -> Inva
         name = named[2][:80]
         message = f"the field {name!r} is {problem}; the fields here are {', '.join(_fields_at(kind, place))}"
         place = f"{place}.{name}".lstrip(".")
+    elif place.endswith("].value") and message.endswith("got `array`"):
+        message = (
+            'a token has one value; give each part of a vector its own token, as in {"var": "x[0]", "value": 0.3}, '
+            'and repeated observations as {"rows": {"y": [0.3, 1.2]}}'
+        )
     return InvalidInput(message[:400], place or "body")
 
 

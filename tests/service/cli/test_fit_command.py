@@ -149,6 +149,15 @@ def test_a_users_model_with_every_kind_of_variable(fit, tmp_path):
     assert "not installed" in fit("random", content, *options, "--where", "who=a", "--refine", status=1)
 
 
+def test_an_empty_cell_that_a_likelihood_cannot_take_is_named(fit, tmp_path, monkeypatch):
+    variables = (latent("p", (0, 1)), data("tries", (0, 9), count=True), data("hits", (0, 9), count=True))
+    Store(tmp_path).publish(*random_card_and_weights(variables, {}, rows=True))
+    monkeypatch.setattr(amortix.Refine, "of", lambda _: amortix.Refine(lambda p, tries, hits: hits * np.log(p)))
+    refusal = fit("random", "tries,hits\n5,2\n4,\n6,1", "--models", tmp_path, "--refine", status=1)
+    assert "data.csv: row 3, column 'hits' is empty" in refusal
+    assert "leave out --refine" in refusal
+
+
 def test_fixed_places_vectors_and_labels_that_look_like_formulas(fit, tmp_path):
     level = replace(data("y", (-9, 9), at=Covariate("week", values=[0, 1, 2, 4, 8])), repeats=1)
     variables = (level, latent("kind", labels=["=1+1", "@$a$^"]), *vector(latent("w", (0, 1)), 2))
@@ -180,7 +189,7 @@ def test_fixed_places_vectors_and_labels_that_look_like_formulas(fit, tmp_path):
         (CLEAN, [*OUTBREAK, "--at", "0..1e9"], "fewer than 1000 steps"),
         (CLEAN, [*OUTBREAK, "--where", "in_bed=7"], "no row has '7'"),
         ("id,day,in_bed\na,0,3\n,1,8", [*OUTBREAK[2:], "--where", "id=a"], "row 3, column 'id': the empty cell"),
-        (CLEAN, [*OUTBREAK, "--goal", "maximize"], "they are for optimize"),
+        (CLEAN, [*OUTBREAK, "--goal", "maximize"], "searches your own bounds"),
         (CLEAN, [*OUTBREAK, "--draws", "data.csv"], "overwrite your data"),
         (CLEAN, [*OUTBREAK, "--plot", "nowhere/a.png"], "no folder"),
     ],
