@@ -17,7 +17,7 @@ from amortix.fields.trajectories import Trajectories, check_upload_size
 from amortix.simulate.parallel import HOPELESS, PARALLEL_SECONDS, all_failed, cores, in_order
 from amortix.simulate.randomness import Randomness
 from amortix.spec.arrays import Floats, is_missing, whole
-from amortix.spec.declarations import as_arguments, by_name
+from amortix.spec.declarations import as_arguments, by_name, one_draw
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput, TrainingFailed
 from amortix.spec.job_wire import JobSubject
@@ -172,7 +172,7 @@ class FieldSimulator(JobSubject):
 
     def _call(self, row: Floats, state: Fields, rng: np.random.Generator) -> Fields | None:
         named = as_arguments(self.variables, {v.name: row[i : i + 1] for i, v in enumerate(self.variables)})
-        arguments = {name: array[:, 0] if array.ndim > 1 else array[0].item() for name, array in named.items()}
+        arguments = one_draw(named, 0)
         try:
             with self._randomness.seeded(rng), np.errstate(all="ignore"):
                 start = state.reshape(self._state_shape).astype(np.float64)

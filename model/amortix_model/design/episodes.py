@@ -12,7 +12,7 @@ from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.scaling import Frame
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.model import Model
-from amortix_model.inference.rows import staged
+from amortix_model.inference.rows import points_of, staged
 from amortix_model.inference.scenarios import Scenarios
 from amortix_model.simulations.beliefs import attach_beliefs
 from amortix_model.simulations.simulation import Source
@@ -60,11 +60,8 @@ class Episodes:
             goal = take(points, places)
             is_open = is_open & ~held_out
         else:
-            goal = np.zeros((count, len(layout.latents), layout.point_size))
-            counts = np.isnan(beliefs.known)
-            goal[..., col.POINT_VAR] = layout.latents
-            goal[..., col.POINT_VALUE] = drawn.parameters[:, layout.latents]
-            counts = counts[:, layout.latents]
+            goal = points_of(layout, layout.latents, drawn.parameters[:, layout.latents])
+            counts = np.isnan(beliefs.known[:, layout.latents])
         return Episodes(
             model, frame, np.concatenate([codec.header(beliefs), context], 1), points, is_open, goal, counts
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
@@ -14,7 +13,7 @@ from amortix.spec.errors import InvalidInput, NoLikelihood
 from amortix.spec.variables import Variable
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.tasks import SHIPPED
-from amortix_model.tasks.loading import load_declared
+from amortix_model.tasks.loading import in_file, load_declared
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,9 @@ def read_option(option: str) -> tuple[Simulator, str]:
     import cloudpickle
 
     pinned, _, reference = option.partition("=") if "=" in option.partition(".py")[0] else ("", "", option)
-    path, found, name = f"{reference}:".rpartition(".py:")
-    if not found or (pinned and "@" not in pinned):
+    if not (declared := in_file(reference)) or (pinned and "@" not in pinned):
         raise InvalidInput(f"{option!r} does not work; use file.py:name, or model@version=file.py:name", "likelihood")
-    simulator = load_declared(Path(f"{path}.py"), name.removesuffix(":"))
+    simulator = load_declared(*declared)
     if not isinstance(simulator, Simulator) or simulator.log_likelihood is None:
         raise InvalidInput(
             f"{reference} is no simulator with a likelihood; mark a function with @SIMULATOR.likelihood", "likelihood"

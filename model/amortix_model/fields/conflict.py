@@ -12,10 +12,10 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.wire import Fit, Notice
-from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import points_of
 
 # A tenth of the fit check's, so that the two together raise about as many false alarms as it does alone.
 CONFLICT_LEVEL = 0.001
@@ -35,8 +35,7 @@ def against_beliefs(model: Model, encoded: Encoded) -> Encoded:
     known[latents] = np.nan
     unstated = model.reader.empty.beliefs.knowing(known)
     alone = model.encode([Context.of(context.points, unstated, context.stated.difference(latents), context.inputs)])
-    asked = np.zeros((len(latents), model.layout.point_size))
-    asked[:, col.POINT_VAR] = latents
+    asked = points_of(model.layout, latents, np.zeros(len(latents)))
     found = conflict(model.marginals(alone, [asked]), context)
     return replace(encoded, fit=found[0], notices=[found[1], *encoded.notices]) if found else encoded
 

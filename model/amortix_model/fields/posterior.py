@@ -17,7 +17,6 @@ from amortix.spec.cards import Quality
 from amortix.spec.progress import Report
 from amortix.spec.transforms import from_unit
 from amortix.spec.wire import Token
-from amortix_model.encoding import layout as col
 from amortix_model.evaluation.quality import is_calibrated
 from amortix_model.fields.config import FieldConfig
 from amortix_model.fields.jitter import Jittered, Runs
@@ -26,6 +25,7 @@ from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.truth import Truth
 from amortix_model.fields.workspace import Workspace, digest
 from amortix_model.inference.model import Model
+from amortix_model.inference.rows import points_of
 from amortix_model.network.config import NetworkConfig
 from amortix_model.publishing.defaults import suited_settings
 from amortix_model.publishing.train import describe, finish_run
@@ -124,8 +124,7 @@ def intervals(model: Model, truth: Truth, tokenizer: Tokenizer) -> dict[str, Int
     for var in model.layout.latents:
         if (variable := model.layout.variables[var]).labels:
             continue
-        query = np.zeros((1, model.layout.point_size))
-        query[:, col.POINT_VAR] = var
+        query = points_of(model.layout, var, np.zeros(1))
         low, high = model.marginals(encoded, [query] * len(rows)).mixture(np.arange(len(rows))).quantiles(ends).T
         covered = (low <= rows[:, var]) & (rows[:, var] <= high)
         prior = np.ptp(from_unit(variable, ends))

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from amortix.spec.cards import Card
 from amortix.spec.errors import AmortixError
-from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Ints
 from amortix_model.evaluation.head_to_head import Question, compare
 from amortix_model.fields.posterior import context_of, rows_of
@@ -17,6 +16,7 @@ from amortix_model.fields.serving import load_tokenizer
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.truth import Truth
 from amortix_model.inference.model import Model
+from amortix_model.inference.rows import points_of
 from amortix_model.publishing.replacing import current_model, fingerprints, model_of, seen_part, unseen_by
 from amortix_model.store import Store
 from amortix_model.training.run import Trained
@@ -43,8 +43,6 @@ def _questions(model: Model, tokenizer: Tokenizer, truth: Truth, chosen: Ints) -
     questions = []
     latents = list(model.layout.latents)
     for number, row in enumerate(rows_of(truth, tokenizer)[chosen]):
-        targets = np.zeros((len(latents), model.layout.point_size))
-        targets[:, col.POINT_VAR] = latents
-        targets[:, col.POINT_VALUE] = row[latents]
+        targets = points_of(model.layout, latents, row[latents])
         questions.append(Question(number, model.reader.context(context_of(tokenizer, truth, row)), targets))
     return questions

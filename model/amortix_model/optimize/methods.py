@@ -9,6 +9,7 @@ from scipy import special
 
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference.rows import points_of
 from amortix_model.inference.scenarios import even_levels
 from amortix_model.inference.search import even_points
 from amortix_model.optimize.domain import x_opt, y_opt
@@ -141,9 +142,7 @@ def _rows(view: View, count: int) -> Floats:
 
 
 def _latents(view: View, variables: list[int], rows: int) -> Floats:
-    points = np.zeros((1, rows, len(variables), view.search.point_size))
-    points[..., col.POINT_VAR] = variables
-    return points
+    return points_of(view.model.layout, variables, np.zeros((1, rows, len(variables))))
 
 
 def _allowed(view: View, places: Floats) -> Floats:

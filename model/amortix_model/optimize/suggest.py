@@ -14,6 +14,7 @@ from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.inference import joint
 from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import points_of
 from amortix_model.inference.search import Chosen, Search, is_among
 from amortix_model.optimize.domain import x_opt
 from amortix_model.optimize.methods import METHODS, Scored
@@ -130,8 +131,7 @@ def _from_prior(
     """Two draws of x_opt from its prior, of which the farther from all other points is the better."""
     parts = x_opt(model.layout)[: len(search.bounds)]
     context = encoded.context
-    points = np.zeros((len(parts), search.point_size))
-    points[:, col.POINT_VAR] = parts
+    points = points_of(model.layout, parts, np.zeros(len(parts)))
     unobserved = replace(encoded, context=replace(context, points=context.points[:0]))
     draws = yield from joint.sample(model, unobserved, points, 32, int(rng.integers(2**32)))
     places = np.concatenate([draws[search.holds(draws)], search.from_unit(rng.random((2, len(parts))))])[:2]

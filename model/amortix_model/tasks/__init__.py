@@ -7,7 +7,7 @@ from amortix.simulate.dataset_file import DatasetFile
 from amortix.simulate.simulators import Simulator
 from amortix.spec.errors import InvalidInput
 from amortix_model import plugins
-from amortix_model.tasks.loading import load_declared
+from amortix_model.tasks.loading import in_file, load_declared
 
 SHIPPED: dict[str, Simulator] = {name: plugins.load("tasks", name) for name in plugins.names("tasks")}
 
@@ -28,9 +28,8 @@ def find_task(reference: str) -> Subject:
     """A shipped task's name, `file.py:name`, or the path of a saved dataset."""
     if reference in SHIPPED:
         return SHIPPED[reference]
-    path, found, name = f"{reference}:".rpartition(".py:")
-    if found:
-        return load_declared(Path(f"{path}.py"), name.removesuffix(":"))
+    if declared := in_file(reference):
+        return load_declared(*declared)
     if not Path(reference).is_file():
         raise InvalidInput(
             f"there is no task {reference!r}; give file.py:name, a saved dataset, or one of {', '.join(SHIPPED)}",

@@ -13,6 +13,12 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.errors import InvalidInput
 
 
+def in_file(reference: str) -> tuple[Path, str] | None:
+    """The file and the name of `file.py:name`, where the name may be left out."""
+    path, found, name = f"{reference}:".rpartition(".py:")
+    return (Path(f"{path}.py"), name.removesuffix(":")) if found else None
+
+
 def load_declared(path: Path, name: str) -> Simulator | Dataset:
     declared: Simulator | Dataset = load_named(path, name, (Simulator, Dataset), "simulator")
     return declared

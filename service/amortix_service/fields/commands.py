@@ -74,16 +74,15 @@ def report_on(
 
 def _subject(source: str, simulations: int | None) -> FieldSimulator | Trajectories:
     from amortix import FieldSimulator, Trajectories
-    from amortix_model.tasks.loading import load_named
+    from amortix_model.tasks.loading import in_file, load_named
 
-    path, found, name = f"{source}:".rpartition(".py:")
-    if not found and not Path(source).is_file():
+    subject: FieldSimulator | Trajectories
+    if declared := in_file(source):
+        subject = load_named(*declared, (FieldSimulator, Trajectories), "field_simulator")
+    elif Path(source).is_file():
+        subject = Trajectories.load(source)
+    else:
         raise InvalidInput(f"there is no file {source}; give file.py:name, or saved trajectories", "source")
-    subject: FieldSimulator | Trajectories = (
-        load_named(Path(f"{path}.py"), name.removesuffix(":"), (FieldSimulator, Trajectories), "field_simulator")
-        if found
-        else Trajectories.load(source)
-    )
     if simulations and isinstance(subject, Trajectories):
         raise InvalidInput("a dataset has the simulations that it has; leave this out", "simulations")
     return subject
