@@ -37,7 +37,8 @@ from amortix_model.training.run import Trained
 # A field always gives all of its tokens. Fewer are seen only by the fit check.
 SETTINGS = {"whole_share": 0.9, "query_share": 0.2}
 LEVEL = 0.9
-NOT_IN_FORMAT_1 = ("rows", "encoder", "chain")
+# Later settings of the network name a checkpoint only where they are set.
+IN_FORMAT_1 = ("width", "layers", "heads", "hidden", "components", "x_octaves", "value_octaves", "period", "neighbours")
 
 
 def train_posterior(
@@ -85,7 +86,7 @@ def _checkpoint(workspace: Workspace, origin: str, config: TrainConfig) -> Path:
     network = {
         name: value
         for name, value in asdict(config.network).items()
-        if name not in NOT_IN_FORMAT_1 or value != getattr(NetworkConfig(), name)
+        if name in IN_FORMAT_1 or value != getattr(NetworkConfig(), name)
     }
     settings = list((asdict(config) | {"network": network}).items())
     place = config.__struct_fields__.index("restart_at")
