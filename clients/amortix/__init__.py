@@ -2,8 +2,7 @@
 
 from amortix.api.clients import AsyncClient, Client, connect, connect_async, local, local_async
 from amortix.api.optimizer import AsyncOptimizer, Optimizer, Optimum, maximize, minimize
-from amortix.api.posterior import AsyncModel, AsyncPosterior, Model, Posterior
-from amortix.client.many import Posteriors
+from amortix.api.posterior import AsyncModel, AsyncPosterior, Model, Posterior, Posteriors
 from amortix.client.results import Draws, LogProb, Prediction, Summary
 from amortix.client.suggestions import Suggestions
 from amortix.exact.refining import Refine
@@ -11,6 +10,9 @@ from amortix.exact.results import Evidence
 from amortix.fields.simulators import FieldSimulator, field_simulator
 from amortix.fields.trajectories import Trajectories
 from amortix.fields.wire import Behaviour
+from amortix.groups.draws import GroupDraws, GroupSummary
+from amortix.groups.group import AsyncGroup, Group
+from amortix.groups.wire import Across
 from amortix.populations.amortized import population_task
 from amortix.populations.pool import sobol_pool
 from amortix.populations.result import Population
@@ -31,6 +33,7 @@ from amortix.spec.errors import (
     NoLikelihood,
     NotFound,
     Overloaded,
+    PoolingFailed,
     PoorFitWarning,
     PopulationFailed,
     RefinementFailed,
@@ -45,9 +48,11 @@ from amortix.spec.variables import Covariate, Variable, data, latent, setting, t
 from amortix.spec.wire import Fit, Prior
 
 __all__ = [
+    "Across",
     "AmortixError",
     "AmortixWarning",
     "AsyncClient",
+    "AsyncGroup",
     "AsyncModel",
     "AsyncOptimizer",
     "AsyncPosterior",
@@ -65,6 +70,9 @@ __all__ = [
     "FieldSimulator",
     "Fit",
     "Forbidden",
+    "Group",
+    "GroupDraws",
+    "GroupSummary",
     "InvalidInput",
     "JobInfo",
     "Likelihood",
@@ -77,6 +85,7 @@ __all__ = [
     "Optimizer",
     "Optimum",
     "Overloaded",
+    "PoolingFailed",
     "PoorFitWarning",
     "Population",
     "PopulationFailed",

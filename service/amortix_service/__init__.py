@@ -7,6 +7,7 @@
 | jobs | a `Kind` of job | the request's `kind` |
 | datasets | a `DatasetKind` | the kind of job that takes it |
 | trainers | `(subject, store, config, flags) ->` what trains it in this process, or None | free |
+| fit | `(model, table, stated tokens, **options)`, which prints the answer | its option of `amortix fit` |
 | commands | a function, or a Typer with subcommands | the command's |
 """
 
@@ -17,6 +18,7 @@ register(
     "routes",
     exact="amortix_service.exact.routes:OPERATIONS",
     fields="amortix_service.fields.routes:OPERATIONS",
+    groups="amortix_service.groups.routes:OPERATIONS",
     playground="amortix_service.playground.page:OPERATIONS",
     tables="amortix_service.playground.tables:OPERATIONS",
 )
@@ -28,6 +30,7 @@ register(
 )
 register("datasets", fields="amortix_service.fields.datasets:TRAJECTORIES")
 register("trainers", fields="amortix_service.fields.local:trainer")
+register("fit", by="amortix_service.groups.command:fit_by")
 register(
     "commands",
     population="amortix_service.populations.command:population",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from amortix.exact.refining import LocalLikelihood, Refine, Refining, off_the_lo
 from amortix.exact.results import Evidence
 from amortix.fields import calls as fields
 from amortix.fields.wire import Behaviour
+from amortix.groups.group import AsyncGroup, Group
+from amortix.groups.wire import Across
 from amortix.optimize.domains import in_domain, take_domain
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
@@ -28,6 +30,8 @@ from amortix.spec.wire import Fit, Notice, Token
 
 Name = str | Mapping[str, Any]
 How = Refine | LocalLikelihood
+Pooled = Mapping[str, Across] | None
+P = TypeVar("P")
 
 USUAL_DRAWS = 1000
 
@@ -63,20 +67,23 @@ class Model:
         shared: Mapping[str, Any] | None = None,
         /,
         *,
+        by: many.By = None,
         level: float = 0.9,
         errors: many.Errors = "raise",
         progress: bool = True,
         **named: Any,
-    ) -> many.Posteriors[Posterior]:
+    ) -> Posteriors[Posterior]:
         """A posterior, and its summary at `level`, for each of a list or a dictionary of data sets.
 
+        A data frame is split `by` a column, or several, and a setting's column gives each data set its value.
         What is in `shared` or named here holds for all. With `errors="skip"`, a data set that is refused is left out.
 
             model.condition_many({"a": {"y": [0.3, 1.2]}, "b": {"y": [2.5]}}).to_pandas()
+            model.condition_many(frame, by="subject")
         """
         common = {**(shared or {}), **named}
-        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors)
-        return batch.on_threads(self._run, partial(Posterior, self._run), progress)
+        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
+        return Posteriors(batch.on_threads(self._run, progress), partial(Posterior, self._run))
 
     def __repr__(self) -> str:
         return f"<Model {self.card.reference}: {self.card.description}>"
@@ -108,15 +115,16 @@ class AsyncModel:
         shared: Mapping[str, Any] | None = None,
         /,
         *,
+        by: many.By = None,
         level: float = 0.9,
         errors: many.Errors = "raise",
         progress: bool = True,
         **named: Any,
-    ) -> many.Posteriors[AsyncPosterior]:
+    ) -> Posteriors[AsyncPosterior]:
         await self
         common = {**(shared or {}), **named}
-        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors)
-        return await batch.on_tasks(self._run, partial(AsyncPosterior, self._run), progress)
+        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
+        return Posteriors(await batch.on_tasks(self._run, progress), partial(AsyncPosterior, self._run))
 
     def __await__(self) -> Generator[Any, None, AsyncModel]:
         if not hasattr(self, "card"):
@@ -294,6 +302,40 @@ class AsyncPosterior(_Posterior):
         self, goal: str | Sequence[str] | None = None, n: int = 1, **options: Unpack[SuggestOptions]
     ) -> Suggestions:
         return await self._run(self._suggest(goal, n, options))
+
+
+class Posteriors(many.Posteriors[P]):
+    """What `Model.condition_many` gives: index it by a data set's name, iterate over it, or `pool` it."""
+
+    @overload
+    def pool(
+        self: Posteriors[Posterior], across: Pooled = None, /, *, strict: bool = True, **named: Across
+    ) -> Group: ...
+
+    @overload
+    def pool(
+        self: Posteriors[AsyncPosterior], across: Pooled = None, /, *, strict: bool = True, **named: Across
+    ) -> AsyncGroup: ...
+
+    def pool(self: Posteriors[Any], across: Pooled = None, /, *, strict: bool = True, **named: Across) -> Any:
+        """The data sets as one group, in which each named latent has a normal distribution in place of its prior.
+
+        Args:
+            across: The same as a dictionary. The latents that are not named keep their priors.
+            strict: Data that fail the fit check, or that disagree with the group, are an error and not a warning.
+
+        Returns:
+            The `Group`, to `sample`, to `plot` or for a `summary`.
+
+        Example:
+            posteriors.pool(drift=Across(mean=stats.norm(0.4, 1), sd=stats.halfnorm(scale=0.5), log=True))
+        """
+        if len(self) < 2:
+            raise InvalidInput("a group needs two or more data sets", "data_sets")
+        first = next(iter(self))
+        states = {name: posterior._state for name, posterior in self.items()}
+        kind = Group if isinstance(first, Posterior) else AsyncGroup
+        return kind(first._run, self, states, {**(across or {}), **named}, strict)
 
 
 def _condition(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, KeysView, Mapping
+from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from amortix.client.conditioned import Conditioned, muted, warn
 from amortix.client.exchange import Exchange, Run, RunAsync
+from amortix.client.frames import columns_named, is_frame
 from amortix.client.results import Estimate, Summary, conversions, display, interval_levels, plots
 from amortix.client.tokens import Given, split
+from amortix.spec.arrays import is_missing
+from amortix.spec.declarations import listed, some_of
 from amortix.spec.errors import InvalidInput
 from amortix.spec.progress import counting_bar
 from amortix.spec.wire import Notice
@@ -20,6 +23,7 @@ from amortix.tables import format_table
 
 P = TypeVar("P")
 DataSets = Mapping[Any, Given] | Iterable[Given]
+By = str | Sequence[str] | None
 Errors = Literal["raise", "skip"]
 Outcome = tuple[Conditioned, Summary] | InvalidInput
 
@@ -36,11 +40,9 @@ class Posteriors(Generic[P]):
         self._posteriors: dict[Any, P] = {name: wrap(o[0]) for name, o in outcomes.items() if isinstance(o, tuple)}
         self.summaries = {name: o[1] for name, o in outcomes.items() if isinstance(o, tuple)}
         self.errors = {name: o for name, o in outcomes.items() if isinstance(o, InvalidInput)}
-        found: dict[str, dict[Hashable, str]] = {"skipped": {name: str(e) for name, e in self.errors.items()}}
-        for name, summary in self.summaries.items():
-            for notice in summary.warnings:
-                found.setdefault(notice.code, {}).setdefault(name, notice.message)
-        self.warnings = [_for_all(code, each, len(outcomes)) for code, each in found.items() if each]
+        told = {name: [Notice("skipped", str(error))] for name, error in self.errors.items()}
+        self.warnings = summed_up(told | {name: s.warnings for name, s in self.summaries.items()}, len(outcomes))
+        warn(self.warnings)
 
     def __getitem__(self, name: Hashable) -> P:
         return self._posteriors[name]
@@ -79,16 +81,11 @@ class Posteriors(Generic[P]):
             raise InvalidInput("there are no numeric latents to compare; plot each posterior by itself")
         colours = [plots.BLUE if summary.fit.ok else plots.ALARM for summary in summaries]
         every = plots.panels(len(latents), None)
-        places = range(len(summaries))
         for axes, latent in zip(every, latents, strict=True):
-            estimates = [summary[latent] for summary in summaries]
-            axes.vlines(places, [e.low for e in estimates], [e.high for e in estimates], colours, alpha=0.6)
-            axes.scatter(places, [e.median for e in estimates], 12, colours)
+            plots.draw_estimates(axes, range(len(summaries)), [summary[latent] for summary in summaries], colours)
             axes.set_ylabel(plots.plain(latent))
             axes.spines[["top", "right"]].set_visible(False)
-            if len(summaries) <= 30:
-                names = [plots.plain(str(name)) for name in self.summaries]
-                axes.set_xticks(places, names, rotation=90 * (len("".join(names)) > 40), fontsize=8)
+            plots.name_places(axes, list(self.summaries))
         low, high = interval_levels(summaries[0].level)
         title = f"Medians, and {low:.1%} to {high:.1%}. {self._footer()}".replace(".0%", "%")
         every[0].figure.suptitle(plots.plain(title), fontsize=9)
@@ -104,7 +101,7 @@ class Posteriors(Generic[P]):
 
     def _grid(self) -> display.Grid:
         rows = [
-            [str(name), *map(_brief, summary.values()), f"{'FAILED, ' * (not summary.fit.ok)}{summary.fit.p_value:.2g}"]
+            [str(name), *map(brief, summary.values()), f"{'FAILED, ' * (not summary.fit.ok)}{summary.fit.p_value:.2g}"]
             for name, summary in self.summaries.items()
         ]
         return ["", *next(iter(self.summaries.values()), ()), "fit p"], rows, 1
@@ -117,36 +114,39 @@ class Posteriors(Generic[P]):
 
 @dataclass
 class Batch:
-    """Data sets, each of which `condition` stores. `wrap` makes the caller's kind of posterior."""
+    """Data sets, each of which `condition` stores. With `by`, they are the parts of one data frame."""
 
     condition: Callable[[Given, Mapping[str, Any]], Exchange[Conditioned]]
     data_sets: DataSets
     shared: Mapping[str, Any]
     level: float
     errors: Errors
+    by: By = None
 
     def __post_init__(self) -> None:
         interval_levels(self.level)
         if self.errors not in ("raise", "skip"):
             raise InvalidInput(f"{self.errors!r:.80} does not work; use 'raise' or 'skip'", "errors")
+        if self.by is not None or is_frame(self.data_sets):
+            self.data_sets = _split_frame(self.data_sets, self.by)
         pairs = self.data_sets.items() if isinstance(self.data_sets, Mapping) else enumerate(self.data_sets)
         self._named: dict[Hashable, Given] = dict(pairs)
         self._outcomes: dict[Hashable, Outcome] = {}
         for name, given in self._named.items():
-            if not isinstance(given, Mapping | list):
-                advice = "give each data set as a dictionary by variable name, such as {'y': (x, values)}"
+            if not (isinstance(given, Mapping | list) or is_frame(given)):
+                advice = "give each data set as a dictionary, such as {'y': (x, values)}, or as a data frame"
                 raise InvalidInput(advice, f"data set {name!r}")
 
-    def on_threads(self, run: Run, wrap: Callable[[Conditioned], P], progress: bool) -> Posteriors[P]:
+    def on_threads(self, run: Run, progress: bool) -> dict[Hashable, Outcome]:
         with counting_bar(len(self._named), progress) as advance, ThreadPoolExecutor(IN_FLIGHT) as pool:
             try:
                 for _ in pool.map(run, map(self._answer, self._named)):
                     advance()
             finally:
                 pool.shutdown(cancel_futures=True)
-        return self._posteriors(wrap)
+        return self._in_order()
 
-    async def on_tasks(self, run: RunAsync, wrap: Callable[[Conditioned], P], progress: bool) -> Posteriors[P]:
+    async def on_tasks(self, run: RunAsync, progress: bool) -> dict[Hashable, Outcome]:
         waiting = iter(self._named)
 
         async def work() -> None:
@@ -161,13 +161,13 @@ class Batch:
             finally:
                 for worker in workers:
                     worker.cancel()
-        return self._posteriors(wrap)
+        return self._in_order()
 
     def _answer(self, name: Hashable) -> Exchange[None]:
-        listed, own = split(self._named[name], {})
+        tokens, own = split(self._named[name], {})
         try:
             with muted():
-                state = yield from self.condition(listed, {**self.shared, **own})
+                state = yield from self.condition(tokens, {**self.shared, **own})
                 self._outcomes[name] = state, (yield from state.summary(self.level))
         except InvalidInput as error:
             if self.errors == "raise":
@@ -175,24 +175,44 @@ class Batch:
                 raise InvalidInput(error.message, place, error.code) from None
             self._outcomes[name] = error
 
-    def _posteriors(self, wrap: Callable[[Conditioned], P]) -> Posteriors[P]:
-        """In the order of the data sets, whichever was answered first."""
-        posteriors = Posteriors({name: self._outcomes[name] for name in self._named}, wrap)
-        warn(posteriors.warnings)
-        return posteriors
+    def _in_order(self) -> dict[Hashable, Outcome]:
+        """That of the data sets, whichever was answered first."""
+        return {name: self._outcomes[name] for name in self._named}
 
 
-def _for_all(code: str, messages: Mapping[Hashable, str], total: int) -> Notice:
+def _split_frame(frame: Any, by: By) -> dict[Hashable, Any]:
+    """In the order of their first rows. By several columns, a name is a tuple."""
+    if not is_frame(frame) or by is None:
+        raise InvalidInput('give a data frame and its column that names the data sets, as in by="subject"', "by")
+    names: list[Any] = list(by) if isinstance(by, list | tuple) else [by]
+    columns = columns_named(frame, names)
+    if not names or len(columns) < len(names):
+        raise InvalidInput(f"{by!r:.80} does not work; the columns are {listed(map(str, frame.columns))}", "by")
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for row, key in enumerate(zip(*(column.to_list() for column in columns.values()), strict=True)):
+        rows.setdefault(key, []).append(row)
+    for key, own in rows.items():
+        if any(map(is_missing, key)):
+            raise InvalidInput(f"the row at position {own[0]} names no data set; fill it or drop the row", "by")
+    parts = getattr(frame, "iloc", frame)
+    return {key if len(names) > 1 else key[0]: parts[own] for key, own in rows.items()}
+
+
+def summed_up(notices: Mapping[Any, Iterable[Notice]], total: int) -> list[Notice]:
     """One warning of each kind, however many data sets have it."""
-    names = [str(name) for name in messages]
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
-    verb = "skipped" if code == "skipped" else "in"
-    return Notice(
-        code, f"{verb} {len(names)} of {total} data sets ({listed}); {names[0]}: {next(iter(messages.values()))}"
-    )
+    found: dict[str, dict[Hashable, str]] = {}
+    for name, own in notices.items():
+        for notice in own:
+            found.setdefault(notice.code, {}).setdefault(name, notice.message)
+    summed = []
+    for code, messages in found.items():
+        first = next(iter(messages))
+        verb = "skipped" if code == "skipped" else "in"
+        summed.append(Notice(code, f"{verb} {some_of(messages, total)}; {first}: {messages[first]}"))
+    return summed
 
 
-def _brief(estimate: Estimate) -> str:
+def brief(estimate: Estimate) -> str:
     if estimate.probs:
         label = max(estimate.probs, key=estimate.probs.__getitem__)
         return f"{label} {estimate.probs[label]:.0%}"

@@ -71,6 +71,11 @@ def by_name(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
     return groups
 
 
+def some_of(data_sets: Iterable[object], total: int) -> str:
+    names = list(map(str, data_sets))
+    return f"{len(names)} of {total} data sets ({', '.join(names[:10])}{', ...' * (len(names) > 10)})"
+
+
 def listed(names: Iterable[str]) -> str:
     """For a message. A long vector is its first and last part."""
     groups: dict[str, list[str]] = {}

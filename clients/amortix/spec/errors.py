@@ -119,6 +119,14 @@ class PopulationFailed(AmortixError):
     default_code = "population_failed"
 
 
+class PoolingFailed(AmortixError):
+    """A group's posterior cannot be trusted. The message says why, and for whom."""
+
+    status = 422
+    default_code = "pooling_failed"
+    other_codes = ("people_misfit", "people_disagree", "outside_training")
+
+
 class MissingExtra(AmortixError, ImportError):
     """A feature needs a library that is not installed."""
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from amortix_model import plugins
 from amortix_service.cli.options import AsJson, ModelsFolder
 
 Many = list[str] | None
@@ -15,7 +16,7 @@ _CURES = {
     "ambiguous_dates": "--dates dmy, mdy or ymd",
     "ambiguous_numbers": "--decimal point or comma",
     "wrong_encoding": "--encoding cp1252 for Windows, utf-16 for Excel's Unicode text",
-    "several_data_sets": "--where COLUMN=VALUE picks one",
+    "several_data_sets": "--where COLUMN=VALUE picks one, and --by COLUMN fits each",
 }
 
 
@@ -42,6 +43,11 @@ def fit(
     bounds: Annotated[Many, Option(metavar="LOW..HIGH", help="For optimize: each input's range, in order.")] = None,
     goal: Annotated[Literal["minimize", "maximize"] | None, Option(help="For optimize. Default: minimize.")] = None,
     where: Annotated[Many, Option(metavar="COLUMN=VALUE", help="Use only these rows.")] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Fit each person in it, and pool them.")] = None,
+    across: Annotated[
+        Many, Option(metavar="NAME[=HOW]", help="With --by: a latent to pool, as in drift=log,mean:0+-1,sd:0; or none.")
+    ] = None,
+    strict: Annotated[bool, Option(help="With --by: refuse people who fit badly or disagree.")] = True,
     sheet: Annotated[str | None, Option(help="Default: the first that has the columns.")] = None,
     dates: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order in dates like 01/02/2024.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
@@ -58,6 +64,10 @@ def fit(
     from amortix_service.cli import fit_answer, fit_input, fit_output
 
     fit_output.check_targets(file, plot, draws)
+    if by and (forecast or at or refine or bounds or goal):
+        raise amortix.InvalidInput("a group takes no --forecast, --at, --refine, --bounds or --goal", "--by")
+    if (across or not strict) and not by:
+        raise amortix.InvalidInput("add --by COLUMN, which names the people", "--across and --no-strict")
     from_pipe = str(file) == "-"
     with sys.stdin.buffer if from_pipe else file.open("rb") as stream:
         content = stream.read(MOST_BYTES + 1)
@@ -76,6 +86,10 @@ def fit(
                 content, name, expect=expect, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates
             )
             chosen = fit_input.rows_where(table, where)
+            if by:
+                asked = {"level": level, "n": n, "seed": seed, "as_json": as_json, "draws": draws, "plot": plot}
+                plugins.load("fit", "by")(subject, chosen, stated, by, x, y, across or [], strict, **asked)
+                return
             found = observations(card, chosen, x, y, given=[token.var for token in stated])
             fit_input.note_groups(found)
             if not (x and y):
@@ -92,6 +106,6 @@ def fit(
             answer = fit_answer.ask(posterior, wanted, level, n if draws or refine else 0, seed, refine)
         print(fit_output.as_json(answer, found) if as_json else fit_output.as_text(answer, found, x + y))
         if draws and answer.draws:
-            fit_output.save_draws(answer.draws, draws)
+            fit_output.save_draws(answer.draws.columns(), draws)
         if plot:
             fit_output.save_figure(answer, found, plot)

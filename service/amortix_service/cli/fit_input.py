@@ -71,7 +71,7 @@ def note_groups(found: Observations) -> None:
         if column.place not in used and apart and groups <= len(places) / 2:
             found.table.source.note(
                 f"the {groups} groups in {shown(column.name)} were pooled as one data set; "
-                "--where COLUMN=VALUE picks one"
+                "--where COLUMN=VALUE picks one, and --by COLUMN fits each"
             )
             return
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from amortix import Draws, InvalidInput
+from amortix import InvalidInput
 from amortix.api.overview import plot_posterior
-from amortix.client.results import interval_levels, rounded
+from amortix.client.results import Estimate, interval_levels, rounded
 from amortix.client.results.observed import Observed
 from amortix.spec.extras import require
 from amortix.table_tokens import Observations
@@ -69,7 +69,7 @@ def as_json(answer: Answer, found: Observations) -> str:
         "fit": summary.fit,
         "warnings": answer.warnings,
         "level": summary.level,
-        "summary": {name: {"probs": e.probs} if e.probs else e.records()[0] for name, e in summary.items()},
+        "summary": as_records(summary),
         "predictions": _predictions(answer, found),
         "seed": answer.seed,
     }
@@ -78,8 +78,11 @@ def as_json(answer: Answer, found: Observations) -> str:
     return msgspec.json.format(msgspec.json.encode(body)).decode()
 
 
-def save_draws(draws: Draws, path: Path) -> None:
-    columns = draws.columns()
+def as_records(summary: Mapping[str, Estimate]) -> dict[str, Any]:
+    return {name: {"probs": e.probs} if e.probs else e.records()[0] for name, e in summary.items()}
+
+
+def save_draws(columns: Mapping[str, Iterable[Any]], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         rows = [list(columns), *zip(*columns.values(), strict=True)]
         csv.writer(file).writerows(map(_as_data, row) for row in rows)

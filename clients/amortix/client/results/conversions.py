@@ -25,7 +25,7 @@ def data_frame(content: Any, index: Sequence[str] = (), result: Result | None = 
 
 def inference_data(draws: DrawArrays, observed: Sequence[Token] = ()) -> Any:
     """One chain of independent draws. Settings and known latents are constants, which ArviZ cannot summarize."""
-    arviz, xarray = require("arviz", "notebook"), require("xarray", "notebook")
+    xarray = require("xarray", "notebook")
     groups: dict[str, dict[str, Any]] = {}
     names = set(draws)
     for name, parts in by_name(draws.card.variables).items():
@@ -48,8 +48,14 @@ def inference_data(draws: DrawArrays, observed: Sequence[Token] = ()) -> Any:
             values = values_array(variable, [token.value for token in tokens])
             array = xarray.DataArray(values, _places(draws, variable.name, x), [f"{variable.name}_point"])
             groups.setdefault("observed_data", {})[variable.name] = array
-    attrs = {**_attributes(draws), "fit_ok": int(draws.fit.ok), "seed": draws.seed, "inference_library": "amortix"}
-    datasets = {group: xarray.Dataset(arrays, attrs=attrs) for group, arrays in groups.items()}
+    return for_arviz(groups, draws, draws.seed)
+
+
+def for_arviz(groups: Mapping[str, Mapping[str, Any]], result: Result, seed: int) -> Any:
+    """From each of ArviZ's groups' arrays by name."""
+    arviz, xarray = require("arviz", "notebook"), require("xarray", "notebook")
+    attrs = {**_attributes(result), "fit_ok": int(result.fit.ok), "seed": seed, "inference_library": "amortix"}
+    datasets = {group: xarray.Dataset(arrays, attrs=attrs) for group, arrays in groups.items() if arrays}
     # ArviZ 1.0 replaced its own container with xarray's.
     return (
         arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(datasets)

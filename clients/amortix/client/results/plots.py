@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from amortix.client.results.arrays import DrawArrays
 from amortix.client.results.base import Result
 from amortix.client.results.display import verdict
+from amortix.client.results.estimates import Estimate
 from amortix.client.results.marginals import Marginals
 from amortix.client.results.observed import Observed
 from amortix.spec.errors import InvalidInput
@@ -112,6 +113,18 @@ def draw_prediction(axes: Any, prediction: Marginals, seen: Observed) -> None:
 def draw_observations(axes: Any, seen: Observed) -> None:
     axes.plot(seen.x[:, 0], seen.values, "o", color=INK, markersize=4 if len(seen.x) < 100 else 2, label="observed")
     axes.set(xlabel=titled(seen.variable.covariates[0]), ylabel=titled(seen.variable))
+
+
+def draw_estimates(axes: Any, places: Any, estimates: Sequence[Estimate], colours: Any) -> None:
+    """Medians within their intervals."""
+    axes.vlines(places, [e.low for e in estimates], [e.high for e in estimates], colours, alpha=0.6)
+    axes.scatter(places, [e.median for e in estimates], 12, colours)
+
+
+def name_places(axes: Any, names: Sequence[object]) -> None:
+    if len(names) <= 30:
+        labels = [plain(str(name)) for name in names]
+        axes.set_xticks(range(len(names)), labels, rotation=90 * (len("".join(labels)) > 40), fontsize=8)
 
 
 def draw_marginal(axes: Any, variable: Variable, values: NDArray[Any]) -> NDArray[Any]:

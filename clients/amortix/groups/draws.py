@@ -1,0 +1,167 @@
+"""Joint draws of a group and its people, and their summary."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amortix.client.many import brief
+from amortix.client.results import Estimate, conversions, display, interval_levels, plots
+from amortix.client.results.base import Result, absent
+from amortix.client.results.estimates import as_grids
+from amortix.groups.wire import PoolReply, name_of
+from amortix.spec.cards import Card
+from amortix.spec.extras import require
+from amortix.tables import format_table
+
+
+class GroupDraws(Result, Mapping[str, NDArray[Any]]):
+    """By name: [n] for a group's `drift_mean` and `drift_sd`, and [n, people] for each latent, such as `drift`.
+
+    A vector's parts add a last axis. `people` names the columns, and `ess` is how many draws are effective.
+    """
+
+    def __init__(self, card: Card, people: Sequence[Hashable], reply: PoolReply) -> None:
+        super().__init__(reply)
+        self.card = card
+        self.people = list(people)
+        self.seed = reply.seed
+        self.ess = reply.ess
+        self._group: dict[str, NDArray[Any]] = {name: np.array(row) for name, row in reply.group.items()}
+        self._latents: dict[str, NDArray[Any]] = {}
+        for name, columns in reply.people.items():
+            variable = card.named[name][0]
+            table = np.stack([np.frombuffer(column, "<f8") for column in columns], 1)  # type: ignore[arg-type]
+            table = table if variable.type == "continuous" else table.astype(np.int64)
+            self._latents[name] = np.array(variable.labels)[table] if variable.labels else table
+        self._arrays = self._group | self._latents
+        self.n = len(next(iter(self._group.values())))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name in self._arrays:
+            return self._arrays[name]
+        if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
+            return np.stack(parts, -1)
+        raise absent(name, self._arrays, "drawn")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def summary(self, level: float = 0.9) -> GroupSummary:
+        """The group's and each person's estimates, with intervals at `level`: `print(draws.summary())`."""
+        group = {name: _estimate(row, level) for name, row in self._group.items()}
+        people = {
+            person: {
+                name: _estimate(table[:, column], level, self.card.named[name][0].labels)
+                for name, table in self._latents.items()
+            }
+            for column, person in enumerate(self.people)
+        }
+        return GroupSummary(self, group, people, level)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """Named as `drift_mean`, or as `drift(anna)` for a person."""
+        tables = self._latents.items()
+        return self._group | {f"{name}({who})": t[:, i] for name, t in tables for i, who in enumerate(self.people)}
+
+    def to_pandas(self) -> Any:
+        """A data frame of `columns`, with a row for each draw: `draws.to_pandas()["drift_sd"].hist()`."""
+        return conversions.data_frame(self.columns(), result=self)
+
+    def to_arviz(self) -> Any:
+        """The draws as one chain, with the dimension `data_set`: `arviz.plot_forest(draws.to_arviz())`."""
+        xarray = require("xarray", "notebook")
+        arrays = {}
+        for name in dict.fromkeys(part.partition("[")[0] for part in self):
+            coords: dict[str, Any] = {"chain": [0], "draw": np.arange(self.n)}
+            if name in self._latents or any(part.startswith(f"{name}[") for part in self._latents):
+                coords["data_set"] = [str(who) if isinstance(who, tuple) else who for who in self.people]
+            dims = [*coords, *[f"{name}_part"] * (name not in self._arrays)]
+            arrays[name] = xarray.DataArray(self[name][None], coords, dims)
+        fixed = [name for name in arrays if name in self._group and not np.ptp(self[name])]
+        constants = {name: arrays.pop(name)[0, 0].drop_vars(["chain", "draw"]) for name in fixed}
+        return conversions.for_arviz({"posterior": arrays, "constant_data": constants}, self, self.seed)
+
+    def plot(self, alone: Mapping[Hashable, Mapping[str, Estimate]] | None = None, figure: Any = None) -> Any:
+        """A matplotlib figure of each pooled latent by person, beside their summaries `alone`: `draws.plot()`."""
+        summary = self.summary()
+        pooled = [self.card.named[name][0] for name in self._latents if name_of(name, "mean") in self._group]
+        places = np.arange(len(self.people))
+        for axes, variable in zip(every := plots.panels(len(pooled), figure), pooled, strict=True):
+            for label, each, colour, shift in (
+                ("alone", alone, "0.6", -0.15),
+                ("pooled", summary.people, plots.BLUE, 0),
+            ):
+                if each:
+                    plots.draw_estimates(
+                        axes, places + shift, [each[who][variable.name] for who in self.people], colour
+                    )
+                    axes.collections[-1].set_label(label)
+            names = [name_of(variable.name, kind) for kind in ("mean", "sd")]
+            axes.set_title(plots.plain(", ".join(f"{name} {brief(summary[name])}" for name in names)), fontsize=9)
+            axes.set_ylabel(plots.titled(variable))
+            plots.name_places(axes, self.people)
+        every[0].legend(frameon=False, fontsize=8)
+        return plots.finish(every[0].figure, self)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.items())
+        heading = f"{self.n} joint draws of a group, worth {self.ess:.0f}, from {self.model} (seed {self.seed})"
+        return self._with_warnings(f"{heading}: {shapes}")
+
+
+def _estimate(draws: NDArray[Any], level: float, labels: Sequence[str] = ()) -> Estimate:
+    if labels:
+        return Estimate(probs={label: float((draws == label).mean()) for label in labels})
+    median, low, high = map(float, np.quantile(draws, [0.5, *interval_levels(level)], method="inverted_cdf"))
+    # About the first draw, so that a fixed number comes out exactly.
+    offsets = draws - draws[0]
+    return Estimate(float(draws[0] + offsets.mean()), float(offsets.std()), median, low, high)
+
+
+class GroupSummary(Result, Mapping[str, Estimate]):
+    """`summary["drift_sd"].median` is the group's, and `summary.people["anna"]["drift"].mean` a person's."""
+
+    def __init__(
+        self, draws: Result, group: dict[str, Estimate], people: dict[Hashable, dict[str, Estimate]], level: float
+    ) -> None:
+        self.model = draws.model
+        self.fit = draws.fit
+        self.warnings = draws.warnings
+        self.level = level
+        self.people = people
+        self._group = group
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in self._group:
+            raise absent(name, self._group, "summarized for the group")
+        return self._group[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._group)
+
+    def __len__(self) -> int:
+        return len(self._group)
+
+    def to_pandas(self) -> Any:
+        """Rows named as `drift_mean` and `drift(anna)`: `summary.to_pandas().loc["drift_sd", "mean"]`."""
+        own = {f"{name}({who})": each for who, latents in self.people.items() for name, each in latents.items()}
+        records = [{"variable": name, **record} for name, e in (self._group | own).items() for record in e.records()]
+        return conversions.data_frame(records, ["variable"], self)
+
+    def _grids(self) -> list[display.Grid]:
+        rows = [[str(who), *map(brief, latents.values())] for who, latents in self.people.items()]
+        return [as_grids(list(self.items()), self.level)[0], (["", *next(iter(self.people.values()))], rows, 1)]
+
+    def __repr__(self) -> str:
+        tables = "\n\n".join(format_table(*grid) for grid in self._grids())
+        return self._with_warnings(f"{tables}\n{display.verdict(self.model, self.fit)}")
+
+    def _repr_html_(self) -> str:
+        return display.html(self._grids(), display.verdict(self.model, self.fit), self.warnings)

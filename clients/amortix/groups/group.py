@@ -1,0 +1,130 @@
+"""Data sets that belong to one group, for the sync and the async client."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Hashable, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from amortix.client.conditioned import NO_STORE, Conditioned, model_path, warn
+from amortix.client.exchange import Exchange, Run, RunAsync, ask, blocking
+from amortix.client.many import Posteriors
+from amortix.client.tokens import find_variables
+from amortix.groups.draws import GroupDraws, GroupSummary
+from amortix.groups.wire import Across, PoolReply, PoolRequest
+from amortix.spec.arrays import whole
+from amortix.spec.errors import ContextExpired, InvalidInput, Unavailable
+from amortix.spec.wire import ContextRequest
+
+# A summary and a figure are of so many draws.
+SUMMARIZED = 2000
+
+
+class _Group:
+    def __init__(
+        self,
+        posteriors: Posteriors[Any],
+        states: Mapping[Hashable, Conditioned],
+        across: Mapping[str, Any],
+        strict: bool,
+    ) -> None:
+        if len(set(map(str, states))) != len(states):
+            raise InvalidInput("two data sets' names read the same; rename one", "data_sets")
+        self._posteriors = posteriors
+        self._states = states
+        self._strict = bool(strict)
+        self._summarized: GroupDraws | None = None
+        self.card = next(iter(states.values())).card
+        self.across = dict(across)
+        if not across:
+            raise InvalidInput("name the latents to pool, as in pool(drift=amortix.Across())", "across")
+        for name, each in across.items():
+            find_variables(self.card, name)
+            if not isinstance(each, Across):
+                raise InvalidInput("give amortix.Across(mean=..., sd=...)", name)
+
+    def _sample(self, n: int, seed: int | None) -> Exchange[GroupDraws]:
+        seed = None if seed is None else whole(seed, "seed")
+        request = PoolRequest(data_sets={}, across=self.across, n=whole(n, "n"), seed=seed, strict=self._strict)
+        reply = None
+        if all(state.reply.context_id for state in self._states.values()):
+            try:
+                reply = yield from self._ask(request, by_id=True)
+            except (ContextExpired, Unavailable) as error:
+                if isinstance(error, Unavailable) and error.code not in NO_STORE:
+                    raise
+        reply = reply or (yield from self._ask(request, by_id=False))
+        # Conditioning has given its own warnings already.
+        told = {notice.code: notice for notice in self._posteriors.warnings}
+        warn([notice for notice in reply.warnings if notice.code not in told or notice.code == "poor_fit"])
+        reply.warnings += [told["skipped"]] if "skipped" in told else []
+        return (yield from blocking(GroupDraws, self.card, list(self._states), reply))
+
+    def _ask(self, request: PoolRequest, by_id: bool) -> Exchange[PoolReply]:
+        data_sets = {
+            str(name): ContextRequest(context_id=state.reply.context_id)
+            if by_id
+            else ContextRequest(context=state.tokens)
+            for name, state in self._states.items()
+        }
+        request = msgspec.structs.replace(request, data_sets=data_sets, packed=True)
+        return ask("POST", f"{model_path(self.card.reference)}/pool", PoolReply, request, NO_STORE)
+
+    def _kept(self) -> Exchange[GroupDraws]:
+        if self._summarized is None:
+            self._summarized = yield from self._sample(SUMMARIZED, 0)
+        return self._summarized
+
+    def __repr__(self) -> str:
+        return f"<Group of {len(self._states)} data sets of {self.card.reference}, pooling {', '.join(self.across)}>"
+
+
+class Group(_Group):
+    """Data sets whose latents come from a common distribution, by `Posteriors.pool`.
+
+    Where the answer cannot be trusted, each call raises `PoolingFailed`, which says why and for whom.
+    """
+
+    def __init__(self, run: Run, *group: Any) -> None:
+        super().__init__(*group)
+        self._run = run
+
+    def sample(self, n: int = 1000, *, seed: int | None = None) -> GroupDraws:
+        """`n` joint draws of the group's means and SDs, and of every person's latents. The same `seed` repeats them.
+
+        draws = group.sample(4000, seed=0)
+        draws["drift_sd"].mean(), draws["drift"].mean(axis=0)
+        """
+        return self._run(self._sample(n, seed))
+
+    def summary(self, level: float = 0.9) -> GroupSummary:
+        """The group's and each person's estimates, with intervals at `level`: `print(group.summary())`."""
+        return self._run(self._kept()).summary(level)
+
+    def plot(self, *, figure: Any = None) -> Any:
+        """A matplotlib figure of each person's estimates, alone and pooled, on `figure` if given: `group.plot()`."""
+        return self._run(self._kept()).plot(self._posteriors.summaries, figure)
+
+    def to_arviz(self, n: int = 1000, *, seed: int | None = None) -> Any:
+        """Draws as from `sample`, for ArviZ: `arviz.summary(group.to_arviz())`."""
+        return self.sample(n, seed=seed).to_arviz()
+
+
+class AsyncGroup(_Group):
+    """`Group`, which documents each call, with `await`. Its draws make the plots and conversions."""
+
+    def __init__(self, run: RunAsync, *group: Any) -> None:
+        super().__init__(*group)
+        self._run = run
+
+    async def sample(self, n: int = 1000, *, seed: int | None = None) -> GroupDraws:
+        return await self._run(self._sample(n, seed))
+
+    async def summary(self, level: float = 0.9) -> GroupSummary:
+        return (await self._run(self._kept())).summary(level)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Making a group asks nothing of the server, so `await posteriors.pool(...)` may leave the `await` out."""
+        yield from ()
+        return self

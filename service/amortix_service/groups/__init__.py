@@ -1,0 +1,1 @@
+"""Groups of data sets, over HTTP and from a file."""

@@ -1,0 +1,165 @@
+"""Data sets in, draws of their group out. The work goes in short steps, so other callers take their turns."""
+
+from __future__ import annotations
+
+from asyncio import gather, wrap_future
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from amortix.client.many import summed_up
+from amortix.client.tokens import find_variables
+from amortix.groups.wire import MOST_PEOPLE, MOST_POOLED, Across, PoolReply, PoolRequest, name_of
+from amortix.spec.errors import ContextExpired, InvalidInput
+from amortix.spec.variables import Variable
+from amortix.spec.wire import some_seed
+from amortix_model.encoding.context import Context
+from amortix_model.encoding.pairing import check_network_can_read
+from amortix_model.groups import checks, pooling
+from amortix_model.groups.people import NetworkPerson, check_context
+from amortix_model.groups.population import Population
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.runtime.base import Steps
+from amortix_service.engine import work
+from amortix_service.engine.verdicts import verdict, within
+from amortix_service.http.inference_routes import MODEL, OUTBREAK
+from amortix_service.http.operations import Call, Operation
+from amortix_service.http.request_state import REQUEST_STATE
+
+# So many contexts are encoded at a time, which leaves room in the queue.
+ENCODED_TOGETHER = 16
+# A packed reply may hold so many times the server's limit of values.
+PACKED_TIMES = 8
+# In tokens of work, for each pooled latent: fitting a person's surrogate, and integrating it for one draw.
+FIT_TOKENS, DRAW_TOKENS = 1000, 0.1
+
+
+async def pool(call: Call) -> PoolReply:
+    request: PoolRequest = call.body
+    engine = call.service.engine
+    limits = call.service.limits
+    if len(request.data_sets) < 2:
+        raise InvalidInput("a group needs two or more data sets", "data_sets")
+    within(len(request.data_sets), MOST_PEOPLE, "data sets", "data_sets")
+    within(request.n, limits.draws, "draws", "n")
+    model = await call.service.catalog.model(call.path["model"])
+    across = _by_variable(model, request.across)
+    values = request.n * (len(request.data_sets) * len(model.layout.latents) + 2 * len(across))
+    most = limits.values * (PACKED_TIMES if request.packed else 1)
+    within(values, most, "values (draws times data sets times latents)", "n")
+    population = await wrap_future(engine.call_on_host(lambda: Population(across), FIT_TOKENS))
+    pooled = [model.layout.index[variable.name] for variable in across]
+    contexts = await _contexts(call, model, pooled)
+    longest = max(contexts, key=lambda context: len(context.points))
+    cost = work.limited(
+        len(contexts), _work_each(model, longest, len(pooled), request.n), limits.work, "data sets", "n"
+    )
+    call.request.scope[REQUEST_STATE].hold(12 * values)  # Before the work, which a refusal afterwards would waste.
+
+    encoded: list[Encoded] = []
+    for start in range(0, len(contexts), ENCODED_TOGETHER):
+        futures = [wrap_future(engine.encoded(model, each)) for each in contexts[start : start + ENCODED_TOGETHER]]
+        encoded += [each for each, _ in await gather(*futures)]
+    named = dict(zip(request.data_sets, encoded, strict=True))
+    job = engine.stepped(model, longest, lambda _: _answer(model, named, population, request), values, cost)
+    return (await wrap_future(job))[1]
+
+
+def _by_variable(model: Model, across: Mapping[str, Across]) -> dict[Variable, Across]:
+    """In the declared order. A vector's name stands for each of its parts."""
+    found = [(variable, each) for name, each in across.items() for variable in find_variables(model.card, name)]
+    ordered = dict(sorted(found, key=lambda pair: model.layout.index[pair[0].name]))
+    if not ordered or len(ordered) < len(found):
+        raise InvalidInput("name each latent that is to be pooled, once", "across")
+    within(len(ordered), MOST_POOLED, "pooled latents", "across")
+    for name in (name_of(variable.name, kind) for variable in ordered for kind in ("mean", "sd")):
+        if name in model.layout.index:
+            raise InvalidInput(f"the group's {name} would have the name of a variable; rename that one", "across")
+    if model.layout.dependence.shares or not model.layout.is_bounded[model.layout.latents].all():
+        raise InvalidInput("a model whose latents sum to 1, or have no fixed range, cannot be pooled", "model")
+    return ordered
+
+
+async def _contexts(call: Call, model: Model, pooled: list[int]) -> list[Context]:
+    contexts = []
+    for name, data_set in call.body.data_sets.items():
+        try:
+            _, context = await call.service.resolve(model.reference, data_set, call.owner)
+            check_network_can_read(model.layout, context)
+            check_context(model, context, pooled)
+        except (InvalidInput, ContextExpired) as error:
+            field = ".".join(filter(None, ["data_sets", name[:80], error.field]))
+            raise type(error)(error.message, field, error.code) from None
+        contexts.append(context)
+    return contexts
+
+
+def _work_each(model: Model, context: Context, pooled: int, n: int) -> float:
+    """With the usual number of rounds."""
+    scored = 4 * pooling.points_a_round(pooled) * work.of_proposal(model, context, pooled)
+    drawn = n * work.of_proposal(model, context, len(model.layout.latents))
+    return scored + drawn + pooled * (FIT_TOKENS + DRAW_TOKENS * n)
+
+
+def _answer(
+    model: Model, encoded: Mapping[str, Encoded], population: Population, request: PoolRequest
+) -> Steps[PoolReply]:
+    seed = some_seed(request.seed)
+    rng = np.random.default_rng(seed)
+    fit, notices = checks.of_fits({name: each.fit for name, each in encoded.items()}, request.strict)
+    told = {name: verdict(model, each.context, each)["warnings"] for name, each in encoded.items()}
+    notices += [notice for notice in summed_up(told, len(told)) if notice.code != "poor_fit"]
+    pooled = [model.layout.index[each.variable.name] for each in population.pooled]
+    people = {}
+    for name, each in encoded.items():
+        people[name] = NetworkPerson(model, each, pooled)
+        yield
+    found = yield from pooling.pool(population, people, request.n, request.strict, rng)
+
+    latents = [model.layout.variables[var] for var in model.layout.latents]
+    columns: dict[str, list[Any]] = {variable.name: [] for variable in latents}
+    for position, person in enumerate(people.values()):
+        points = yield from found.draw(position, rng)
+        table = yield from person.completed(population.values(points), rng)
+        for variable, row in zip(latents, table, strict=True):
+            columns[variable.name].append(row.astype("<f8").tobytes() if request.packed else _as_json(variable, row))
+            yield
+    rows = (row for pair in zip(found.normals.mean, found.normals.sd, strict=True) for row in pair)
+    return PoolReply(
+        group={name: row.tolist() for name, row in zip(population.names, rows, strict=True)},
+        people=columns,
+        ess=found.ess,
+        seed=seed,
+        model=model.reference,
+        fit=fit,
+        warnings=notices + found.notices,
+    )
+
+
+def _as_json(variable: Variable, draws: np.ndarray) -> msgspec.Raw:
+    """Here and in pieces, since all at once would hold up the event loop."""
+    if variable.type != "continuous":
+        draws = draws.astype(np.int64)
+    return msgspec.Raw(msgspec.json.encode((np.array(variable.labels)[draws] if variable.labels else draws).tolist()))
+
+
+OPERATIONS = [
+    Operation(
+        "POST",
+        "/v1/models/{model}/pool",
+        "pool",
+        "Joint draws of a group's means and SDs, and of each of its data sets' latents",
+        pool,
+        PoolRequest,
+        PoolReply,
+        path_examples=MODEL,
+        example={
+            "data_sets": {"a": {"context": OUTBREAK[:1] + OUTBREAK[2:]}, "b": {"context": OUTBREAK[:1] + OUTBREAK[3:]}},
+            "across": {"beta": {"sd": {"family": "halfnorm", "parameters": {"scale": 0.2}}, "log": True}},
+            "n": 5,
+            "seed": 0,
+        },
+    )
+]
