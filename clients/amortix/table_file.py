@@ -59,6 +59,7 @@ def read_table(
         cells = [row.cells[place] if place < len(row.cells) else "" for row in body]
         if title or any(cell != "" for cell in cells):
             columns.append(Column(title, place + 1, rows, cells, source, as_text(units.get(place, ""))))
+    source.empty_rows = [number for number in grid.empty if number > (header.number if header else 0)]
     source.marks_seen = marks_in(columns)
     return Table(columns, source)
 

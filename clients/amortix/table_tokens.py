@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of
 from amortix.spec.errors import AmortixError, InvalidInput
-from amortix.spec.rows import join_rows, paired_groups
+from amortix.spec.rows import join_rows, label_for, paired_groups
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Token, Value
-from amortix.tables.cells import as_text, is_missing, shown
+from amortix.tables.cells import as_text, is_missing, number_readings, shown
 from amortix.tables.columns import Column
 from amortix.tables.matching import match_columns
 from amortix.tables.table import Table
@@ -65,7 +65,7 @@ class Observations:
         column, index = self.cells[int(match[1])]
         named = [each for name, each in self.x.items() if error.message.startswith(f"{name} ")]
         if match[3]:
-            column = next(iter(named), self.y[match[3]])
+            column = next(iter(named), (self.x | self.y)[match[3]])
             index = self.paired_rows[int(match[1])][int(match[4])]
         elif match[2] == "x":
             column = next(iter(named or self.x.values()), column)
@@ -99,22 +99,33 @@ def observations(
     table = _without_summaries(card, table)
     found = Observations(table, *match_columns(card, table, x, y, by_position))
     covariates = [c for c in covariates_of(card.variables) if c.name in found.x]
-    places = list(zip(*(_covariate(found, covariate) for covariate in covariates), strict=True))
+    outputs = [v for v in card.variables if v.name in found.y]
+    if not covariates and len(outputs) == len(table.columns) and all(v.nan_is_outcome for v in outputs):
+        table = table.with_empty_rows()
+        found = Observations(table, *match_columns(card, table, x, y, by_position))
+    conditions = {covariate.name: _covariate(found, covariate) for covariate in covariates}
+    places = list(zip(*conditions.values(), strict=True))
+    if card.takes_table:
+        _add_rows(found, outputs, conditions)
     for variable in card.variables:
-        if column := found.y.get(variable.name):
+        if not card.takes_table and (column := found.y.get(variable.name)):
             _add_data(found, variable, column, places)
         elif variable.role == "setting" and variable.name not in given and (column := table.find(variable.name)):
             _add_setting(found, variable, column)
-    for group in paired_groups(card.variables):
+    for group in () if card.takes_table else paired_groups(card.variables):
         _join_paired(found, group)
     return found
 
 
-def label_of(variable: Variable, text: str) -> str | None:
-    """Whatever its case, unless that is all that tells two labels apart."""
-    if text in variable.labels:
+def label_of(declared: Variable | Covariate, text: str) -> str | None:
+    """Whatever its case, unless that is all that tells two labels apart. 1.0 and TRUE can stand for the label 1."""
+    labels = declared.labels or ()
+    if text in labels:
         return text
-    alike = [label for label in variable.labels if label.casefold() == text.casefold()]
+    alike = [label for label in labels if label.casefold() == text.casefold()]
+    number = {"true": 1.0, "false": 0.0}.get(text.casefold(), number_readings(text).get("point"))
+    if not alike and number is not None and (label := label_for(labels, number)) in labels:
+        return label
     return alike[0] if len(alike) == 1 else None
 
 
@@ -124,7 +135,7 @@ def _numbers(declared: Variable | Covariate, column: Column) -> list[float | Non
     return column.numbers()
 
 
-def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
+def _values(variable: Variable | Covariate, column: Column) -> Sequence[Value | None]:
     if not variable.labels:
         return _numbers(variable, column)
     if label_of(variable, column.header) and column.header.casefold() != variable.name.casefold():
@@ -139,10 +150,10 @@ def _values(variable: Variable, column: Column) -> Sequence[Value | None]:
     return values
 
 
-def _covariate(found: Observations, covariate: Covariate) -> Sequence[float | None]:
+def _covariate(found: Observations, covariate: Covariate) -> Sequence[Value | None]:
     column = found.x[covariate.name]
-    if column.kind != "date":
-        return _numbers(covariate, column)
+    if covariate.labels or column.kind != "date":
+        return _values(covariate, column)
     word = unit_of(covariate).lower()
     units = [unit for unit, (_, short) in TIMES.items() if word in (unit, *short.split())]
     if covariate.unit and not units:
@@ -154,8 +165,20 @@ def _covariate(found: Observations, covariate: Covariate) -> Sequence[float | No
     return [clock.number(date) if date else None for date in dates]
 
 
+def _add_rows(
+    found: Observations, outputs: Sequence[Variable], conditions: Mapping[str, Sequence[Value | None]]
+) -> None:
+    """Independent rows are one token, just as the table has them."""
+    rows = {v.name: list(_values(v, found.y[v.name])) for v in outputs}
+    for variable in outputs:
+        _note_gaps(found, variable, rows[variable.name])
+    found.paired_rows[len(found.tokens)] = list(range(len(found.table.rows)))
+    found.tokens.append(Token(rows=rows | {name: list(column) for name, column in conditions.items()}))
+    found.cells.append((found.y[outputs[0].name], 0))
+
+
 def _add_data(
-    found: Observations, variable: Variable, column: Column, places: Sequence[Sequence[float | None]]
+    found: Observations, variable: Variable, column: Column, places: Sequence[Sequence[Value | None]]
 ) -> None:
     values = _values(variable, column)
     for index, value in enumerate(values):
@@ -167,14 +190,20 @@ def _add_data(
             x = [number for number in place if number is not None]
             found.tokens.append(Token(variable.name, x[0] if len(x) == 1 else x or None, value))
             found.cells.append((column, index))
+    _note_gaps(found, variable, values)
+
+
+def _note_gaps(found: Observations, variable: Variable, values: Sequence[Value | None]) -> None:
+    column = found.y[variable.name]
     empty = [str(row) for row, value in zip(column.rows, values, strict=True) if value is None]
-    if len(empty) == len(values) and len(found.y) == 1:
+    if len(empty) == len(values) and len(found.y) == 1 and not variable.nan_is_outcome:
         raise found.table.refusal(f"the column {shown(column.name)} has no values")
     if empty:
         rows = (
             f"row{'s' * (len(empty) > 1)} {', '.join(empty[:10])}{f' and {len(empty) - 10} more' * (len(empty) > 10)}"
         )
-        found.table.source.note(f"{shown(column.name)} has no value in {rows}, left out")
+        meaning = "taken as the outcome NaN" if variable.nan_is_outcome else "left out"
+        found.table.source.note(f"{shown(column.name)} has no value in {rows}, {meaning}")
     numbers = [value for value in values if isinstance(value, float)]
     if not variable.covariates and len(numbers) > 3 and numbers[-1] and math.isclose(sum(numbers[:-1]), numbers[-1]):
         found.table.source.note(f"the last {shown(column.name)} is the sum of the others; delete it if it is a total")
@@ -211,7 +240,8 @@ def _add_setting(found: Observations, variable: Variable, column: Column) -> Non
 
 def _without_summaries(card: Card, table: Table) -> Table:
     """A last row of totals is dropped. Any other row that sums up the rest is refused, as it is no observation."""
-    labels = {label.casefold() for variable in card.variables for label in variable.labels}
+    declared: list[Variable | Covariate] = [*card.variables, *covariates_of(card.variables)]
+    labels = {label.casefold() for each in declared for label in each.labels or ()}
     last = len(table.rows) - 1
     for column in table.columns:
         words = {i: cell.rstrip(":") for i, cell in enumerate(column.cells) if isinstance(cell, str)}

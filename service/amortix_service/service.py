@@ -101,7 +101,7 @@ class Service:
         read = partial(predict.Question.read, model, context, queries, levels)
         question = await checked(self.engine, read, len(queries) + values // work.NUMBERS_A_TOKEN)
         tokens = sum(question.costs())
-        each = work.of_tokens(context, tokens / len(queries))
+        each = work.of_tokens(model, context, tokens / len(queries))
         cost = work.limited(len(queries), each, limits.work, "queries", "queries")
         if tokens <= predict.PIECE:
             future = self.engine.batched(model, context, predict.predict, question, int(tokens), cost)
@@ -139,9 +139,9 @@ class Service:
         model, context = await self.resolve(reference, request, owner)
         check_network_can_read(model.layout, context)
         read = partial(model.reader.targets, request.targets, context)
-        points = await checked(self.engine, read, len(request.targets))
+        points = await checked(self.engine, read, work.of_reading(request.targets))
         joint.check_joint_size(model, points, "targets")
-        cost = work.limited(len(points), work.of_tokens(context, 3), self.limits.work, "targets", "targets")
+        cost = work.limited(len(points), work.of_tokens(model, context, 3), self.limits.work, "targets", "targets")
         future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points), cost)
         encoded, (together, singly) = await outcome_of(future)
         whole, *marginals = predict.nullable(np.r_[together, singly])
@@ -160,7 +160,7 @@ class Service:
             return search, suggest.plan(model, context, search)
 
         search, start = await checked(self.engine, plan, places)
-        each = work.of_tokens(context, work.SUGGESTION_TOKENS + places)
+        each = work.of_tokens(model, context, work.SUGGESTION_TOKENS + places)
         cost = work.limited(search.n, each, self.limits.work, "suggestions", "n")
         encoded, chosen = await outcome_of(self.engine.stepped(model, context, start, places + SEARCH_VALUES, cost))
         suggestions = suggest.as_suggestions(model, search, chosen)
@@ -178,7 +178,7 @@ class Service:
         if request.context_id is None:
             model = await self.catalog.model(reference)
             read = partial(model.reader.context, tokens, None, *_domain(model, request))
-            return model, await checked(self.engine, read, len(tokens))
+            return model, await checked(self.engine, read, work.of_reading(tokens))
         stored = await self.contexts.get(request.context_id, owner)
         if stored is None:
             raise ContextExpired("this context has expired or never existed; send its tokens again", "context_id")
@@ -190,7 +190,7 @@ class Service:
         if not tokens and request.bounds is None and request.goal is None:
             return model, stored.context
         read = partial(model.reader.context, tokens, stored.context, *_domain(model, request))
-        return model, await checked(self.engine, read, len(tokens))
+        return model, await checked(self.engine, read, work.of_reading(tokens))
 
     def _context_store(self) -> ContextStore:
         settings = self.settings

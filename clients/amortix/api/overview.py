@@ -19,7 +19,7 @@ from amortix.spec.wire import Token
 
 GRID = 200
 REFINED_GRID = 40
-DRAWS = 2000
+DRAWS, TRIAL_DRAWS = 2000, 50
 LATENTS_ABREAST = 4
 MOST_PANELS = 24
 
@@ -38,7 +38,7 @@ def plot_posterior(posterior: Posterior, reach: Mapping[str, Any], seed: int, re
     """`reach` extends a variable's bands to more places."""
     mentions = tokens_by_name(posterior.tokens)
     every = [Observed.of(v, mentions.get(v.name, ())) for v in posterior.card.variables if v.role == "data"]
-    curves = [seen.variable.name for seen in every if seen.inputs == 1]
+    curves = [seen.variable.name for seen in every if seen.inputs == 1 and not seen.variable.trials]
     if unknown := reach.keys() - set(curves):
         raise InvalidInput(f"only data along one input have bands; here that is {curves or 'none'}", min(unknown))
     shown = [seen for seen in every if _can_show(seen)][:MOST_PANELS]
@@ -68,6 +68,8 @@ def _cells(figure: Any, area: Any, count: int, abreast: int) -> list[Any]:
 
 
 def _can_show(seen: Observed) -> bool:
+    if seen.variable.trials and seen.inputs:
+        return bool(len(seen.values))
     if seen.inputs == 1:
         return bool(len(seen.values) or len(seen.grid(2)))
     if seen.inputs:
@@ -85,10 +87,10 @@ class _Painter:
         return self.posterior.sample(DRAWS, *names, seed=self.seed, refine=self.refine)
 
     def draw(self, axes: Any, seen: Observed, reach: list[float]) -> None:
-        if seen.inputs > 1:
-            self._against_expected(axes, seen)
-        elif not seen.inputs:
+        if seen.variable.trials or not seen.inputs:
             self._next_observation(axes, seen)
+        elif seen.inputs > 1:
+            self._against_expected(axes, seen)
         elif len(grid := seen.grid(GRID, [*reach, *self._searched(seen)])):
             plots.draw_prediction(axes, self._expected(seen, grid[self._affordable(len(grid)), None]), seen)
         else:
@@ -109,8 +111,20 @@ class _Painter:
         return self.sample(asked).marginals() if self.refine else self.posterior.predict(asked)
 
     def _next_observation(self, axes: Any, seen: Observed) -> None:
-        plots.draw_marginal(axes, seen.variable, self.sample(seen.variable.name)[seen.variable.name])
-        axes.set_title("the next observation", fontsize=9)
+        """Of trials with conditions: under those of some of the observed ones, at random."""
+        name = seen.variable.name
+        if seen.inputs:
+            most = self.posterior.card.limits.max_joint
+            asked = {name: np.random.default_rng(self.seed).permutation(seen.x)[:most]}
+            draws = self.posterior.sample(TRIAL_DRAWS, asked, seed=self.seed, refine=self.refine)
+        else:
+            draws = self.sample(name)
+        drawn = plots.draw_marginal(axes, seen.variable, draws[name].ravel())
+        title = "new trials, under the observed conditions" if seen.inputs else "the next observation"
+        if seen.variable.nan_is_outcome and len(seen.values):
+            observed = np.isnan(plots.positions(seen.variable, seen.values)).mean()
+            title += f". NaN: {np.isnan(drawn).mean():.0%}, against {observed:.0%} observed"
+        axes.set_title(title, fontsize=9)
         if len(seen.values) and not seen.variable.labels:
             heights = np.full(len(seen.values), 0.04)
             along_the_axis = axes.get_xaxis_transform()

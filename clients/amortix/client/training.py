@@ -37,6 +37,8 @@ Subject = Simulator | Dataset | JobSubject | DatasetInfo | str
 MakeUpload = Callable[[], Send | None]
 
 USUAL_SIMULATIONS = 10_000
+# Long tables come in fewer, to stay within what a server takes by default.
+USUAL_BYTES = 250 * 2**20
 POLL_SECONDS = 0.5
 _FILE = "application/octet-stream"
 
@@ -97,7 +99,8 @@ def upload_for(subject: Subject | None, options: Options) -> Send | None:
         content = subject.job_upload(_config(subject, options), seed, workers, progress)
         return Send("POST", f"/v1/datasets?kind={subject.job_kind}", content, _FILE)
     if isinstance(subject, Simulator):
-        count = options.get("simulations") or USUAL_SIMULATIONS
+        fitting = USUAL_BYTES // (8 * subject.schema.width) if subject.schema.encoder == "pooled" else USUAL_SIMULATIONS
+        count = options.get("simulations") or min(USUAL_SIMULATIONS, fitting)
         subject = subject.simulate(count, seed=seed, workers=workers, progress=progress)
     if isinstance(subject, Dataset):
         return Send("POST", "/v1/datasets", encode(subject.schema, subject.rows), _FILE)

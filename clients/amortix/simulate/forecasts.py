@@ -11,8 +11,8 @@ import numpy as np
 from amortix.simulate.dataset_checks import as_numbers
 from amortix.simulate.likelihoods import observed_arguments
 from amortix.simulate.randomness import Randomness
-from amortix.spec.arrays import Floats
-from amortix.spec.declarations import as_arguments, by_name, one_draw
+from amortix.spec.arrays import NO_VALUE, Floats
+from amortix.spec.declarations import as_arguments, as_declared, by_name, one_draw
 from amortix.spec.errors import InvalidInput, RefinementFailed
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Series
@@ -69,7 +69,9 @@ class Forecast:
             named = as_arguments(self._parameters, {name: column[rows] for name, column in parameters.items()})
             named = {name: array[..., None] for name, array in named.items()} if self.vectorized else one_draw(named, 0)
             size = draws[rows].shape if self.vectorized else (len(at),)
-            named |= {c.name: np.broadcast_to(at[:, d], size) for d, c in enumerate(self._output.covariates)}
+            named |= {
+                c.name: np.broadcast_to(as_declared(c, at[:, d]), size) for d, c in enumerate(self._output.covariates)
+            }
             draws[rows] = self._call(shared | named | {"size": size if self.vectorized else len(at)}, size)
         return draws
 
@@ -86,7 +88,8 @@ class Forecast:
         except (Exception, SystemExit) as error:
             # Its text may quote the data, and a server logs this message.
             raise RefinementFailed(f"the forecast raised {type(error).__name__}", code="likelihood_failed") from error
-        if values.shape != size or not np.isfinite(values).all():
+        is_outcome = np.isnan(values) & bool(self._output.trials)
+        if values.shape != size or not (np.isfinite(values) | is_outcome).all():
             message = f"the forecast must give finite values of the shape {list(size)}; it gave {list(values.shape)}"
             raise RefinementFailed(message, code="likelihood_failed")
-        return values
+        return np.where(is_outcome, NO_VALUE, values)

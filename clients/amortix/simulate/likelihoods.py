@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from amortix.spec.arrays import Floats, as_floats
 from amortix.spec.declarations import as_arguments, as_declared, by_name, covariates_of, one_draw
 from amortix.spec.errors import InvalidInput, RefinementFailed
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Series
 
 # The log likelihood of one context's observations, under each row of latents and settings.
 Score = Callable[[Mapping[str, Floats]], Floats]
+# A vectorized function gets so many draws at once that it has up to this many terms.
+CALL_TERMS = 2**20
 
 
 class Likelihood:
@@ -30,6 +32,7 @@ class Likelihood:
 
     Paired outputs come row for row, with NaN where a row lacks a value. Comparisons pass over a missing count or label
     unnoticed, so those are refused unless the function says that it `takes_missing`; they are then NaN and None.
+    Where NaN is an outcome, it comes in the same way, and the function gives its probability.
     """
 
     def __init__(self, function: Callable[..., Any], vectorized: bool = False, takes_missing: bool = False) -> None:
@@ -63,7 +66,9 @@ class Likelihood:
     ) -> Score:
         """`check` is called before each draw of a function that is not vectorized, and raises to stop."""
         wanted = self.wanted(variables)
-        incomplete = [series.var for series in observations if None in series.values]
+        outcomes = {v.name for v in variables if v.nan_is_outcome}
+        incomplete = [series.var for series in observations if series.var not in outcomes and None in series.values]
+        step = max(1, CALL_TERMS // max(1, *(len(series.values) for series in observations)))
         discrete = [v.name for v in variables if v.name in incomplete and v.type != "continuous"]
         if discrete and not self.takes_missing:
             raise InvalidInput(
@@ -87,9 +92,12 @@ class Likelihood:
             count = len(next(iter(parameters.values()), [0]))
             named = as_arguments([v for v in variables if v.role != "data"], parameters)
             named = {name: array for name, array in named.items() if name in wanted}
-            if self.vectorized:
-                return self._call(observed | {name: array[..., None] for name, array in named.items()}, (count,))
             logs = np.empty(count)
+            if self.vectorized:
+                for part in (slice(start, start + step) for start in range(0, count, step)):
+                    drawn = {name: array[..., part, None] for name, array in named.items()}
+                    logs[part] = self._call(observed | drawn, logs[part].shape)
+                return logs
             for i in range(count):
                 check()
                 logs[i] = self._call(observed | one_draw(named, i), ())
@@ -133,6 +141,10 @@ def _column(variable: Variable, series: Series) -> NDArray[Any]:
     return np.array([None if value is None else variable.labels[int(value)] for value in series.values], object)
 
 
+def _places(covariate: Covariate, d: int, series: Series) -> NDArray[Any]:
+    return as_declared(covariate, np.array([x[d] for x in series.x]))
+
+
 def observed_arguments(
     variables: Sequence[Variable], series: Mapping[str, Series], wanted: Sequence[str]
 ) -> dict[str, Any]:
@@ -141,7 +153,7 @@ def observed_arguments(
     for name, parts in by_name([v for v in variables if v.role == "data"]).items():
         columns = {name: [_column(v, series[v.name]) for v in parts]}
         for d, covariate in enumerate(parts[0].covariates):
-            columns[f"{name}_{covariate.name}"] = [np.array([x[d] for x in series[v.name].x]) for v in parts]
+            columns[f"{name}_{covariate.name}"] = [_places(covariate, d, series[v.name]) for v in parts]
         for key, arrays in columns.items():
             named[key] = arrays[0] if parts[0].name == name else arrays
     placed = [v for v in variables if v.covariates]
@@ -153,7 +165,7 @@ def observed_arguments(
                 f"observe them together, or have it take {own}",
                 "context",
             )
-        named[covariate.name] = np.array([x[d] for x in series[placed[0].name].x])
+        named[covariate.name] = _places(covariate, d, series[placed[0].name])
     for value in named.values():
         for array in value if isinstance(value, list) else [value]:
             array.flags.writeable = False  # Every call gets the same arrays.

@@ -365,14 +365,14 @@ class Simulator:
         parameters = self.schema.parameters
         covariates = self.schema.covariates
         named = as_arguments(parameters, {v.name: rows[:, i] for i, v in enumerate(parameters)})
+        places = {c.name: as_declared(c, x[..., d]) for d, c in enumerate(covariates)}
         if self.vectorized:
             axis = (..., None) if covariates or self._replicated else (...,)
-            arguments = {name: array[axis] for name, array in named.items()}
-            arguments |= {c.name: as_declared(c, x[..., d]) for d, c in enumerate(covariates)}
+            arguments = {name: array[axis] for name, array in named.items()} | places
             self._call(shared | {"size": x.shape[: len(axis)]} | arguments, outputs, slice(None), rows[0])
             return
         for i, row in enumerate(rows):
-            arguments = one_draw(named, i) | {c.name: as_declared(c, x[i, :, d]) for d, c in enumerate(covariates)}
+            arguments = one_draw(named, i) | {name: array[i] for name, array in places.items()}
             self._call(shared | {"size": x.shape[1]} | arguments, outputs, i, row)
 
     def _is_series(self, variable: Variable) -> bool:

@@ -235,7 +235,8 @@ class Belief(Struct, frozen=True, omit_defaults=True):
 class Series(Struct, frozen=True):
     """One variable's observations, in order of their covariates. A label is its position.
 
-    Paired variables list the same rows in the same order, with null where a row lacks a value.
+    Paired variables list the same rows in the same order, with null where a row lacks a value or has the
+    outcome NaN.
     """
 
     var: str

@@ -32,6 +32,7 @@ class Source:
     dates: Order | None
     notes: list[str]
     marks_seen: set[Decimal] = field(default_factory=set)
+    empty_rows: list[int] = field(default_factory=list)  # below the header, with cells that hold nothing
 
     def note(self, text: str) -> None:
         if text not in self.notes:

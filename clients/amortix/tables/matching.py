@@ -34,7 +34,9 @@ def match_columns(
     open_y = [] if ys else y_names
     if open_x or open_y:
         taken = [*xs.values(), *ys.values(), *(table.find(v.name) for v in card.variables if v.role != "data")]
-        has_labels = any(v.labels for v in data if v.name in open_y)
+        has_labels = any(v.labels for v in data if v.name in open_y) or any(
+            c.labels for c in covariates if c.name in open_x
+        )
         free = [c for c in table.columns if not any(c is each for each in taken)]
         guessed = _guess(free, open_x, open_y, has_labels, by_position)
         if not guessed:

@@ -9,7 +9,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -43,11 +43,15 @@ class Row(NamedTuple):
 
 @dataclass
 class Grid:
-    """The rows that hold something. A workbook has no `separator`."""
+    """The rows that hold something. A workbook has no `separator`.
+
+    `empty` numbers the rows that have cells with nothing in them, unlike a blank line.
+    """
 
     rows: list[Row]
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    empty: list[int] = field(default_factory=list)
 
 
 def text_grid(content: bytes, encoding: str) -> Grid:
@@ -60,10 +64,10 @@ def text_grid(content: bytes, encoding: str) -> Grid:
         message = f"row {row} is not {encoding} text; save the file as CSV UTF-8, or say which encoding it has"
         raise InvalidInput(message, code="wrong_encoding") from None
     separator = _separator(text)
-    rows = _kept(_split(text, separator), _Budget())
-    if separator in ", " and _is_one_column(rows, separator):
-        return Grid(_kept(_split(text, "\t"), _Budget()), "\t")
-    return Grid(rows, separator)
+    grid = _kept(_split(text, separator), _Budget(), separator)
+    if separator in ", " and _is_one_column(grid.rows, separator):
+        return _kept(_split(text, "\t"), _Budget(), "\t")
+    return grid
 
 
 def workbook_grid(content: bytes, sheet: str | None, merit: Callable[[list[Row]], int]) -> Grid:
@@ -85,11 +89,11 @@ def workbook_grid(content: bytes, sheet: str | None, merit: Callable[[list[Row]]
         raise
     except Exception as error:  # A damaged workbook can raise nearly anything in openpyxl.
         raise InvalidInput("this is no readable .xlsx workbook; save it again, as .xlsx or CSV") from error
-    if not (filled := [name for name in names if sheets[name]]):
+    if not (filled := [name for name in names if sheets[name].rows]):
         return Grid([])
-    best = max(filled, key=lambda name: merit(sheets[name]))
+    best = max(filled, key=lambda name: merit(sheets[name].rows))
     others = ", ".join(shown(name) for name in filled[:20] if name != best)
-    return Grid(sheets[best], notes=[f"read the sheet {shown(best)}, and not {others}"] if others else [])
+    return replace(sheets[best], notes=[f"read the sheet {shown(best)}, and not {others}"] if others else [])
 
 
 def _separator(text: str) -> str:
@@ -143,20 +147,23 @@ class _Budget:
         return self.left >= 0
 
 
-def _kept(rows: Iterable[Row], budget: _Budget) -> list[Row]:
+def _kept(rows: Iterable[Row], budget: _Budget, separator: str | None = None) -> Grid:
     """Trimmed, and without blank rows or ruled lines."""
     kept = []
+    empty = []
     widest = 0
     for number, cells in rows:
         if (affordable := budget.spend(cells)) and cells:
             row = Row(number, [cell.strip(_SPACE) if isinstance(cell, str) else cell for cell in cells])
-            if not all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in row.filled):
+            if not row.filled:
+                empty.append(number)
+            elif not all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in row.filled):
                 kept.append(row)
                 widest = max(widest, row.width)
         if not affordable or len(kept) > MOST_ROWS or widest > MOST_COLUMNS or len(kept) * widest > MOST_CELLS:
             most = f"{MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells"
             raise TooLarge(f"a table may have {most}; {_SMALLER}")
-    return kept
+    return Grid(kept, separator, empty=empty)
 
 
 def _check_sheets_differ(reader: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count, takewhile
 
 from amortix.spec.errors import InvalidInput
 from amortix.tables.cells import shown
@@ -49,6 +50,21 @@ class Table:
     def select(self, indices: Sequence[int]) -> Table:
         rows = [self.rows[i] for i in indices]
         return replace(self, columns=[replace(c, rows=rows, cells=[c.cells[i] for i in indices]) for c in self.columns])
+
+    def with_empty_rows(self) -> Table:
+        """For data in which a row with nothing in it means something: those among its rows, and directly after them."""
+        rows = {*self.rows, *(row for row in self.source.empty_rows if row < self.rows[-1])}
+        following = set(self.source.empty_rows)
+        rows.update(takewhile(following.__contains__, count(self.rows[-1] + 1)))
+        numbers = sorted(rows)
+        gap = next((row + 1 for row in numbers[:-1] if row + 1 not in rows), None)
+        # Between several columns, a text file has separators even where the cells are empty.
+        if gap and (len(self.columns) == 1 or self.source.separator is None):
+            raise self.refusal(f"row {gap} is blank, which could mean the outcome NaN; write NA in it, or delete it")
+        cells = [dict(zip(self.rows, column.cells, strict=True)) for column in self.columns]
+        filled = ([own.get(row, "") for row in numbers] for own in cells)
+        columns = [replace(c, rows=numbers, cells=own) for c, own in zip(self.columns, filled, strict=True)]
+        return replace(self, columns=columns)
 
     def listing(self) -> str:
         return ", ".join(shown(column.name) for column in self.columns[:30]) + ", ..." * (len(self.columns) > 30)

@@ -45,9 +45,10 @@ def check_network_can_draw(layout: Layout, points: Floats, field: str) -> None:
 def aligned_rows(layout: Layout, context: Context) -> Iterator[tuple[int, Floats, Floats]]:
     """Each observed variable whose values only rows can pair, with the covariates and its value in every row."""
     for group in layout.paired:
-        if _has_shared_places(layout, group, context.points):
+        if layout.trials or _has_shared_places(layout, group, context.points):
             x, values = rows_of(layout, group, context)
-            yield from ((var, x, own) for var, own in zip(group, values.T, strict=True) if not np.isnan(own).all())
+            columns = zip(group, values.T, strict=True)
+            yield from ((var, x, own) for var, own in columns if layout.trials or not np.isnan(own).all())
 
 
 def rows_of(layout: Layout, group: Sequence[int], context: Context) -> tuple[Floats, Floats]:

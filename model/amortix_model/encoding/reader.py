@@ -26,7 +26,7 @@ from amortix_model.encoding.plain_cells import PlainCells
 from amortix_model.encoding.row_numbers import number_context, number_queries, number_targets
 from amortix_model.encoding.scaling import Range
 from amortix_model.encoding.token_beliefs import believe
-from amortix_model.encoding.token_parts import TokenParts, check_at
+from amortix_model.encoding.token_parts import TokenParts, check_at, read_covariate
 
 MOST_FAILED = 1000
 # From so many observations on, it pays to read them as arrays.
@@ -215,6 +215,9 @@ class Reader:
                     value = token.rows[variable.name][i]
                     is_placed = value is not None or self.scaler.keeps_missing or variable.nan_is_outcome
                     x = place_of_row(variable, token.rows, i) if is_placed else None
+                    for covariate, given, within in zip(variable.covariates, x or (), ranges, strict=False):
+                        if variable.trials:  # So that a refusal names the condition's own column.
+                            read_covariate(covariate, given, within, f"rows.{covariate.name}[{i}]")
                     yield (position, i), Token(variable.name, x, value)
             except InvalidInput as error:
                 raise _within(f"{field}[{position}]", error) from None

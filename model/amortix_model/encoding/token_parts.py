@@ -89,7 +89,7 @@ class TokenParts:
             wanted = f"{fewest} to {most}" if fewest < most else str(most)
             names = ", ".join(c.name for c in variable.covariates[:most])
             raise InvalidInput(f"x has {len(given)} numbers; here {variable.name} takes {wanted} ({names})", "x")
-        return (*map(_covariate, variable.covariates, given, ranges), *self._no_x[len(given) :]), len(given)
+        return (*map(read_covariate, variable.covariates, given, ranges), *self._no_x[len(given) :]), len(given)
 
     def bounds_within(self, var: int, domain: Floats | None) -> Range | None:
         """None unless the domain sets this variable's bounds."""
@@ -117,13 +117,13 @@ def _position(declared: Variable | Covariate, label: object, field: str) -> floa
     return float(labels.index(label))
 
 
-def _covariate(covariate: Covariate, given: Value, within: Range) -> float:
+def read_covariate(covariate: Covariate, given: Value, within: Range, field: str = "x") -> float:
     if covariate.labels:
-        return _position(covariate, given, "x")
+        return _position(covariate, given, field)
     low, high = within
     if isinstance(given, str) or not (low <= given <= high or low <= (given := snap_one(given, low, high)) <= high):
         name = covariate.name
-        raise InvalidInput(f"{name} is {_shown(given)}; use a {name} from {low:.10g} to {high:.10g}", "x")
+        raise InvalidInput(f"{name} is {_shown(given)}; use a {name} from {low:.10g} to {high:.10g}", field)
     return given
 
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from amortix.exact.space import Space
+from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Belief, Series
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context, by_variable
@@ -36,6 +39,12 @@ def observations_of(layout: Layout, context: Context) -> list[Series]:
         variable = layout.variables[var]
         points = own[var]
         x, values = aligned.get(var, (points[:, col.POINT_X :], points[:, col.POINT_VALUE]))
-        listed = [None if math.isnan(value) else value for value in values.tolist()]
+        if variable.nan_is_outcome and np.isnan(values).any():
+            raise InvalidInput(
+                f"NaN is an outcome of {variable.name}, so a likelihood cannot be told that some rows lack it; "
+                "give that column for every row",
+                "context",
+            )
+        listed = [value if math.isfinite(value) else None for value in values.tolist()]
         series.append(Series(variable.name, x[:, : len(variable.covariates)].tolist(), listed))
     return series

@@ -133,6 +133,8 @@ def _measured(model: Model, name: str | None) -> int:
     placed = {v.name: i for i, v in enumerate(model.layout.variables) if v.covariates}
     if not placed:
         raise InvalidInput(f"the data of {model.card.name} have no covariates, so there is no place to choose", "goal")
+    if model.layout.trials:
+        raise InvalidInput(f"{model.card.name} is a model of trials, and does not choose their conditions", "goal")
     if name is None and len(placed) == 1:
         return next(iter(placed.values()))
     if name not in placed:

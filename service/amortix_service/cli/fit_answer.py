@@ -51,7 +51,7 @@ def condition(model: Model, found: Observations, stated: Sequence[Token], domain
         if place and int(place[1]) >= len(found.tokens):
             token = tokens[int(place[1])]
             raise InvalidInput(error.message, f"{'--prior' if token.prior else '--set'} {token.var}") from None
-        if error.field == "context":
+        if error.field == "context" or (error.field or "").endswith(".rows"):
             raise found.table.refusal(error.message) from None
         raise found.locate(error) from None
 
@@ -103,6 +103,8 @@ def _fitted_places(posterior: Posterior) -> dict[str, Floats | None]:
         seen = Observed.of(variable, posterior.tokens)
         if variable.role == "data" and not variable.covariates:
             places |= {variable.name: None} if len(seen.open(np.zeros((1, 0)))) else {}
+        elif variable.trials:
+            places[variable.name] = np.array(list(dict.fromkeys(map(tuple, seen.x)))[:FITTED_PLACES], object)
         elif variable.covariates:
             ranked = seen.x[np.lexsort((*seen.x.T, seen.values))]
             x = seen.grid(FITTED_PLACES)[:, None] if seen.inputs == 1 else seen.open(ranked)

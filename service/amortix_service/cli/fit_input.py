@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from amortix import Card, InvalidInput, Posterior, Prior, Variable
+from amortix import Card, Covariate, InvalidInput, Posterior, Prior, Variable
 from amortix.client.results.observed import Observed
 from amortix.spec.arrays import Floats
-from amortix.spec.wire import Token
+from amortix.spec.declarations import covariates_of
+from amortix.spec.rows import places_array
+from amortix.spec.wire import Token, Value
 from amortix.table_file import Table
 from amortix.table_tokens import Clock, Observations, label_of
 from amortix.tables.cells import as_text, date_readings, is_value, number_readings, shown
@@ -99,10 +99,13 @@ def places(posterior: Posterior, found: Observations, steps: int, at: Sequence[s
     data = [Observed.of(v, posterior.tokens) for v in posterior.card.variables if v.name in found.y]
     if at and not found.x:
         raise InvalidInput("these observations have no places; --forecast 1 predicts the next one", "--at")
+    if steps and found.x and posterior.card.takes_table:
+        raise InvalidInput(f"trials have no next step; give their {','.join(found.x)} with --at", "--forecast")
     if steps and len(found.x) > 1:
         raise InvalidInput("several inputs have no next step; say where, as in --at 1.5,20", "--forecast")
     clocks = [found.clocks.get(name) for name in found.x]
-    chosen = [place for text in at for place in _places(text, clocks)]
+    covariates = covariates_of(posterior.card.variables)
+    chosen = [place for text in at for place in _places(text, clocks, covariates)]
     if len(chosen) > MOST_PLACES:
         raise InvalidInput(f"ask for at most {MOST_PLACES} places", "--at")
     wanted: dict[str, Floats | None] = {}
@@ -114,7 +117,7 @@ def places(posterior: Posterior, found: Observations, steps: int, at: Sequence[s
             cause = "is the spacing unknown" if not seen.variable.covariates[0].values else "has the model too few"
             raise InvalidInput(f"past the last {seen.variable.name} {cause}; say where with --at", "--forecast")
         elif following or chosen:
-            wanted[seen.variable.name] = np.array(list(dict.fromkeys([*((x,) for x in following), *chosen])))
+            wanted[seen.variable.name] = places_array(list(dict.fromkeys([*((x,) for x in following), *chosen])))
     return wanted
 
 
@@ -147,8 +150,8 @@ def _prior(variable: Variable, text: str) -> Prior:
     raise InvalidInput(f"{shown(text)} does not work; write MEAN+-SD, or a 95% interval as LOW..HIGH", field)
 
 
-def _places(text: str, clocks: Sequence[Clock | None]) -> list[tuple[float, ...]]:
-    if len(clocks) == 1 and ".." in text:
+def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Covariate]) -> list[tuple[Value, ...]]:
+    if len(clocks) == 1 and not covariates[0].labels and ".." in text:
         ends, colon, size = text.partition(":")
         first, last = _span(ends, "--at", clocks[0])
         step = _number(size, "--at") if colon else 1.0
@@ -160,7 +163,10 @@ def _places(text: str, clocks: Sequence[Clock | None]) -> list[tuple[float, ...]
             f"give {len(clocks)} numbers with commas between" if len(clocks) > 1 else "use --at once for each place"
         )
         raise InvalidInput(f"{shown(text)} does not work; {advice}", "--at")
-    return [tuple(_number(part, "--at", clock) for part, clock in zip(parts, clocks, strict=True))]
+    given = zip(map(str.strip, parts), clocks, covariates, strict=False)
+    return [
+        tuple((label_of(c, part) or part) if c.labels else _number(part, "--at", clock) for part, clock, c in given)
+    ]
 
 
 def _span(text: str, field: str, clock: Clock | None = None) -> tuple[float, float]:

@@ -90,6 +90,7 @@ def save_draws(columns: Mapping[str, Iterable[Any]], path: Path) -> None:
 
 def save_figure(answer: Answer, found: Observations, path: Path) -> None:
     reach = {name: x[:, 0] for name, x in answer.wanted.items() if x is not None and x.shape[1] == 1}
+    reach = {} if answer.posterior.card.takes_table else reach
     blank = require("matplotlib.figure", "plot").Figure()  # Without pyplot, which would look for a screen.
     figure = plot_posterior(answer.posterior, reach, answer.seed, answer.refine, blank)
     labels = {name: column.name for name, column in (found.x | found.y).items() if column.header}
@@ -127,7 +128,7 @@ def _table(records: list[dict[str, Any]], level: float, titles: Mapping[str, str
     keys = list(dict.fromkeys(key for record in records for key in record))
     texts = [key for key in keys if any(isinstance(record.get(key), str) for record in records)]
     numbers = [key for key in keys if key not in texts]
-    numbers.sort(key=lambda key: key in (*_NUMBERS, "probability"))
+    numbers.sort(key=lambda key: key in (*_NUMBERS, "probability", "p_nan"))
 
     def cell(record: dict[str, Any], key: str) -> str:
         value = record.get(key, "")
@@ -135,7 +136,7 @@ def _table(records: list[dict[str, Any]], level: float, titles: Mapping[str, str
             return titles.get(value, value) if key == "variable" else value
         if key in _NUMBERS:
             return rounded(value, record["sd"])
-        return f"{value:.1%}" if key == "probability" else f"{value:.10g}"
+        return f"{value:.1%}" if key in ("probability", "p_nan") else f"{value:.10g}"
 
     header = [{"variable": "", "low": low, "high": high, **titles}.get(key, key) for key in texts + numbers]
     return format_table(header, [[cell(record, key) for key in texts + numbers] for record in records], len(texts))

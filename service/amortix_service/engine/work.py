@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
+from amortix.spec.wire import Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
@@ -20,15 +23,22 @@ SUGGESTION_TOKENS = 512
 DENSITY_TOKENS = 0.2
 
 
-def of_tokens(context: Context, tokens: float, buffered: int = 0) -> float:
+def of_tokens(model: Model, context: Context, tokens: float, buffered: int = 0) -> float:
+    if model.encoder == "pooled":
+        return tokens  # However many rows there are, a query reads one summary.
     # Each draw has a buffer of its own, which costs more than the context that they all share.
     return tokens * (1 + (len(context.points) + 4 * buffered) / DOUBLING_TOKENS)
+
+
+def of_reading(tokens: Sequence[Token]) -> int:
+    """In loose tokens. A table's cells are read as arrays."""
+    return len(tokens) + sum(len(column) for t in tokens if t.rows for column in t.rows.values()) // NUMBERS_A_TOKEN
 
 
 def of_encoding(model: Model, context: Context) -> float:
     """With the fit check, which reads every observation again and then asks for it."""
     count = len(context.points)
-    return of_tokens(context, 3 * count) if model.encoder == "attention" else count
+    return of_tokens(model, context, 3 * count) if model.encoder == "attention" else count
 
 
 def of_draw(model: Model, context: Context, points: Floats) -> float:
@@ -38,27 +48,27 @@ def of_draw(model: Model, context: Context, points: Floats) -> float:
     latents = len(set(var[is_latent].tolist()))
     data = int((~is_latent).sum())
     if (link := model.runner.link_cost) is None:
-        return _of_values(context, latents + data, len(points))
+        return _of_values(model, context, latents + data, len(points))
     # Data read the latents from the buffer.
-    return link * latents + _of_values(context, data and data + latents, len(points))
+    return link * latents + _of_values(model, context, data and data + latents, len(points))
 
 
 def of_draw_given(model: Model, context: Context, points: Floats) -> float:
     """One joint draw of the data among these points, after all the latents."""
     data = int(np.isin(points[:, col.POINT_VAR], model.layout.data).sum())
-    return _of_values(context, data and data + len(model.layout.latents), len(points))
+    return _of_values(model, context, data and data + len(model.layout.latents), len(points))
 
 
 def of_proposal(model: Model, context: Context, latents: int) -> float:
     """One draw with its density, which costs about as much as one more value through attention."""
     if (link := model.runner.link_cost) is None:
-        return _of_values(context, latents + 1, latents + 1)
-    return (link + DENSITY_TOKENS) * latents + _of_values(context, 0, latents + 1)
+        return _of_values(model, context, latents + 1, latents + 1)
+    return (link + DENSITY_TOKENS) * latents + _of_values(model, context, 0, latents + 1)
 
 
-def _of_values(context: Context, drawn: int, returned: int) -> float:
+def _of_values(model: Model, context: Context, drawn: int, returned: int) -> float:
     """Each drawn value but the first takes two tokens: the one before it enters the buffer, and it is asked for."""
-    return of_tokens(context, 2 * max(drawn - 1, 0), drawn) + returned / NUMBERS_A_TOKEN
+    return of_tokens(model, context, 2 * max(drawn - 1, 0), drawn) + returned / NUMBERS_A_TOKEN
 
 
 def limited(count: int, each: float, limit: float, what: str, field: str) -> float:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amortix.spec.arrays import Floats
-from amortix.spec.rows import observations_of
+from amortix.spec.rows import coordinates, observations_of, places_array
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Token
 
 
 @dataclass(frozen=True)
 class Observed:
-    """One data variable's observations. `x` is [observations, inputs]."""
+    """One data variable's observations. `x` is [observations, inputs], and holds objects if there are labels."""
 
     variable: Variable
     x: Floats
@@ -26,9 +26,10 @@ class Observed:
     @classmethod
     def of(cls, variable: Variable, tokens: Sequence[Token]) -> Observed:
         own = list(observations_of(variable, tokens))
-        x = np.array([[] if token.x is None else np.ravel(token.x) for token in own], np.float64)
+        x = places_array([coordinates(token.x) for token in own])
+        values = np.array([token.value for token in own], object if variable.labels else np.float64)
         inputs = sum(not covariate.optional for covariate in variable.covariates)
-        return cls(variable, x if own else np.zeros((0, inputs)), np.array([token.value for token in own]))
+        return cls(variable, x if own else np.zeros((0, inputs)), values)
 
     @property
     def inputs(self) -> int:

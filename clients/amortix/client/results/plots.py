@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from amortix.client.results.arrays import DrawArrays
 from amortix.client.results.base import Result
 from amortix.client.results.display import verdict
-from amortix.client.results.estimates import Estimate
+from amortix.client.results.estimates import Estimate, query_name
 from amortix.client.results.marginals import Marginals
 from amortix.client.results.observed import Observed
 from amortix.spec.errors import InvalidInput
@@ -22,6 +22,7 @@ from amortix.spec.wire import Notice
 
 BLUE, INK, ALARM = "#0072b2", "#222222", "#c23b00"
 MOST_PAIRED = 8
+MOST_TICKS = 12
 CURVES = 40
 
 
@@ -84,7 +85,7 @@ def draw_prediction(axes: Any, prediction: Marginals, seen: Observed) -> None:
     """Bands along one input, with the observations; otherwise an interval for each query."""
     variable = seen.variable
     x = prediction.x.reshape(len(prediction), -1)
-    along = bool(variable.covariates) and x.shape[1] == 1
+    along = _has_axis(variable, x)
     order = np.argsort(x[:, 0], kind="stable") if along else np.arange(len(x))
     where = x[order, 0] if along else order + 1
     if variable.labels:
@@ -104,10 +105,26 @@ def draw_prediction(axes: Any, prediction: Marginals, seen: Observed) -> None:
         axes.legend(frameon=False, fontsize=8)
     if along:
         axes.set_xlabel(titled(variable.covariates[0]))
+    elif variable.trials and variable.covariates and 1 < len(x) <= MOST_TICKS:
+        names = (plain(query_name("", marginal.x)[1:-1]) for marginal in prediction.marginals)
+        axes.set_xticks(where, names, fontsize=8, rotation=20)
     elif len(x) > 1:
         axes.set_xlabel("query")
     elif not variable.labels:
         axes.set_xticks([])
+
+
+def _has_axis(variable: Variable, x: NDArray[Any]) -> bool:
+    """Whether its places are one number each."""
+    return bool(variable.covariates) and x.size == len(x) and not variable.covariates[0].labels
+
+
+def positions(variable: Variable, values: NDArray[Any]) -> NDArray[Any]:
+    """Where they lie on an axis. An outcome of NaN has no place there."""
+    if not variable.labels:
+        return values
+    places = {label: place for place, label in enumerate(variable.labels)}
+    return np.array([places.get(label, np.nan) for label in values.flat]).reshape(values.shape)
 
 
 def draw_observations(axes: Any, seen: Observed) -> None:
@@ -131,13 +148,15 @@ def draw_marginal(axes: Any, variable: Variable, values: NDArray[Any]) -> NDArra
     """A histogram. Returns the values as they lie on the axis."""
     axes.set(xlabel=titled(variable), yticks=[])
     axes.spines["left"].set_visible(False)
+    every = positions(variable, values)
+    values = every[~np.isnan(every)]
+    if not len(values):
+        return every
     if variable.labels:
-        values = np.array([variable.labels.index(label) for label in values])
-        axes.bar(
-            range(len(variable.labels)), np.bincount(values, minlength=len(variable.labels)), color=BLUE, alpha=0.6
-        )
+        counts = np.bincount(values.astype(np.int64), minlength=len(variable.labels))
+        axes.bar(range(len(variable.labels)), counts, color=BLUE, alpha=0.6)
         axes.set_xticks(range(len(variable.labels)), map(plain, variable.labels), fontsize=8, rotation=20)
-        return values
+        return every
     low, high = np.quantile(values, [0.001, 0.999], method="nearest").astype(np.float64)
     lower, upper = np.quantile(values, [0.25, 0.75], method="nearest")
     if variable.prior and upper > lower:
@@ -153,7 +172,7 @@ def draw_marginal(axes: Any, variable: Variable, values: NDArray[Any]) -> NDArra
     axes.hist(values, edges, color=BLUE, alpha=0.6)
     if axes.get_xscale() == "linear":
         axes.locator_params(axis="x", nbins=4)
-    return values
+    return every
 
 
 def varying(draws: DrawArrays) -> list[Variable]:
@@ -206,13 +225,12 @@ def _draw_pairs(figure: Any, grid: Any, variables: Sequence[Variable], draws: Dr
 
 
 def _draw_curves(axes: Any, variable: Variable, draws: DrawArrays) -> None:
-    values = draws[variable.name][:CURVES]
+    values = positions(variable, draws[variable.name][:CURVES])
     x = draws.x.get(variable.name)
-    along = x is not None and x.size == len(x)
+    along = x is not None and _has_axis(variable, x)
     where = x.ravel() if x is not None and along else np.arange(1, values.shape[1] + 1)
     order = np.argsort(where, kind="stable")
     if variable.labels:
-        values = np.vectorize(variable.labels.index)(values)
         axes.set_yticks(range(len(variable.labels)), map(plain, variable.labels))
     axes.plot(where[order], values[:, order].T, "-" if along and len(where) > 1 else ".", color=BLUE, alpha=0.3, lw=1)
     axes.set(xlabel=titled(variable.covariates[0]) if along else "query", ylabel=titled(variable))
@@ -226,7 +244,7 @@ def _draw_probabilities(axes: Any, prediction: Marginals, seen: Observed, where:
     else:
         for label, p in prediction.probs.items():
             lines += axes.plot(where, p[order], ".-", markersize=3)
-            if seen.inputs == 1:
+            if seen.inputs == 1 and not seen.variable.trials:
                 at = seen.x[[value == label for value in seen.values], 0]
                 axes.plot(at, np.full(len(at), 1.04), "v", color=lines[-1].get_color(), markersize=4)
         axes.legend(lines, labels, frameon=False, fontsize=8)
