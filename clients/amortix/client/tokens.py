@@ -128,7 +128,7 @@ def find_variables(card: Card, name: str) -> list[Variable]:
     """The variable of this name, or the parts of the vector."""
     if isinstance(name, str) and (found := card.named.get(name)):
         return found
-    names = [v.name for v in card.variables]
+    names = [v.name for v in card.variables] + [c.name for c in _conditions(card)]
     hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(name), names, 1))
     raise InvalidInput(f"{card.name} has no such variable; it has {listed(names)}.{hint}", str(name))
 

@@ -343,7 +343,8 @@ class Simulator:
         placed = [at for variable, _, at in schema.series(rows) if variable.covariates]
         for at in placed[: 1 if schema.trials else None]:
             at[:] = x
-        if self.keeps_nan:
+        # A lone row of a function that takes `size` is one simulation, as a population's members are.
+        if self.keeps_nan and (points > 1 or schema.trials):
             return schema, rows, mark_outcomes(list(targets.values()))
         failed = ~np.all([np.isfinite(values).all(1) for values in targets.values()], 0)
         for variable in targets.keys() - schema.data:

@@ -110,6 +110,8 @@ def check_trainable(training_data: TrainingData) -> None:
     codec = Codec(training_data.variables, {})
     if not codec.layout.covariates:
         raise InvalidInput(f"the data of {training_data.name} have no covariates, so a policy has no choice", "policy")
+    if codec.layout.trials:
+        raise InvalidInput("a model of trials does not choose their conditions; leave it out", "policy")
     if codec.scaler.from_context or training_data.limits.max_observations <= max(
         1, training_data.limits.min_observations
     ):

@@ -198,7 +198,7 @@ class Reader:
                 count = max(map(len, token.rows.values()), default=0)
                 check_row_count(count, self.layout.trials or MOST_TRIALS, f"{field}[{position}].rows")
             cells += sum(map(len, token.rows.values()))
-            if cells > (room := max(MOST_POINTS, most * (1 + len(self.layout.covariates)))):
+            if cells > (room := max(MOST_POINTS, 2 * most * (1 + len(self.layout.covariates)))):
                 message = f"the rows have over {room} cells; this model takes up to {most} observations"
                 raise InvalidInput(message, field, "over_limit")
             try:

@@ -39,6 +39,10 @@ async function modelPage(reference, cards, signal) {
     ? (cards.find(({ name }) => name === reference) ?? (await request(`v1/models/${encodeURIComponent(reference)}`)))
     : cards[0];
   if (!card) throw new Refusal(404, { message: "this server has no models" });
+  if (card.variables.some((each) => each.nan_is_outcome || each.covariates.some(({ labels }) => labels))) {
+    const message = `this page cannot show labelled conditions or NaN as an outcome; ask ${card.name} from Python`;
+    throw new Refusal(422, { message });
+  }
   const key = `${card.name}@${card.version}`;
   if (!sessions.has(key)) sessions.set(key, new Session(await withExample(card)));
   lastModel = reference;
