@@ -136,6 +136,16 @@ def test_a_likelihood_gets_labels_and_nan(model):
         model.condition(FRAME.drop(columns="high")).sample(refine=assay)
 
 
+def test_a_series_comes_from_a_frame_too(local):
+    model = local.model("epidemic")
+    [day] = model.card.named["infected"][0].covariates
+    frame = pd.DataFrame({"ward": "a", "infected": [3, None, 26], day.name: [0, 1, 2], "population": 763})
+    assert (
+        model.condition(frame).context_id
+        == model.condition(infected=([0, 1, 2], [3, None, 26]), population=763).context_id
+    )
+
+
 def test_a_frame_is_read_however_it_is_held(model):
     expected = model.condition(FRAME).context_id
     frames = [
@@ -188,6 +198,8 @@ def read(card, content, name="trials.csv"):
 def test_a_file_gives_the_rows_of_its_frame(local, model):
     text = FRAME.to_csv(sep=";", decimal=",").replace(";1,0;1,0", ";TRUE;1,0").replace(";0,0;1,0\n", ";0;1,0\n")
     assert model.condition(read(model.card, text.encode())).context_id == model.condition(FRAME).context_id
+    with pytest.raises(InvalidInput, match="say which column holds assay's dose"):
+        read(model.card, FRAME.rename(columns={"dose": "block"}).to_csv(index=False).encode())
 
     card = local.model("detected").card
     frame = pd.DataFrame({"y": [np.nan, 0.5, np.nan, 1.5, np.nan]})

@@ -85,7 +85,8 @@ def place_of_row(variable: Variable, rows: Mapping[str, Sequence[Value | None]],
         given = rows[covariate.name][i]
         if given is None or (isinstance(given, str) and not covariate.labels):
             wanted = f"one of {', '.join(covariate.labels)}" if covariate.labels else "a number"
-            raise InvalidInput(f"this row has a value of {variable.name}; give {wanted}", f"rows.{covariate.name}[{i}]")
+            cause = "each trial needs its conditions" if variable.trials else f"this row has a value of {variable.name}"
+            raise InvalidInput(f"{cause}; give {wanted}", f"rows.{covariate.name}[{i}]")
         x.append(given)
     return x or None
 

@@ -38,7 +38,9 @@ def match_columns(
             c.labels for c in covariates if c.name in open_x
         )
         free = [c for c in table.columns if not any(c is each for each in taken)]
-        guessed = _guess(free, open_x, open_y, has_labels, by_position)
+        # A table of trials has many other columns that could pass for a condition.
+        by_name_only = data[0].trials and open_x and any(column.header for column in free)
+        guessed = {} if by_name_only else _guess(free, open_x, open_y, has_labels, by_position)
         if not guessed:
             wanted = ", ".join([*open_x, " or ".join(open_y)] if open_y else open_x)
             message = f"say which column holds {card.name}'s {wanted}; the columns are {table.listing()}"
