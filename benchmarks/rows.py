@@ -3,14 +3,13 @@
 import time
 import timeit
 
-import httpx
 import msgspec
 import numpy as np
 import pandas as pd
 
 import amortix
 from amortix import Card, Covariate, data, latent
-from amortix.client.exchange import Send
+from amortix.client.exchange import _as_json
 from amortix.client.frames import by_column
 from amortix.client.tokens import to_tokens
 from amortix.spec.wire import ConditionRequest
@@ -47,11 +46,10 @@ def figures(size):
     design = {"coherence": rng.random(size), "cue": rng.choice(CUE.labels, size)}
     rt, choice = race(2.0, **design, rng=rng)
     frame = pd.DataFrame(design | {"rt": rt, "choice": pd.Series(choice).map({0: "right", 1: "wrong"})})
-    http = httpx.Client()
 
     def read():
         request = ConditionRequest(context=to_tokens(card, *by_column(card, frame, {})))
-        body = Send("POST", "/", request).build(http).content
+        body = _as_json(request)
         reader.context(msgspec.json.decode(body, type=ConditionRequest).context)
 
     tables = min(500, 200_000 // size)

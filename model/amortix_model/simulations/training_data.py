@@ -13,7 +13,6 @@ import msgspec
 import numpy as np
 
 from amortix.schema import Schema
-from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_checks import FEWEST_ROWS
 from amortix.simulate.dataset_file import BLOCK_BYTES
 from amortix.simulate.parallel import all_failed
@@ -28,8 +27,8 @@ from amortix_model.simulations.sources import AllBut, Fresh, InTurn, Rows
 from amortix_model.tasks import Subject, is_shipped
 
 HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.07, 30, 4000
-# NaN is looked for in so many tables of so many rows, and in more if the function is vectorized.
-PILOT_TABLES, PILOT_ROWS, PILOT_STREAM = 1024, 64, 6
+# NaN is looked for in so many calls for so many tables of so many rows, and in more if the function is vectorized.
+PILOT_CALLS, PILOT_TABLES, PILOT_ROWS, PILOT_STREAM = 8, 128, 64, 6
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,9 @@ def of_simulator(simulator: Simulator, origin: str = "") -> TrainingData:
     task = simulator if is_shipped(simulator) else None
     if simulator.keeps_nan and not task:
         rng = np.random.default_rng([0, 0, PILOT_STREAM])
-        pilot = [simulator.draw(PILOT_TABLES, rng, PILOT_ROWS) for _ in range(4 if simulator.vectorized else 1)]
-        simulator = simulator.with_outcomes(Dataset.join(pilot).schema)
+        for _ in range(PILOT_CALLS * (4 if simulator.vectorized else 1)):
+            if not all(variable.nan_is_outcome for variable in simulator.schema.data):
+                simulator = simulator.with_outcomes(simulator.draw(PILOT_TABLES, rng, PILOT_ROWS).schema)
     unselected = partial(Fresh, simulator, selective=False)
     return _of_schema(
         simulator.schema, Fresh(simulator), partial(Fresh, simulator), unselected, task=task, origin=origin
