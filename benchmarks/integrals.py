@@ -13,10 +13,10 @@ from scipy import special, stats
 from amortix import latent, vector
 from amortix.exact.integrate import EVIDENCE_ESS, integrate, searched
 from amortix.exact.run import Aim
-from amortix.exact.space import Space
 from amortix.exact.target import Target
 from amortix.exact.volume import find_volume
 from amortix.exact.weights import log_sum
+from amortix.spec.space import Space
 from amortix.spec.wire import Belief
 from amortix.tables import format_table
 from amortix_model.exact.proposal import SHARES, WIDENING

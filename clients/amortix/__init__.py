@@ -26,6 +26,7 @@ from amortix.spec.errors import (
     AmortixWarning,
     AtBoundWarning,
     BadModel,
+    ConflictWarning,
     ContextExpired,
     Forbidden,
     InvalidInput,
@@ -42,6 +43,7 @@ from amortix.spec.errors import (
     Unauthorized,
     Unavailable,
     UnfamiliarField,
+    UntrustedPrior,
 )
 from amortix.spec.job_wire import DatasetInfo, JobInfo
 from amortix.spec.variables import Covariate, Variable, data, latent, setting, trials, vector
@@ -61,6 +63,7 @@ __all__ = [
     "Behaviour",
     "Card",
     "Client",
+    "ConflictWarning",
     "ContextExpired",
     "Covariate",
     "Dataset",
@@ -104,6 +107,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "UnfamiliarField",
+    "UntrustedPrior",
     "Variable",
     "connect",
     "connect_async",

@@ -35,7 +35,8 @@ def load_model(card: Card, weights: Weights, device: str = "cpu", runner: Runner
         return imported
     model = Model(card, runner or load_runner(card, weights, device))
     for section in plugins.sections_of(card):
-        section.attach(model, weights)
+        if section.attach:
+            section.attach(model, weights)
     return model
 
 

@@ -27,7 +27,7 @@ _TARGETS: dict[str, dict[str, str]] = defaultdict(dict)
 class Section:
     """What goes with an optional member of a card. A part is a further file of arrays in the model's version."""
 
-    attach: Callable[[Any, Any], None]  # given the loaded model and its weights
+    attach: Callable[[Any, Any], None] | None = None  # given the loaded model and its weights
     parts: tuple[str, ...] = ()  # without these, the model is not published
     read_with_weights: bool = False
     report: str = ""  # `module:name` of what gives a card's measurements as text, after training

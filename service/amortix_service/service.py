@@ -100,7 +100,7 @@ class Service:
         check_network_can_read(model.layout, context)
         read = partial(predict.Question.read, model, context, queries, levels)
         question = await checked(self.engine, read, len(queries) + values // work.NUMBERS_A_TOKEN)
-        tokens = sum(question.costs())
+        tokens = sum(question.costs()) * work.averaged(model, context, question.points)
         each = work.of_tokens(model, context, tokens / len(queries))
         cost = work.limited(len(queries), each, limits.work, "queries", "queries")
         if tokens <= predict.PIECE:
@@ -141,7 +141,8 @@ class Service:
         read = partial(model.reader.targets, request.targets, context)
         points = await checked(self.engine, read, work.of_reading(request.targets))
         joint.check_joint_size(model, points, "targets")
-        cost = work.limited(len(points), work.of_tokens(model, context, 3), self.limits.work, "targets", "targets")
+        each = work.of_tokens(model, context, 3 * work.averaged(model, context, points))
+        cost = work.limited(len(points), each, self.limits.work, "targets", "targets")
         future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points), cost)
         encoded, (together, singly) = await outcome_of(future)
         whole, *marginals = predict.nullable(np.r_[together, singly])

@@ -47,7 +47,8 @@ class Model:
         """The posterior, given what you know by variable name. `given` is the same as a dictionary, or tokens.
 
         Data are `(x, values)`, or `values` where there are no covariates; NaN and None are missing values.
-        A setting takes its value, and a latent its value or a `Prior`. `optimize` also takes `bounds` and a `goal`.
+        A setting takes its value, and a latent its value, a `Prior` or a scipy.stats distribution. A tuple of names
+        takes a joint prior, and `given` may be one of draws. `optimize` also takes `bounds` and a `goal`.
         A model of fields takes a whole recording as `field`.
 
             posterior = model.condition(infected=([0, 1, 2], [3, 8, 26]), population=763)

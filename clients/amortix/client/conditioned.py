@@ -22,7 +22,14 @@ from amortix.client.tokens import Given, to_queries, to_tokens
 from amortix.spec import wire
 from amortix.spec.arrays import whole
 from amortix.spec.cards import Card
-from amortix.spec.errors import AmortixWarning, AtBoundWarning, ContextExpired, PoorFitWarning, Unavailable
+from amortix.spec.errors import (
+    AmortixWarning,
+    AtBoundWarning,
+    ConflictWarning,
+    ContextExpired,
+    PoorFitWarning,
+    Unavailable,
+)
 
 Reply = TypeVar("Reply", bound=wire.Answer)
 Names = Sequence[str | Mapping[str, Any]]
@@ -33,7 +40,7 @@ NO_STORE = ("redis_down", "redis_full")
 INLINE_SECONDS = 10.0
 
 _MUTED = ContextVar("muted", default=False)
-_WARNINGS = {"poor_fit": PoorFitWarning, "at_bound": AtBoundWarning}
+_WARNINGS = {"poor_fit": PoorFitWarning, "at_bound": AtBoundWarning, "conflict": ConflictWarning}
 
 
 def model_path(reference: str) -> str:
@@ -53,8 +60,9 @@ def condition(
     has_order = any(token.x is not None for token in before)
     order = earlier.order if earlier and has_order else column_order(card, given, named)
     added = to_tokens(card, *in_order((given, named), order))
-    replaced = {token.var for token in added} & {v.name for v in card.parameters} if before else set()
-    tokens = [token for token in before if token.var not in replaced] + added
+    named_anew = {name for token in added for name in token.vars or [token.var]} if before else set()
+    replaced = named_anew & {v.name for v in card.parameters}
+    tokens = [token for token in before if not replaced.issuperset(token.vars or [token.var])] + added
     state = yield from store_context(card, tokens, domain, order)
     state.keep(earlier.lasting if earlier else [])
     return state

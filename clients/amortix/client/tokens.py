@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -13,7 +14,10 @@ from numpy.typing import NDArray
 
 from amortix.client.columns import array_of, column_of, numbers_of
 from amortix.client.frames import check_rows_agree, columns_named, is_frame
+from amortix.client.priors import as_prior, is_prior, plain, take_priors
+from amortix.client.results.arrays import DrawArrays
 from amortix.client.rows import new_trials, rows_token
+from amortix.spec import errors
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
@@ -22,18 +26,22 @@ from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Location, Place, Prior, Query, Token
 
 # Values by variable name, a data frame, or tokens as the HTTP interface takes them.
-Given = Mapping[str, Any] | Sequence[Token | Mapping[str, Any]] | None
+Given = Mapping[Any, Any] | Sequence[Token | Mapping[str, Any]] | Prior | None
 
 
 def split(given: Given, named: Mapping[str, Any]) -> tuple[Given, dict[str, Any]]:
     """The list of tokens, if one was given, and a new dictionary of all that was given by name."""
+    if isinstance(given, DrawArrays):
+        return Prior(draws=given), dict(named)  # type: ignore[arg-type]
     return (None, {**given, **named}) if isinstance(given, Mapping) else (given, dict(named))
 
 
 def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]:
     given, named = split(given, named)
+    tokens = take_priors(card, partial(find_variables, card), given, named)
     try:
-        tokens = msgspec.convert(msgspec.to_builtins([] if given is None else given, enc_hook=_plain), list[Token])
+        listed_tokens = [] if given is None or isinstance(given, Prior) else given
+        tokens += msgspec.convert(msgspec.to_builtins(listed_tokens, enc_hook=plain), list[Token])
     except (msgspec.ValidationError, TypeError) as error:
         example = f"{card.variables[0].name}=..."
         raise InvalidInput(f"give values by name, as in {example}, or a list of tokens: {error}", "context") from None
@@ -139,11 +147,10 @@ def _conditions(card: Card) -> tuple[Covariate, ...]:
 
 def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
     name = variable.name
-    if isinstance(given, Prior) or (isinstance(given, Mapping) and variable.role != "data"):
-        try:
-            yield Token(name, prior=msgspec.convert(msgspec.to_builtins(given, enc_hook=_plain), Prior))
-        except (msgspec.ValidationError, TypeError) as error:
-            raise InvalidInput(f"this is no prior: {error}", name) from None
+    if isinstance(given, Prior) or is_prior(given) or (isinstance(given, Mapping) and variable.role != "data"):
+        with errors.named(name):
+            prior = as_prior(given)
+        yield Token(name, prior=prior)
     elif not variable.covariates:
         values = column_of(variable, given)
         if variable.role != "data" and len(values) != 1:
@@ -188,9 +195,3 @@ def _locations(variable: Variable, given: Any, expected: int | None = None) -> l
     one_point = x.ndim == 1 and x.size > 1 and (needed > 1 or (expected == 1 and len(variable.covariates) > 1))
     locations: list[Location] = (x[None] if one_point else np.atleast_1d(x)).tolist()
     return locations
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"{type(value).__name__} is not a number, a label or a list")

@@ -10,10 +10,10 @@ import numpy as np
 
 from amortix.exact.cells import Cells
 from amortix.exact.clusters import Clusters
-from amortix.exact.space import Cube, Space
 from amortix.exact.volume import Volume
 from amortix.exact.weights import log_sum_rows, shares_of
 from amortix.spec.arrays import Floats
+from amortix.spec.space import Cube, Space
 
 # Spread evenly over the parts, however little the pilot thinks of them.
 DEFENSIVE_SHARE = 0.25

@@ -18,7 +18,6 @@ from amortix.client.results import Draws
 from amortix.exact.integrate import EVALUATIONS, aim_for, integrate
 from amortix.exact.results import Evidence, RefinedDraws
 from amortix.exact.run import Aim
-from amortix.exact.space import Space
 from amortix.exact.target import Target
 from amortix.exact.weighted import Weighted
 from amortix.simulate.likelihoods import Likelihood
@@ -28,6 +27,7 @@ from amortix.spec.arrays import Floats, whole
 from amortix.spec.declarations import as_declared
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
+from amortix.spec.space import Space
 
 T = TypeVar("T")
 LocalLikelihood = Likelihood | Simulator | Callable[..., Any]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from amortix.exact.space import Space
 from amortix.simulate.likelihoods import Score
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import LARGEST
 from amortix.spec.errors import RefinementFailed
+from amortix.spec.space import Space
 
 CHUNK = 2048
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from amortix.exact.cells import Cells, Grid
-from amortix.exact.space import Cube, inside
 from amortix.exact.target import Target
 from amortix.exact.weights import effective_size, shares_of
 from amortix.spec.arrays import Floats
+from amortix.spec.space import Cube, inside
 
 CYCLE = 8192
 MOST_LIVE = 2 * CYCLE

@@ -95,7 +95,7 @@ class Distribution(Struct, frozen=True, forbid_unknown_fields=True):
     def standardized(self) -> tuple[tuple[Any, ...], float, float]:
         """The shapes, loc and scale of a univariate distribution, checked before SciPy works with them."""
         family = scipy_family(self.family)
-        names = _parameter_names(family)
+        names = parameter_names(family)
         self.check_names(names)
         whole = Distribution(self.family, {"loc": 0.0, "scale": 1.0} | self.parameters)
         shapes = tuple(whole._number(name) for name in names if name not in ("loc", "scale"))
@@ -142,7 +142,7 @@ def scipy_family(name: str) -> Any:
     return family
 
 
-def _parameter_names(family: Any) -> tuple[str, ...]:
+def parameter_names(family: Any) -> tuple[str, ...]:
     shapes = (family.shapes or "").replace(",", " ").split()
     return (*shapes, "loc") if isinstance(family, scipy_stats().rv_discrete) else (*shapes, "loc", "scale")
 
@@ -162,8 +162,8 @@ def _described(frozen: Any) -> dict[str, Any]:
     family = scipy_family(name)
     if type(frozen.dist) is not type(family):
         raise InvalidInput(f"this {name} is not SciPy's own, so it could not be stored")
-    given = dict(zip(_parameter_names(family), frozen.args, strict=False)) | frozen.kwds
-    parameters = {each: given[each] for each in _parameter_names(family) if each in given}
+    given = dict(zip(parameter_names(family), frozen.args, strict=False)) | frozen.kwds
+    parameters = {each: given[each] for each in parameter_names(family) if each in given}
     if name == "truncnorm":
         # JSON has no infinity, and a normal has no mass this far out.
         parameters |= {end: np.clip(parameters[end], -LARGEST_SHAPE, LARGEST_SHAPE) for end in ("a", "b")}

@@ -37,6 +37,12 @@ class NoLikelihood(InvalidInput):
     default_code = "no_likelihood"
 
 
+class UntrustedPrior(InvalidInput):
+    """The network cannot give an answer that can be trusted under this prior. The message says why."""
+
+    default_code = "untrusted_prior"
+
+
 class UnfamiliarField(InvalidInput):
     """A field is unlike any that its model learned from, so its tokens would mislead."""
 
@@ -144,6 +150,10 @@ class AmortixWarning(UserWarning):
 
 class PoorFitWarning(AmortixWarning):
     """The model is unlikely to have produced these observations: do not trust the answer."""
+
+
+class ConflictWarning(PoorFitWarning):
+    """A prior or a known latent disagrees with the observations. The message names the latent."""
 
 
 class AtBoundWarning(AmortixWarning):

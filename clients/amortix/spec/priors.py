@@ -8,26 +8,37 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from amortix.spec.arrays import Floats
+from amortix.spec.copula import Copula, Normals
+from amortix.spec.cut_family import CutFamily
 from amortix.spec.scores import LOG_ROOT_TWO_PI, MOST_SCORE, special
 from amortix.spec.transforms import Transform
 from amortix.spec.variables import Variable
-from amortix.spec.wire import Belief
+from amortix.spec.wire import Belief, JointBelief
 
 # Quadrature over a normal: the trapezoid rule, whose error falls faster than any power of its step.
 NODES = np.linspace(-MOST_SCORE, MOST_SCORE, 97)
 WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 # Moments count a value as no further out than FENCE times the width of all but these tails.
 TAIL, FENCE = 1e-3, 3.0
+# JSON has no infinity, so a table has this for the log of 0.
+LOG_ZERO = -1e15
+# A table has about so many places, unless it has more seeds.
+TABLE_PLACES = 1200
 
 
 class LatentPrior(ABC):
     """In training a prior's parameters are arrays, one entry a row, and only `features` is used."""
+
+    # The share of its mass that was within the range.
+    kept = 1.0
 
     @staticmethod
     def default(variable: Variable) -> LatentPrior:
@@ -37,6 +48,10 @@ class LatentPrior(ABC):
 
     @staticmethod
     def from_wire(belief: Belief) -> LatentPrior:
+        if belief.table:
+            return Tabulated(np.array(belief.table[0]), np.array(belief.table[1]), belief.kept)
+        if belief.normal and belief.joint:
+            return Joined(*belief.normal, belief.joint, belief.kept)
         if belief.normal:
             return Normal(*belief.normal)
         return LabelWeights(np.array(belief.probs)) if belief.probs else Beta(*belief.shapes)
@@ -56,6 +71,11 @@ class LatentPrior(ABC):
 
     @abstractmethod
     def quantiles(self, levels: Floats) -> Floats: ...
+
+    @property
+    def nbytes(self) -> int:
+        """About how many bytes its arrays take."""
+        return 0
 
     def mass(self, start: Floats, end: Floats) -> Floats:
         """The probability between two places."""
@@ -99,7 +119,7 @@ class Beta(LatentPrior):
         return logs
 
     def cdf(self, places: Floats) -> Floats:
-        return np.asarray(special().betainc(self.a, self.b, places))
+        return np.asarray(places if self.a == self.b == 1 else special().betainc(self.a, self.b, places))
 
     def mass(self, start: Floats, end: Floats) -> Floats:
         """Precise in the upper tail too."""
@@ -108,7 +128,7 @@ class Beta(LatentPrior):
         return np.where(start > a / (a + b), upper, super().mass(start, end))
 
     def quantiles(self, levels: Floats) -> Floats:
-        return np.asarray(special().betaincinv(self.a, self.b, levels))
+        return np.asarray(levels if self.a == self.b == 1 else special().betaincinv(self.a, self.b, levels))
 
     def draw(self, levels: Floats, rng: np.random.Generator) -> Floats:
         return rng.beta(self.a, self.b, len(levels))
@@ -157,6 +177,87 @@ class Normal(LatentPrior):
 
     def draw(self, levels: Floats, rng: np.random.Generator) -> Floats:
         return rng.normal(self.mean, self.sd, len(levels)).clip(0, 1)
+
+
+@dataclass
+class Joined(Normal):
+    """The first of several latents that have one prior. Each has a normal of its own mean and SD to stand for it."""
+
+    belief: JointBelief
+    kept: float = 1.0
+
+    @cached_property
+    def joint(self) -> CutFamily | Copula:
+        belief = self.belief
+        if belief.family:
+            return CutFamily(belief.family, belief.variables, self.kept)
+        return Copula(list(map(default_places, belief.variables)), Normals(*map(np.array, belief.normals or ())))
+
+    @property
+    def nbytes(self) -> int:
+        return 2**9 * (len(self.belief.variables) + 4) ** 2
+
+    def to_wire(self, name: str) -> Belief:
+        return Belief(name, normal=(self.mean, self.sd), joint=self.belief, kept=self.kept)
+
+
+class Tabulated(LatentPrior):
+    """Any density, as its logs at some rising places from 0 to 1. Between those, the log is straight."""
+
+    def __init__(self, places: Floats, logs: Floats, kept: float = 1.0) -> None:
+        self.places = places
+        self.logs = logs
+        self.kept = kept
+        rises = np.diff(logs)
+        rises[np.abs(rises) < 1e-9] = 1e-9
+        heights = np.exp(np.maximum(logs[:-1], logs[1:]))
+        self._masses: Floats = np.diff(places) * heights * -np.expm1(-np.abs(rises)) / np.abs(rises)
+        self._below = np.r_[0.0, self._masses.cumsum()]
+        self._rises = rises.clip(-700, 700)
+
+    @staticmethod
+    def of(seeds: Floats, log_density: Callable[[Floats], Floats]) -> tuple[Tabulated, float]:
+        """The table of a density that is smooth but for jumps at the `seeds`, and the log of what it integrated to."""
+        seeds = np.unique(np.r_[np.linspace(0, 1, 33), seeds[(seeds > 0) & (seeds < 1)]])
+        within = np.linspace(1e-6, 1 - 1e-6, max(2, TABLE_PLACES // len(seeds)))
+        places = np.unique(seeds[:-1, None] + np.diff(seeds)[:, None] * within)
+        with np.errstate(all="ignore"):
+            logs = np.nan_to_num(log_density(places), nan=LOG_ZERO, neginf=LOG_ZERO, posinf=LOG_ZERO)
+        places[[0, -1]] = 0.0, 1.0
+        log_mass = float(logs.max() + np.log(Tabulated(places, logs - logs.max())._below[-1] + 1e-300))
+        return Tabulated(places, np.maximum(logs - log_mass, LOG_ZERO)), log_mass
+
+    @property
+    def nbytes(self) -> int:
+        return 5 * self.places.nbytes
+
+    def to_wire(self, name: str) -> Belief:
+        return Belief(name, table=(self.places.tolist(), self.logs.tolist()), kept=self.kept)
+
+    def features(self) -> list[Any]:
+        places, masses = self.nodes()
+        mean = masses @ places
+        return [2 * np.sqrt(masses @ (places - mean) ** 2), 2 * mean - 1]
+
+    def log_density(self, places: Floats) -> Floats:
+        logs = np.interp(places, self.places, self.logs)
+        return np.where(logs > 1e-3 * LOG_ZERO, logs, -np.inf)
+
+    def cdf(self, places: Floats) -> Floats:
+        cell = np.searchsorted(self.places[1:-1], places)
+        along = np.clip((places - self.places[cell]) / (self.places[cell + 1] - self.places[cell]), 0, 1)
+        rise = self._rises[cell]
+        return np.asarray(self._below[cell] + self._masses[cell] * (np.expm1(rise * along) / np.expm1(rise)))
+
+    def quantiles(self, levels: Floats) -> Floats:
+        levels = np.clip(levels * self._below[-1], 1e-300, None)
+        cell = np.searchsorted(self._below[1:-1], levels)
+        share = np.clip((levels - self._below[cell]) / self._masses[cell], 0, 1 - 1e-15)
+        along = np.log1p(share * np.expm1(self._rises[cell])) / self._rises[cell]
+        return np.asarray(self.places[cell] + along * (self.places[cell + 1] - self.places[cell]))
+
+    def nodes(self) -> tuple[Floats, Floats]:
+        return (self.places[:-1] + self.places[1:]) / 2, self._masses
 
 
 @dataclass
@@ -241,6 +342,11 @@ class Contaminated(LatentPrior):
 
 UNIFORM = Beta(1.0, 1.0)
 DECLARED = Normal.of_score(0.0, 1.0)
+
+
+def default_places(variable: Variable) -> LatentPrior:
+    """The default prior, with a label's draws spread over its stretch."""
+    return DECLARED if variable.prior else UNIFORM
 
 
 def fenced_moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from amortix.spec.cards import Card
+from amortix.spec.distributions import Distribution
+from amortix.spec.variables import Variable
 
 Value = float | str
 # A condition of trials is its label.
@@ -32,18 +34,38 @@ def some_seed(seed: int | None) -> int:
 
 
 class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
-    """A belief about a latent: `mean` and `sd`, a central 95% `interval`, or weights by label in `probs`."""
+    """A belief about one latent or several, in their own units. Give one of these:
+
+    - `mean` and `sd`, or a central 95% `interval`
+    - weights by label in `probs`
+    - a `family` of scipy.stats with its `parameters`; the SDK also takes the frozen distribution itself
+    - a `grid` of rising values, and the `density` at each, which need not integrate to 1
+    - `draws` by name, or as one row for each draw; the SDK also takes `Draws` and data frames
+
+    For example, `post.condition(gamma=Prior(grid=[0.1, 0.2, 0.4], density=[0, 1, 0]))`.
+    """
 
     mean: float | None = None
     sd: float | None = None
     interval: tuple[float, float] | None = None
     probs: dict[str, float] | None = None
+    family: str | None = None
+    parameters: dict[str, float | list[float | list[float]]] | None = None
+    grid: list[float] | None = None
+    density: list[float] | None = None
+    draws: dict[str, list[Value]] | list[Value | list[Value]] | None = None
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether it is of a kind that no network was trained on."""
+        return any(each is not None for each in (self.family, self.parameters, self.grid, self.density, self.draws))
 
 
 class Token(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """An observation, a known latent, a setting or a prior. A null value is missing, unless NaN is an outcome.
 
     `rows` stands alone, and holds a table: a column for each data variable and covariate, paired by position.
+    A joint prior names its latents in `vars`.
     """
 
     var: str = ""
@@ -51,6 +73,7 @@ class Token(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     value: Value | UnsetType | None = UNSET
     prior: Prior | None = None
     rows: dict[str, list[Value | None]] | None = None
+    vars: list[str] | None = None
 
 
 class Query(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -218,9 +241,22 @@ class EvidenceReply(Answer, kw_only=True):
     seed: int
 
 
+class JointBelief(Struct, frozen=True, omit_defaults=True):
+    """A prior over several latents: a `family` in their own units, cut to their ranges, or else a mixture of
+    `normals` (weights, means and covariances) on their normal scores under their default priors."""
+
+    variables: list[Variable]
+    family: Distribution | None = None
+    normals: tuple[list[float], list[list[float]], list[list[list[float]]]] | None = None
+
+
 class Belief(Struct, frozen=True, omit_defaults=True):
     """A known `value`, or the prior of a latent's place: a Beta's `shapes`, its labels' `probs`, or under a declared
     prior the mean and SD of a `normal`.
+
+    A prior of any other shape is a `table` of places and log densities, which is straight between them. Several
+    latents' `joint` prior comes with the first of them, and each has its own mean and SD as `normal`. Of either,
+    the share `kept` was within the model's range.
 
     The prior holds with its variable's `trust`, and is otherwise the default. A label is its position.
     """
@@ -230,6 +266,9 @@ class Belief(Struct, frozen=True, omit_defaults=True):
     shapes: tuple[float, float] = (1.0, 1.0)
     probs: list[float] | None = None
     normal: tuple[float, float] | None = None
+    table: tuple[list[float], list[float]] | None = None
+    joint: JointBelief | None = None
+    kept: float = 1.0
 
 
 class Series(Struct, frozen=True):

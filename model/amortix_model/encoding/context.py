@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
 from amortix.spec.priors import LatentPrior
+from amortix.spec.wire import Belief
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout
 
@@ -45,6 +46,18 @@ class Beliefs:
 
     def knowing(self, known: Floats) -> Beliefs:
         return Beliefs(known, self.priors, self.features, self.domain)
+
+    def to_wire(self, layout: Layout, unknown: Iterable[int]) -> list[Belief]:
+        """Every known value, and these latents' priors."""
+        beliefs = {var: self.priors[var].to_wire(layout.variables[var].name) for var in unknown}
+        for var in np.flatnonzero(~np.isnan(self.known)).tolist():
+            beliefs[var] = Belief(layout.variables[var].name, value=float(self.known[var]))
+        return [beliefs[var] for var in sorted(beliefs)]
+
+    @property
+    def shaped_bytes(self) -> int:
+        """Above 0 if some prior is of a kind that no network was trained on."""
+        return sum(prior.nbytes for prior in self.priors.values())
 
     def label_probs(self, var: int) -> Floats:
         return np.asarray(self.features[var, 2:])

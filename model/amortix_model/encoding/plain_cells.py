@@ -28,7 +28,9 @@ class PlainCells:
 
     def of_tokens(self, tokens: Sequence[Token], ranges: Sequence[Range]) -> tuple[Floats, Bools]:
         layout = self.layout
-        var = np.array([layout.index.get(t.var, -1) if t.prior is None and t.rows is None else -1 for t in tokens])
+        var = np.array(
+            [layout.index.get(t.var, -1) if t.prior is None and t.rows is None and not t.vars else -1 for t in tokens]
+        )
         places = [token.x for token in tokens]
         values = _numbers([token.value for token in tokens])
         is_legal = self._takes(var, values)

@@ -25,7 +25,7 @@ from amortix_model.encoding.places import check_places, trained_values
 from amortix_model.encoding.plain_cells import PlainCells
 from amortix_model.encoding.row_numbers import number_context, number_queries, number_targets
 from amortix_model.encoding.scaling import Range
-from amortix_model.encoding.token_beliefs import believe
+from amortix_model.encoding.token_beliefs import believe, believe_jointly, claim
 from amortix_model.encoding.token_parts import TokenParts, check_at, read_covariate
 
 MOST_FAILED = 1000
@@ -71,12 +71,13 @@ class Reader:
         blocks: list[Floats] = []
         for origin, token in self._cells(tokens, "context", self._plain, ranges, blocks):
             try:
+                if token.vars is not None:
+                    beliefs = believe_jointly(self.parts, base, beliefs, stated, token)
+                    continue
                 var = self.parts.index(token.var, base)
                 variable = self.layout.variables[var]
                 if variable.role != "data":
-                    if var in stated:
-                        raise InvalidInput(f"{token.var} has a token already; give it one value or one prior", "var")
-                    stated.add(var)
+                    claim(stated, var, token.var, "var")
                     beliefs = believe(self.parts, self.limits, beliefs, var, token)
                 elif token.prior is not None:
                     raise InvalidInput(f"{token.var} is data, which takes a value; priors are for latents", "prior")
@@ -225,7 +226,7 @@ class Reader:
     def _columns(self, token: Token) -> list[str]:
         """The data variables of a `rows` token, as they were declared."""
         rows = token.rows or {}
-        if token.var or token.x is not None or token.value is not UNSET or token.prior is not None:
+        if token.var or token.x is not None or token.value is not UNSET or token.prior or token.vars:
             raise InvalidInput("rows are a token of their own; leave var, x, value and prior out", "rows")
         if unknown := [name for name in rows if name not in self._column_names]:
             raise InvalidInput(f"{unknown[0][:80]!r} is no data or covariate; use {listed(self._column_names)}", "rows")
@@ -278,4 +279,4 @@ def _at(field: str, origin: Origin, token: Token, error: InvalidInput) -> Invali
 
 
 def _within(place: str, error: InvalidInput) -> InvalidInput:
-    return InvalidInput(error.message, f"{place}.{error.field}")
+    return InvalidInput(error.message, f"{place}.{error.field}", error.code)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from amortix.exact.space import MARGIN
 from amortix.exact.weights import log_sum_rows
 from amortix.spec.priors import DECLARED
+from amortix.spec.space import MARGIN
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.exact.setup import space_of
+from amortix_model.inference.links import on_scale
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
 from amortix_model.inference.rows import points_of
@@ -29,11 +30,21 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
     places = space.draw(count, rng)
     if not space.size or not len(encoded.context.points):
         return places, space.log_density(places)
-    points = points_of(model.layout, [model.layout.index[latent.name] for latent in space.latents], np.ones(space.size))
-    plan = draw_plan(model, encoded, points)
+    var = np.array([model.layout.index[latent.name] for latent in space.latents])
+    stated = encoded.reweighted.var if encoded.reweighted else var[:0]
+    order = np.argsort(~np.isin(var, stated), kind="stable")
+    places = places[:, order]
+    plan = draw_plan(model, encoded, points_of(model.layout, var[order], np.ones(space.size)))
     sources = rng.choice(len(SHARES), count, p=SHARES)
     noise = rng.uniform(1e-12, 1 - 1e-12, (count, space.size, 3))
     logs = np.zeros((len(SHARES), count))
+    if encoded.reweighted:
+        copies = [encoded.reweighted.posterior.widened(factor) for factor in (1.0, WIDENING)]
+        for source, copy in enumerate(copies):
+            places[sources == source, : len(stated)] = copy.draw((sources == source).sum(), rng).clip(
+                MARGIN, 1 - MARGIN
+            )
+        logs[:PRIOR] = [copy.log_density(places[:, : len(stated)]) for copy in copies]
     assert plan.first is not None
     group = model.runner.group_size(encoded.memory, plan)
     for rows in (slice(start, start + group) for start in range(0, count, group)):
@@ -41,12 +52,14 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
         raw = plan.first
         stepper = model.runner.stepper(encoded.memory, plan)
         stepper.branch(np.zeros(len(own), np.int64))
-        for j in range(space.size):
+        for j in range(space.size if len(stated) < space.size else 0):
             if j:
-                raw = stepper.step(plan.buffered(j - 1, _on_network_scale(plan, j - 1, own[:, j - 1])), plan.queries[j])
-            step = _label if plan.labels[j] else _number
-            logs[:PRIOR, rows] += step(plan, j, raw.astype(np.float64), own[:, j], sources[rows], noise[rows, j])
+                raw = stepper.step(plan.buffered(j - 1, on_scale(plan, j - 1, own[:, j - 1])), plan.queries[j])
+            if j >= len(stated):
+                step = _label if plan.labels[j] else _number
+                logs[:PRIOR, rows] += step(plan, j, raw.astype(np.float64), own[:, j], sources[rows], noise[rows, j])
             yield
+    places = places[:, order.argsort()]
     logs[PRIOR] = space.log_density(places)
     return places, log_sum_rows(logs + np.log(SHARES)[:, None])
 
@@ -95,9 +108,3 @@ def _number(plan: DrawPlan, j: int, raw: Floats, places: Floats, sources: Ints, 
 
 def _both_weights(logits: Floats) -> Floats:
     return np.asarray(special.log_softmax(logits / np.array([1.0, WIDENING])[:, None, None], -1))
-
-
-def _on_network_scale(plan: DrawPlan, j: int, places: Floats) -> Floats:
-    if plan.labels[j]:
-        return np.asarray(np.floor(places * plan.labels[j]))
-    return np.asarray(plan.transform[j].rounded(2 * places - 1) if plan.is_count[j] else 2 * places - 1)

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from amortix.exact.space import Space
 from amortix.spec.errors import InvalidInput
+from amortix.spec.space import Space
 from amortix.spec.wire import Belief, Series
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context, by_variable
@@ -16,15 +16,7 @@ from amortix_model.encoding.pairing import aligned_rows
 
 
 def beliefs_of(layout: Layout, context: Context) -> list[Belief]:
-    beliefs = []
-    stated = context.beliefs
-    for var in layout.parameters:
-        variable = layout.variables[var]
-        if not math.isnan(known := float(stated.known[var])):
-            beliefs.append(Belief(variable.name, value=known))
-        else:
-            beliefs.append(stated.priors[var].to_wire(variable.name))
-    return beliefs
+    return context.beliefs.to_wire(layout, layout.latents)
 
 
 def space_of(layout: Layout, context: Context) -> Space:

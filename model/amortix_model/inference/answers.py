@@ -41,7 +41,8 @@ class Answers:
             labels = labels - np.log(np.exp(labels).sum(1, keepdims=True))
         self.label_log_probs: Floats = labels
         transform = frame.transform(self.owner, self.var)
-        if np.count_nonzero(mirrored := transform.spread < 0):
+        self._mirrored = mirrored = transform.spread < 0
+        if np.count_nonzero(mirrored):
             heads.numbers(self._raw).mean[mirrored] *= -1
             transform = Transform(transform.warp, transform.centre, np.abs(transform.spread))
         self.transform = transform
@@ -57,10 +58,14 @@ class Answers:
         """Answer these queries with the average of several distributions each: [several, rows, parameters]."""
         count = self._heads.components
         labelled = self.layout.is_categorical[self.var[rows]]
-        if labelled.any():
-            probs = np.exp(self._heads.categories(raw[:, labelled]).log_weight).mean(0)
+        if (own := labelled | self.layout.nan_is_outcome[self.var[rows]]).any():
+            probs = np.exp(self._heads.categories(raw[:, own]).log_weight).mean(0)
             with np.errstate(divide="ignore"):
-                self.label_log_probs[rows[labelled]] = np.log(probs / probs.sum(1, keepdims=True))
+                self.label_log_probs[rows[own]] = np.log(probs / probs.sum(1, keepdims=True))
+        numbers = self._heads.numbers(raw)
+        numbers.mean[:, self._mirrored[rows]] *= -1
+        if (own := self.layout.may_lack_number[self.var[rows]]).any():
+            numbers.log_weight[:, own] += self._heads.categories(raw[:, own]).log_weight[..., :1]
         parts = raw[..., : 3 * count].reshape(len(raw), len(rows), 3, count)
         for row, joined in zip(rows[~labelled].tolist(), parts.transpose(1, 2, 0, 3)[~labelled], strict=True):
             self._averages[row] = joined.ravel()
@@ -81,6 +86,14 @@ class Answers:
                 prior = beliefs[owner].priors[var]
                 doubt = self.layout.doubt[var]
                 self._use_prior(same, Contaminated(prior, doubt) if doubt else prior)
+
+    def use_places(self, rows: Ints, places: LatentPrior) -> None:
+        """Answer these queries of one latent with this distribution of its place."""
+        if count := self.layout.label_counts[self.var[rows[0]]]:
+            with np.errstate(divide="ignore"):
+                self.label_log_probs[rows, :count] = np.log(np.diff(places.cdf(np.linspace(0, 1, count + 1))))
+        else:
+            self._use_prior(rows, places)
 
     def _use_prior(self, rows: Ints, prior: LatentPrior) -> None:
         self._prior_of[rows] = len(self._priors)

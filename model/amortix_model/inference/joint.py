@@ -9,24 +9,28 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from amortix.spec.arrays import NO_VALUE
-from amortix.spec.errors import InvalidInput
-from amortix.spec.priors import DECLARED
+from amortix.spec.errors import InvalidInput, UntrustedPrior
+from amortix.spec.space import MARGIN
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.context import Context, canonical_order
+from amortix_model.encoding.context import canonical_order
 from amortix_model.encoding.layout import Floats, Ints, Layout
 from amortix_model.encoding.pairing import check_network_can_draw
 from amortix_model.encoding.row_numbers import canonical_rows
 from amortix_model.inference import stated
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
-from amortix_model.inference.rows import passes
-from amortix_model.runtime.base import DrawPlan, Steps
+from amortix_model.inference.reweighting import spread_levels
+from amortix_model.inference.rows import passes, points_of
+from amortix_model.runtime.base import Steps, finish
 
 # Around the network's passes, a step handles so many values. One from a prior costs PRIOR_COST times as much.
 STEP_VALUES = 2**15
 PRIOR_COST = 32
+# Of the draws of latents that a density is averaged over: with fewer effective ones it takes more, or is refused.
+ENOUGH_EFFECTIVE, FEWEST_EFFECTIVE = 16, 4
 
 
 def check_joint_size(model: Model, points: Floats, field: str) -> None:
@@ -66,9 +70,13 @@ def log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]
     done: dict[int, tuple[float, Floats]] = {}
     for group in passes(sizes, model.pass_tokens):
         chosen, points = [encoded[i] for i in group], [targets[i] for i in group]
-        singly = stated.marginals(model, chosen, points).log_density(np.concatenate(points)[:, col.POINT_VALUE])
+        singly = finish(stated.marginals(model, chosen, points)).log_density(np.concatenate(points)[:, col.POINT_VALUE])
         parts = np.split(singly, np.cumsum([len(row) for row in points])[:-1])
-        done.update(zip(group, zip(joint_log_density(model, chosen, points).tolist(), parts, strict=True), strict=True))
+        together = joint_log_density(model, chosen, points).tolist()
+        for row, each in enumerate(chosen):
+            if each.reweighted:
+                together[row] = float(parts[row][0]) if len(parts[row]) == 1 else _averaged(model, each, points[row])
+        done.update(zip(group, zip(together, parts, strict=True), strict=True))
     return [done[i] for i in range(len(targets))]
 
 
@@ -86,8 +94,12 @@ def sample(
     """Joint draws [n, points] in user units; a label is its position. `latents` [n, variables] fixes each draw's."""
     layout = model.layout
     context = encoded.context
+    draws = np.empty((n, len(points)))
+    given = {} if latents is None else {own: latents[:, own] for own in layout.latents}
+    if is_reweighted := latents is None and encoded.reweighted is not None:
+        hidden = stated.before(model, encoded, points)
+        points = np.concatenate([points, points_of(layout, hidden, np.ones(len(hidden)))])
     var = points[:, col.POINT_VAR].astype(np.int64)
-    draws = np.empty((n, len(var)))
     # A latent asked for twice is drawn once; data asked for twice are two measurements.
     identity = np.where(layout.is_latent[var], var, -1 - np.arange(len(var)))
     _, first, copies = np.unique(identity, return_index=True, return_inverse=True)
@@ -98,15 +110,17 @@ def sample(
     if len(wanted):
         wanted = wanted[order_of(model, encoded, points[wanted])]
         plan = draw_plan(model, encoded, points[wanted])
-        if latents is not None:
-            plan = replace(plan, given=int(layout.is_latent[var[wanted]].sum()))
         rng = np.random.default_rng(seed)
+        if is_reweighted:
+            given = yield from _reweighted_values(model, encoded, var[wanted], n, rng)
+        if given:
+            plan = replace(plan, given=max(plan.given, int(np.isin(var[wanted], list(given)).sum())))
         noise = np.empty((n, len(wanted), 2))
-        for rows in _blocks(n, len(wanted) + PRIOR_COST * plan.given):
+        for rows in _blocks(n, len(wanted) + PRIOR_COST * max(plan.given - len(given), 0)):
             if rows.start:
                 yield
             noise[rows] = rng.uniform(1e-12, 1 - 1e-12, noise[rows].shape)
-            _draw_given(model, context, plan, var[wanted], noise[rows], None if latents is None else latents[rows])
+            stated.give(model, context, plan, var[wanted], noise[rows], {own: given[own][rows] for own in given})
         z = noise[..., 0] if plan.given == len(wanted) else (yield from model.runner.draw(encoded.memory, plan, noise))
     for rows in _blocks(n, len(var)):
         if rows.start:
@@ -119,7 +133,7 @@ def sample(
             values[:, var[wanted]] = block[:, wanted]
             layout.dependence.fill_shares(values, fixed, context.beliefs.known)
             block = np.where(layout.is_latent[var], values[:, var], block)
-        draws[rows] = block[:, first[copies]]
+        draws[rows] = block[:, first[copies[: draws.shape[1]]]]
     return draws
 
 
@@ -144,33 +158,72 @@ def _blocks(rows: int, values_each: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def _draw_given(
-    model: Model, context: Context, plan: DrawPlan, var: Ints, noise: Floats, latents: Floats | None
-) -> None:
-    """Put the values that the network does not draw in the place of their noise."""
+def _reweighted_values(
+    model: Model, encoded: Encoded, var: Ints, n: int, rng: np.random.Generator
+) -> Steps[dict[int, Floats]]:
+    size = len(stated.stated_latents(model, encoded))
+    parts = []
+    for rows in _blocks(n, 2 * size):
+        parts.append(stated.values(model, encoded, var, rng.uniform(1e-12, 1 - 1e-12, (len(range(n)[rows]), size + 3))))
+        yield
+    return {own: np.concatenate([part[own] for part in parts]) for own in parts[0]}
+
+
+def _averaged(model: Model, encoded: Encoded, targets: Floats, count: int = stated.DRAWS) -> float:
+    """A reweighted context's joint log density: of its own latents, and of the rest averaged over those not given."""
     layout = model.layout
-    values = np.tile(context.beliefs.known, (len(noise), 1)) if layout.dependence else None
-    for j in range(plan.given):
-        own = int(var[j])
-        if latents is None and values is not None and own in layout.dependence:
-            values[:, own] = layout.dependence.conditional(own, values).quantiles(noise[:, j, 0])
-            noise[:, j, 0] = plan.transform[j].forward(values[:, own])
-        elif latents is None:
-            # One toss for all the parts of a vector says whether their priors hold.
-            doubted = noise[:, np.argmax(layout.vector[var] == layout.vector[own]), 1] < layout.doubt[own]
-            default = DECLARED.quantiles(noise[:, j, 0]) if layout.is_declared[own] else noise[:, j, 0]
-            noise[:, j, 0] = np.where(doubted, 2 * default - 1, _from_prior(model, context, own, noise[:, j, 0]))
-        else:
-            noise[:, j, 0] = plan.transform[j].forward(latents[:, own])
-        if plan.is_count[j]:
-            noise[:, j, 0] = plan.transform[j].rounded(noise[:, j, 0])
+    reweighted = stated.trusted(encoded)
+    targets = targets[order_of(model, encoded, targets)]
+    var = targets[:, col.POINT_VAR].astype(np.int64)
+    fixed = int(np.isin(var, reweighted.var).sum())
+    order = np.argsort(~np.isin(reweighted.var, var), kind="stable")
+    posterior = reweighted.posterior.part(order.tolist())
+    frame = model.frame([encoded])
+    total = 0.0
+    places = np.zeros((1, 0))
+    if fixed:
+        values = targets[:fixed, col.POINT_VALUE]
+        transform = frame.transform(0, var[:fixed])
+        labels = layout.label_counts[var[:fixed]]
+        start, end = np.where(
+            labels, [values, values + 1] / np.maximum(labels, 1), (np.clip(transform.cell(values), -1, 1) + 1) / 2
+        )
+        places = (start + (end - start) * spread_levels(stated.DRAWS, fixed)).clip(MARGIN, 1 - MARGIN)
+        with np.errstate(divide="ignore"):
+            slopes = np.where(end > start, np.log(end - start), transform.log_jacobian(values) - np.log(2))
+        total = special.logsumexp(posterior.part(range(fixed)).log_density(places), b=1 / len(places)) + slopes.sum()
+    if fixed == len(var) or total == -np.inf:
+        return float(total)
 
-
-def _from_prior(model: Model, context: Context, var: int, levels: Floats) -> Floats:
-    """On the network's scale."""
-    places = context.beliefs.priors[var].quantiles(levels)
-    labels = model.layout.label_counts[var]
-    return np.floor(places * labels) if labels else 2 * places - 1
+    is_latent = layout.is_latent[var]
+    drawn = np.array(list(dict.fromkeys([*reweighted.var, *var[is_latent], *stated.before(model, encoded, targets)])))
+    count = 1 if len(drawn) == is_latent.sum() else count
+    free = posterior.at_levels(spread_levels(count, len(order) + 1, 1), places.mean(0).tolist())
+    given = stated.in_units(model, encoded, reweighted.var[order], free)
+    given |= {
+        own: np.full(count, value)
+        for own, value in zip(var[is_latent], targets[is_latent, col.POINT_VALUE], strict=True)
+    }
+    z = finish(stated.spread(model, encoded, drawn, count, given))
+    latents = points_of(layout, drawn, np.where(layout.is_categorical[drawn], z, frame.transform(0, drawn).to_user(z)))
+    rows = np.concatenate([latents, np.tile(targets[~is_latent], (count, 1, 1))], 1)
+    counted = np.r_[np.isin(drawn, var[fixed:]), np.ones((~is_latent).sum(), bool)]
+    logs = np.empty(count)
+    for group in passes([2 * rows.shape[1] + len(encoded.memory.tokens) // 8] * count, 4 * model.pass_tokens):
+        answers = model.conditionals([encoded] * len(group), list(rows[group]))
+        logs[group] = (
+            answers.log_density(rows[group, :, col.POINT_VALUE].ravel()).reshape(len(group), -1)[:, counted].sum(1)
+        )
+    effective = 1 / (special.softmax(logs) ** 2).sum() if count > 1 and logs.max() > -np.inf else np.inf
+    if effective < ENOUGH_EFFECTIVE and count == stated.DRAWS:
+        return _averaged(model, encoded, targets, 8 * count)
+    if effective < FEWEST_EFFECTIVE:
+        raise UntrustedPrior(
+            f"under this prior, the joint density of these targets would rest on {effective:.0f} of {count} draws of "
+            "the latents; give fewer targets, or give the latents too",
+            "targets",
+        )
+    return float(total + special.logsumexp(logs, b=1 / count))
 
 
 @lru_cache(maxsize=256)

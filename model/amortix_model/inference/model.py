@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from amortix.spec.cards import Card
+from amortix.spec.copula import Copula
 from amortix.spec.declarations import Encoder
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
@@ -27,6 +28,15 @@ from amortix_model.runtime.threads import POOL, THREADS
 
 
 @dataclass(frozen=True, slots=True)
+class Reweighted:
+    """The posterior of the latents `var`, whose priors the network was not told. A `fault` is why to refuse it."""
+
+    var: Ints
+    posterior: Copula
+    fault: str
+
+
+@dataclass(frozen=True, slots=True)
 class Encoded:
     """All that is worked out once for a context."""
 
@@ -37,6 +47,7 @@ class Encoded:
     fit_score: float
     fit: Fit
     notices: list[Notice]
+    reweighted: Reweighted | None = None
 
 
 class Model:
@@ -44,9 +55,8 @@ class Model:
         self.card = card
         self.runner = runner
         self.reference = card.reference
-        # For the card's sections: what they keep with the model, and their further checks of each context.
+        # What the card's sections keep with the model.
         self.extensions: dict[str, Any] = {}
-        self.checks: list[Callable[[Model, Encoded], Encoded]] = []
         self.codec = Codec(card.variables, card.scaling, bool(card.network.get("rows")))
         self.layout = self.codec.layout
         self.reader = Reader(self.codec, card.limits)
@@ -56,7 +66,7 @@ class Model:
         # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.
         asked = self.layout.latents or self.layout.data[:1]
         self._probes = points_of(self.layout, asked, np.zeros((1, len(asked))))
-        self._edges = notices.Edges(self.codec, runner.output_heads)
+        self.edges = notices.Edges(self.codec, runner.output_heads)
 
     def encode(self, contexts: Sequence[Context]) -> list[Encoded]:
         done: dict[int, Encoded] = {}
@@ -94,10 +104,8 @@ class Model:
             fit = self.fit_check.verdict(score, len(context.points))
             told = notices.general(self.card, self.layout, context, fit)
             encoded.append(Encoded(context, memories[row], scaling.copy(), raw[row].copy(), score, fit, told))
-        for row, notice in self._edges.piled_up(raw, contexts, frame):
+        for row, notice in self.edges.piled_up(raw, contexts, frame):
             encoded[row].notices.append(notice)
-        for further in self.checks:
-            encoded = [further(self, each) for each in encoded]
         return encoded
 
     def _passes(

@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from amortix.spec.cards import Card
+from amortix.spec.declarations import listed
+from amortix.spec.priors import Joined
 from amortix.spec.scores import MOST_SCORE
 from amortix.spec.transforms import Transform
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
-from amortix_model.encoding.context import Context
-from amortix_model.encoding.layout import Layout, Tokens
+from amortix_model.encoding.context import Beliefs, Context
+from amortix_model.encoding.layout import Floats, Ints, Layout, Tokens
 from amortix_model.encoding.scaling import Frame
 from amortix_model.network.heads import OutputHeads
 
@@ -24,6 +26,9 @@ PILE = 0.3
 TIMES_PRIOR = 3.0
 # Under a declared prior the outer part starts at this score, which one simulation in 4,000 passes.
 FAR_SCORE = 3.5
+# A prior may lose this share of its mass to the model's range without a word.
+MOST_CUT = 0.05
+KNOWN_FAULT = "the network saw few cases like this one"
 
 
 class Edges:
@@ -46,7 +51,16 @@ class Edges:
         mixtures = self._heads.numbers(raw[:, self._places, None].astype(np.float64), 1.0)
         mixtures.mean *= np.sign(frame.spread[:, self._var, None, None])
         below, above = mixtures.tails(self._edges)
-        masses = np.array([below[..., 0], above[..., 1]])
+        return self._pressed(np.array([below[..., 0], above[..., 1]]), contexts, frame)
+
+    def drawn_up(self, var: Ints, z: Floats, context: Context, frame: Frame) -> list[Notice]:
+        """As `piled_up`, for one context and its draws [n, var]."""
+        draws = np.full((len(z), len(self._layout.variables)), np.nan)
+        draws[:, var] = z
+        masses = np.array([draws[:, self._var] < self._edges[:, 0], draws[:, self._var] > self._edges[:, 1]]).mean(1)
+        return [notice for _, notice in self._pressed(masses[:, None], [context], frame)]
+
+    def _pressed(self, masses: Floats, contexts: Sequence[Context], frame: Frame) -> Iterator[tuple[int, Notice]]:
         for side, row, place in zip(*np.nonzero(masses > PILE), strict=True):
             var = self._var[place]
             edge = self._edges[place, side]
@@ -73,14 +87,16 @@ def _at_bound(variable: Variable, transform: Transform, side: int, edge: float) 
     )
 
 
+def poor_fit(card: Card, fit: Fit) -> Notice:
+    message = (
+        f"{card.name} is unlikely to have produced these observations under these priors "
+        f"(p = {fit.p_value:.1g}); do not trust this answer"
+    )
+    return Notice("poor_fit", message)
+
+
 def general(card: Card, layout: Layout, context: Context, fit: Fit) -> list[Notice]:
-    notices = []
-    if not fit.ok:
-        message = (
-            f"{card.name} is unlikely to have produced these observations under these priors "
-            f"(p = {fit.p_value:.1g}); do not trust this answer"
-        )
-        notices.append(Notice("poor_fit", message))
+    notices = [] if fit.ok else [poor_fit(card, fit)]
     if card.quality and not card.quality.calibrated:
         message = f"{card.reference} failed its calibration check, so its intervals may mislead; train it for longer"
         notices.append(Notice("uncalibrated", message))
@@ -90,6 +106,35 @@ def general(card: Card, layout: Layout, context: Context, fit: Fit) -> list[Noti
             message = f"the values of {layout.variables[var].name} do not vary, so the answer's width means little"
             notices.append(Notice("constant_values", message))
     return notices
+
+
+def cut(layout: Layout, beliefs: Beliefs) -> list[Notice]:
+    notices = []
+    for var, prior in beliefs.priors.items():
+        if prior.kept < 1 - MOST_CUT:
+            names = listed(
+                v.name for v in (prior.belief.variables if isinstance(prior, Joined) else [layout.variables[var]])
+            )
+            share = f"{1 - prior.kept:.0%}" if prior.kept > 0.01 else "over 99%"
+            message = f"{share} of the prior on {names} lies outside the model's range, and was cut off"
+            notices.append(Notice("prior_cut", message))
+    return notices
+
+
+def conflicting(names: Sequence[str], belief: str, p_value: float, fault: str) -> Notice:
+    advice = f"do not trust this answer, since {fault}" if fault else "the answer weighs both, less exactly than usual"
+    return Notice(
+        "conflict",
+        f"the {belief} of {listed(names)} and the data disagree (p = {p_value:.1g}); {advice}. "
+        f"Leave the {belief} out to see what the data say",
+    )
+
+
+def untrusted(names: Sequence[str], fault: str) -> str:
+    return (
+        f"under the prior on {listed(names)} no answer can be trusted, since {fault}; "
+        "widen the prior, or refine with a likelihood"
+    )
 
 
 def missing(context: Context) -> list[Notice]:

@@ -46,12 +46,12 @@ class Question:
     def costs(self) -> list[float]:
         return [1 + len(self.levels) / 3 + len(query.at or ()) / 16 for query in self.queries]
 
-    def pieces(self) -> Iterator[Question]:
+    def pieces(self, size: float = PIECE) -> Iterator[Question]:
         start = 0
         cost = 0.0
         for end, each in enumerate(self.costs(), 1):
             cost += each
-            if cost >= PIECE or end == len(self.queries):
+            if cost >= size or end == len(self.queries):
                 yield Question(self.queries[start:end], self.points[start:end], self.levels)
                 start = end
                 cost = 0.0
@@ -70,7 +70,8 @@ def predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Questi
 def predict_in_pieces(model: Model, encoded: Encoded, question: Question) -> Steps[list[Marginal]]:
     """Queries never read each other, so splitting them changes nothing."""
     marginals = []
-    for piece in question.pieces():
+    # An average over draws of the latents is a far larger mixture.
+    for piece in question.pieces(PIECE / 8 if encoded.reweighted else PIECE):
         marginals += (yield from _predict(model, [encoded], [piece]))[0]
         yield
     return marginals
@@ -81,7 +82,7 @@ def nullable(log_densities: Floats) -> list[float | None]:
 
 
 def _predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Question]) -> Steps[list[list[Marginal]]]:
-    answers = stated.marginals(model, encoded, [question.points for question in questions])
+    answers = yield from stated.marginals(model, encoded, [question.points for question in questions])
     queries = [query for question in questions for query in question.queries]
     variables = [model.layout.variables[var] for var in answers.var.tolist()]
     marginals = [Marginal(query.var, query.x) for query in queries]

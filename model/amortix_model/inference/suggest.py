@@ -7,6 +7,7 @@ from collections.abc import Callable
 from amortix.spec.wire import Suggestion
 from amortix_model import plugins
 from amortix_model.encoding.context import Context
+from amortix_model.inference.beliefs import nearest
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.search import Chosen, Search
 from amortix_model.runtime.base import Steps
@@ -15,7 +16,7 @@ from amortix_model.runtime.base import Steps
 def plan(model: Model, context: Context, search: Search) -> Callable[[Encoded], Steps[Chosen]]:
     """Refuses at once what cannot be served. The work that it returns runs on the engine's thread."""
     work: Callable[[Encoded], Steps[Chosen]] = plugins.first("goals", model, context, search)
-    return work
+    return lambda encoded: work(nearest(model, encoded))
 
 
 def as_suggestions(model: Model, search: Search, chosen: Chosen) -> list[Suggestion]:

@@ -63,7 +63,7 @@ def checked(model: Model, context: Context, search: Search) -> Search:
 def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> Steps[Chosen]:
     """One place at a time. Each becomes pending, with outcomes drawn for it, so that a batch spreads out."""
     # The cache may have served a context that differs from this one in its failed evaluations.
-    encoded = replace(encoded, context=context)
+    encoded = replace(encoded, context=replace(context, beliefs=encoded.context.beliefs))
     rng = np.random.default_rng(search.seed)
     inputs = len(search.bounds)
     failed = np.reshape(context.failed, (-1, inputs))

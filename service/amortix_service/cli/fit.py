@@ -27,7 +27,12 @@ def fit(
     y: Annotated[Many, Option("--y", metavar="[NAME=]COLUMN", help="The observations. Repeat it for more.")] = None,
     known: Annotated[Many, Option("--set", metavar="NAME=VALUE", help="A setting, or a latent you know.")] = None,
     prior: Annotated[
-        Many, Option(metavar="NAME=PRIOR", help="MEAN+-SD, a 95% interval LOW..HIGH, or LABEL:WEIGHT,LABEL:WEIGHT.")
+        Many,
+        Option(
+            metavar="NAME=PRIOR",
+            help="MEAN+-SD, a 95% interval LOW..HIGH, LABEL:WEIGHT,LABEL:WEIGHT, a family of scipy.stats as in "
+            "t(3,0,1), or a CSV file of draws or of a density.",
+        ),
     ] = None,
     forecast: Annotated[int, Option(min=0, max=1000, metavar="N", help="Predict N steps past the last row.")] = 0,
     at: Annotated[
@@ -78,7 +83,7 @@ def fit(
         x = x or []
         y = y or []
         where = where or []
-        stated = fit_input.stated(card, known or [], prior or [])
+        stated = fit_input.stated(card, known or [], prior or [], encoding=encoding, decimal=decimal)
         try:
             name = "standard input" if from_pipe else str(file)
             expect = expected_names(card, *x, *y)

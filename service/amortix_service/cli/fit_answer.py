@@ -50,7 +50,8 @@ def condition(model: Model, found: Observations, stated: Sequence[Token], domain
         place = re.match(r"context\[(\d+)\]", error.field or "")
         if place and int(place[1]) >= len(found.tokens):
             token = tokens[int(place[1])]
-            raise InvalidInput(error.message, f"{'--prior' if token.prior else '--set'} {token.var}") from None
+            names = ",".join(token.vars or [token.var])
+            raise InvalidInput(error.message, f"{'--prior' if token.prior else '--set'} {names}") from None
         if error.field == "context" or (error.field or "").endswith(".rows"):
             raise found.table.refusal(error.message) from None
         raise found.locate(error) from None

@@ -8,29 +8,33 @@ from collections.abc import Sequence
 from typing import Any
 
 from amortix import Card, Covariate, InvalidInput, Posterior, Prior, Variable
+from amortix.client.priors import as_prior
 from amortix.client.results.observed import Observed
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import covariates_of
+from amortix.spec.distributions import MULTIVARIATE
+from amortix.spec.errors import named
 from amortix.spec.rows import places_array
 from amortix.spec.wire import Token, Value
 from amortix.table_file import Table
 from amortix.table_tokens import Clock, Observations, label_of
 from amortix.tables.cells import as_text, date_readings, is_value, number_readings, shown
 from amortix.tables.layout import name_key
+from amortix_service.cli import fit_priors
 
 MOST_PLACES = 1000
 
 
-def stated(card: Card, values: Sequence[str], priors: Sequence[str]) -> list[Token]:
+def stated(card: Card, values: Sequence[str], priors: Sequence[str], **reading: Any) -> list[Token]:
+    """`reading` has the options for a prior's file."""
     tokens = []
     for text in values:
         variable, value = _assignment(card, text, "--set")
         known = (label_of(variable, value) or value) if variable.labels else _number(value, f"--set {variable.name}")
         tokens.append(Token(variable.name, value=known))
     for text in priors:
-        variable, value = _assignment(card, text, "--prior")
-        tokens.append(Token(variable.name, prior=_prior(variable, value)))
-    names = [token.var for token in tokens]
+        tokens += _prior_tokens(card, text.strip(), reading)
+    names = [name for token in tokens for name in token.vars or [token.var]]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InvalidInput("this is given twice; use one --set or one --prior", twice)
     return tokens
@@ -132,6 +136,27 @@ def _assignment(card: Card, text: str, option: str) -> tuple[Variable, str]:
     return matches[0], value.strip()
 
 
+def _prior_tokens(card: Card, text: str, reading: dict[str, Any]) -> list[Token]:
+    left, equals, value = text.partition("=")
+    if not equals and fit_priors.is_file(text):
+        left, value = "", text
+    names = [name.strip() for name in left.split(",")] if left or equals or not value else []
+    parts = [v.name for name in names for v in card.named.get(name, ())]
+    parts = parts if all(name in card.named for name in names) else names
+    variables = [_assignment(card, f"{name}{equals}{value}", "--prior")[0] for name in parts]
+    field = f"--prior {left}".strip()
+    if fit_priors.is_file(value := value.strip()):
+        names, prior = fit_priors.of_file(card, variables, value, reading)
+        return [Token(prior=prior, vars=names)]
+    if not variables[0].labels and (family := fit_priors.of_call(value, field)):
+        with named(field):
+            prior = as_prior(family)
+        if prior.family in MULTIVARIATE:
+            return [Token(prior=prior, vars=[v.name for v in variables])]
+        return [Token(v.name, prior=prior) for v in variables]
+    return [Token(v.name, prior=_prior(v, value)) for v in variables]
+
+
 def _prior(variable: Variable, text: str) -> Prior:
     field = f"--prior {variable.name}"
     if variable.labels:
@@ -147,7 +172,8 @@ def _prior(variable: Variable, text: str) -> Prior:
         return Prior(mean=_number(parts[0], field), sd=_number(parts[1], field))
     if ".." in text:
         return Prior(interval=_span(text, field))
-    raise InvalidInput(f"{shown(text)} does not work; write MEAN+-SD, or a 95% interval as LOW..HIGH", field)
+    forms = "MEAN+-SD, a 95% interval as LOW..HIGH, a family as in t(3,0,1), or a CSV file"
+    raise InvalidInput(f"{shown(text)} does not work; write {forms}", field)
 
 
 def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Covariate]) -> list[tuple[Value, ...]]:

@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 
 from amortix_model.encoding.context import Context
+from amortix_model.inference import beliefs
 from amortix_model.inference.model import Encoded, Model
 
 # What an entry's small objects take, beside its arrays.
@@ -36,7 +37,7 @@ class EncodedCache:
                     found[context.key] = entry
                 else:
                     new[context.key] = context
-        entries = model.encode(list(new.values()))
+        entries = beliefs.encode(model, list(new.values()))
         with self._lock:
             for entry in entries:
                 # Another thread may have encoded it meanwhile.
@@ -57,4 +58,6 @@ class EncodedCache:
 
 
 def _size(entry: Encoded) -> int:
-    return entry.memory.size + entry.context.points.nbytes + ENTRY_BYTES
+    tables = entry.reweighted.posterior.warps if entry.reweighted else ()
+    priors = entry.context.beliefs.shaped_bytes + sum(table.nbytes for table in tables)
+    return entry.memory.size + entry.context.points.nbytes + priors + ENTRY_BYTES

@@ -40,7 +40,8 @@ class Stored:
     def size(self) -> int:
         context = self.context
         arrays = context.points, context.is_loose, *context.beliefs.arrays
-        return ENTRY_BYTES + sum(array.nbytes for array in arrays) + PLACE_BYTES * len(context.failed)
+        others = context.beliefs.shaped_bytes + PLACE_BYTES * len(context.failed)
+        return ENTRY_BYTES + sum(array.nbytes for array in arrays) + others
 
     @property
     def id(self) -> str:

@@ -11,6 +11,7 @@ from amortix.spec.wire import Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference import stated
 from amortix_model.inference.model import Model
 
 # Attending to so many tokens doubles a token's cost.
@@ -21,6 +22,8 @@ NUMBERS_A_TOKEN = 16
 SUGGESTION_TOKENS = 512
 # What a proposal's density costs for each latent.
 DENSITY_TOKENS = 0.2
+# Reading a prior that no network was trained on, and reweighting by it.
+SHAPED_READING, REWEIGHTING = 1000, 1000
 
 
 def of_tokens(model: Model, context: Context, tokens: float, buffered: int = 0) -> float:
@@ -32,20 +35,29 @@ def of_tokens(model: Model, context: Context, tokens: float, buffered: int = 0) 
 
 def of_reading(tokens: Sequence[Token]) -> int:
     """In loose tokens. A table's cells are read as arrays."""
-    return len(tokens) + sum(len(column) for t in tokens if t.rows for column in t.rows.values()) // NUMBERS_A_TOKEN
+    cells = sum(len(column) for t in tokens if t.rows for column in t.rows.values())
+    shaped = sum(1 for t in tokens if t.prior and t.prior.is_shaped)
+    return len(tokens) + cells // NUMBERS_A_TOKEN + SHAPED_READING * shaped
+
+
+def averaged(model: Model, context: Context, points: Floats) -> int:
+    """How often these points are asked for: under a reweighted prior, data are averaged over draws of the latents."""
+    has_data = context.beliefs.shaped_bytes and model.layout.is_data[points[:, col.POINT_VAR].astype(np.int64)].any()
+    return stated.DRAWS if has_data else 1
 
 
 def of_encoding(model: Model, context: Context) -> float:
     """With the fit check, which reads every observation again and then asks for it."""
     count = len(context.points)
-    return of_tokens(model, context, 3 * count) if model.encoder == "attention" else count
+    reweighting = REWEIGHTING * len(context.stated) if context.stated and context.beliefs.shaped_bytes else 0
+    return reweighting + (of_tokens(model, context, 3 * count) if model.encoder == "attention" else count)
 
 
 def of_draw(model: Model, context: Context, points: Floats) -> float:
     """One joint draw. A latent that is asked for twice is drawn once."""
     var = points[:, col.POINT_VAR].astype(np.int64)
     is_latent = model.layout.is_latent[var]
-    latents = len(set(var[is_latent].tolist()))
+    latents = len(model.layout.latents if context.beliefs.shaped_bytes else set(var[is_latent].tolist()))
     data = int((~is_latent).sum())
     if (link := model.runner.link_cost) is None:
         return _of_values(model, context, latents + data, len(points))

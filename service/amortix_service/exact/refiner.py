@@ -11,13 +11,13 @@ import numpy as np
 
 from amortix.exact.integrate import integrate
 from amortix.exact.run import Aim
-from amortix.exact.space import Space
 from amortix.exact.target import Target
 from amortix.exact.weighted import Weighted
 from amortix.simulate.likelihoods import Score, score_rows
 from amortix.simulate.simulators import Simulator
 from amortix.spec import wire
 from amortix.spec.errors import RefinementFailed
+from amortix.spec.space import Space
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.exact import predictions

@@ -9,9 +9,9 @@ from scipy import special, stats
 from amortix import RefinementFailed, latent, vector
 from amortix.exact.integrate import searched
 from amortix.exact.run import Aim
-from amortix.exact.space import Space
 from amortix.exact.target import CHUNK, Target
 from amortix.exact.weights import Tally
+from amortix.spec.space import Space
 from amortix.spec.wire import Belief
 from benchmarks import integrals
 

@@ -5,17 +5,18 @@ import pytest
 from scipy import stats
 
 from amortix import latent
-from amortix.spec.priors import UNIFORM, Beta, Contaminated, LabelWeights, LatentPrior, Normal
+from amortix.spec.priors import UNIFORM, Beta, Contaminated, LabelWeights, LatentPrior, Normal, Tabulated
 from amortix.spec.transforms import Transform
 
-NUMERIC = [UNIFORM, Beta(1.0, 7.5), Beta(300.0, 40.0), Contaminated(Beta(30.0, 60.0), 0.05)]
+TABLE, _ = Tabulated.of(np.array([0.25]), lambda u: np.where(u < 0.25, -np.inf, np.sin(20 * u) - 4 * u))
+NUMERIC = [TABLE, UNIFORM, Beta(1.0, 7.5), Beta(300.0, 40.0), Contaminated(Beta(30.0, 60.0), 0.05)]
 NORMALS = [Normal.of_score(0.0, 1.0), Contaminated(Normal.of_score(1.5, 0.1), 0.05)]
 PRIORS = [*NUMERIC, *NORMALS, LabelWeights(np.array([0.7, 0.0, 0.3]))]
 CELLS = 120_000
 PLACES = (np.arange(CELLS) + 0.5) / CELLS
 
 
-@pytest.mark.parametrize("prior", PRIORS, ids=repr)
+@pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: type(prior).__name__)
 def test_the_density_integrates_to_the_cdf_and_the_draws_follow_it(prior):
     integral = np.exp(prior.log_density(PLACES)).cumsum() / CELLS
     np.testing.assert_allclose(integral[999::1000], prior.cdf(PLACES[999::1000] + 0.5 / CELLS), atol=1e-6)
@@ -24,7 +25,7 @@ def test_the_density_integrates_to_the_cdf_and_the_draws_follow_it(prior):
     assert stats.kstest(prior.draw(rng.random(4000), rng), prior.cdf).pvalue > 0.01
 
 
-@pytest.mark.parametrize("prior", NUMERIC, ids=repr)
+@pytest.mark.parametrize("prior", NUMERIC, ids=lambda prior: type(prior).__name__)
 @pytest.mark.parametrize("log", [False, True])
 def test_quantiles_invert_the_cdf_and_moments_are_those_of_the_density(prior, log):
     levels = np.array([1e-4, 0.05, 0.5, 0.95])
@@ -37,6 +38,6 @@ def test_quantiles_invert_the_cdf_and_moments_are_those_of_the_density(prior, lo
     assert LatentPrior.moments(prior, transform) == pytest.approx((mean, sd), rel=0.01)
 
 
-@pytest.mark.parametrize("prior", PRIORS, ids=repr)
+@pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: type(prior).__name__)
 def test_the_network_is_told_the_same_after_the_wire(prior):
     assert LatentPrior.from_wire(prior.to_wire("a")).features() == prior.features()

@@ -12,7 +12,7 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.evaluation.fit_calibration import calibrate_fit
-from amortix_model.inference import joint
+from amortix_model.inference import beliefs, joint, predict
 from amortix_model.loading import load_model
 from amortix_model.nanoace.importing import make_card, read_checkpoint
 from amortix_model.nanoace.tasks import BASE_TASKS
@@ -109,3 +109,19 @@ def test_the_fit_check_tells_its_own_data_from_other_data(load, name):
     batches = simulate_cases(model, source, sizes, np.random.default_rng(0))
     assert sum(not case.encoded.fit.ok for batch in batches for case in batch.cases) <= 8
     assert not model.encode([model.reader.context(MISFITS[name])])[0].fit.ok
+
+
+def test_a_network_that_learned_no_priors_takes_them_by_bayes_rule(load):
+    model = load("gp1d")
+    seen = [Token("y", x, y) for x, y in [(-0.8, 0.4), (-0.3, -0.2), (0.1, 0.1)]]
+    weights = {"rbf": 1, "matern12": 0, "matern32": 2, "periodic": 5}
+
+    def probs(*stated):
+        [encoded] = beliefs.encode(model, [model.reader.context([*seen, *stated])])
+        [[kernel]] = predict.predict(
+            model, [encoded], [predict.Question.read(model, encoded.context, [Query("kernel")])]
+        )
+        return np.array([kernel.probs[label] for label in weights])
+
+    product = probs() * list(weights.values())
+    assert probs(Token("kernel", prior=Prior(probs=weights))) == pytest.approx(product / product.sum(), abs=1e-4)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from processes import AMORTIX, clean_environment
 from questions import FLU
 from random_models import random_card_and_weights
+from scipy import stats
 from workbooks import workbook
 
 import amortix
@@ -197,3 +198,26 @@ def test_fixed_places_vectors_and_labels_that_look_like_formulas(fit, tmp_path):
 )
 def test_a_mistake_is_named_by_its_row_or_option(fit, content, options, message):
     assert message in fit("epidemic", content, *options, status=1)
+
+
+def test_a_prior_may_be_a_family_a_density_or_an_earlier_fits_draws(fit, client, tmp_path):
+    values = [0.9, 0.2, 0.6, 1.1]
+    content = "y\n" + "".join(f"{value}\n" for value in values)
+    plain = client.model("gaussian").condition(y=values)
+    (tmp_path / "grid.csv").write_text("Mu;density\n0;0\n0,5;2\n1;0\n")
+    fit("gaussian", content, "--draws", "earlier.csv", "-n", 500)
+    pair = stats.multivariate_normal([0.5, -1], [[0.1, 0.02], [0.02, 0.04]])
+    for option, stated in {
+        "mu=t(3, 0.4, scale=0.1)": {"mu": stats.t(3, 0.4, 0.1)},
+        "mu,log_sigma=multivariate_normal([0.5,-1], [[0.1,0.02],[0.02,0.04]])": {("mu", "log_sigma"): pair},
+        "mu=grid.csv": {"mu": amortix.Prior(grid=[0, 0.5, 1], density=[0, 2, 0])},
+        "earlier.csv": plain.sample(500, seed=0),
+    }.items():
+        printed = fit("gaussian", content, "--prior", option)
+        assert f"{plain.condition(stated).summary()['mu'].mean:.4g}" in printed
+    for option, message in {
+        "mu=t(print(1))": "give t numbers for df",
+        "mu=t(-1)": "--prior mu",
+        "mu=y(1)": "no family",
+    }.items():
+        assert message in fit("gaussian", content, "--prior", option, status=1)

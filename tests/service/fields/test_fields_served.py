@@ -128,7 +128,8 @@ def test_true_values_and_wide_priors_contradict_no_field(made, few):
     for (spread, leak), field in zip(few.parameters[:60], few.fields, strict=False):
         for beliefs in ({"spread": spread, "leak": leak}, {"spread": wide}):
             with warnings.catch_warnings(action="ignore"), suppress(amortix.UnfamiliarField):
-                told.append("contradicts" in repr(made.model.condition(field=field, **beliefs).warnings))
+                notices = made.model.condition(field=field, **beliefs).warnings
+                told.append(any(each.code == "conflict" and "do not trust" in each.message for each in notices))
     assert len(told) > 100
     assert sum(told) <= 1
 

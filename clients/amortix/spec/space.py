@@ -13,7 +13,7 @@ from amortix.spec.arrays import Floats
 from amortix.spec.declarations import by_name
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
-from amortix.spec.priors import UNIFORM, LatentPrior
+from amortix.spec.priors import Joined, LatentPrior, default_places
 from amortix.spec.transforms import from_place
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Belief
@@ -34,7 +34,7 @@ class Space:
         self.size = len(self.latents)
         # One toss says whether the priors of all a vector's parts hold.
         self._vectors = [[self.latents.index(part) for part in parts] for parts in by_name(self.latents).values()]
-        self._defaults = [LatentPrior.default(latent) if latent.prior else UNIFORM for latent in self.latents]
+        self._defaults = list(map(default_places, self.latents))
         self._names = list(declared)
         self._positions = [self._names.index(latent.name) for latent in self.latents]
         self._dependence = Dependence(variables)
@@ -46,7 +46,16 @@ class Space:
                     f"the parts of {name} sum to 1, so they have no density for an exact answer; give their values",
                     "context",
                 )
-        self._vectors = [parts for parts in self._vectors if parts[0] not in self._dependent]
+        names = [latent.name for latent in self.latents]
+        self._joints = [
+            ([names.index(v.name) for v in prior.belief.variables], prior.joint)
+            for prior in self.priors
+            if isinstance(prior, Joined)
+        ]
+        self.joined = {j for parts, _ in self._joints for j in parts}
+        vectors = ([j for j in parts if j not in (*self.joined, *self._dependent)] for parts in self._vectors)
+        self._vectors = [parts for parts in vectors if parts]
+        self._dependent = [j for j in self._dependent if j not in self.joined]
 
     def parameters(self, places: Floats) -> dict[str, Floats]:
         """Every latent and setting in user units; a label is its position."""
@@ -60,6 +69,10 @@ class Space:
             for j in parts:
                 stated = self.priors[j].draw(places[:, j], rng)
                 places[:, j] = np.where(toss < self.latents[j].trust, stated, self._default(j, places, rng))
+        for parts, joint in self._joints:
+            believed = rng.random((count, 1)) < self._trust(parts)
+            default = np.column_stack([self._default(j, places, rng) for j in parts])
+            places[:, parts] = np.where(believed, joint.draw(count, rng), default)
         for j, prior in self._given_earlier(places):
             places[:, j] = prior.quantiles(places[:, j])
         return places.clip(MARGIN, 1 - MARGIN)
@@ -77,9 +90,18 @@ class Space:
                 for low, high in itertools.pairwise(levels)
             )
             total += functools.reduce(np.logaddexp, cases)
+        for parts, joint in self._joints:
+            believed = joint.log_density(places[:, parts].clip(MARGIN, 1 - MARGIN))
+            if doubt := 1 - self._trust(parts):
+                otherwise = sum(self._defaults[j].log_density(places[:, j]) for j in parts)
+                believed = np.logaddexp(math.log1p(-doubt) + believed, math.log(doubt) + otherwise)
+            total += believed
         for j, prior in self._given_earlier(places):
             total += prior.log_density(places[:, j])
         return total
+
+    def _trust(self, parts: list[int]) -> float:
+        return min(self.latents[j].trust for j in parts)
 
     def _default(self, j: int, levels: Floats, rng: np.random.Generator) -> Floats:
         return self._defaults[j].draw(levels[:, j], rng) if self.latents[j].prior else levels[:, j]

@@ -1,0 +1,160 @@
+"""Encodes contexts for a user: their priors are applied by the network or by Bayes' rule, and held against the data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from amortix.spec.errors import InvalidInput
+from amortix.spec.priors import Beta, LabelWeights, LatentPrior, Normal
+from amortix.spec.space import MARGIN
+from amortix.spec.wire import Fit, Notice
+from amortix_model.encoding.context import Beliefs, Context
+from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.inference import conflict, notices, stated
+from amortix_model.inference.conflict import Tension
+from amortix_model.inference.fit import ALARM_LEVEL
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.reweighting import ROUND, Reweighting, spread_levels
+from amortix_model.inference.rows import passes
+from amortix_model.runtime.base import finish
+
+# The network learned priors mostly from cases that agree with them. Where the p-value may be below this, Bayes' rule
+# checks its answer, and replaces it if a mean is so many SDs off.
+STRAINED_LEVEL, MOST_OFF = 0.2, 0.25
+# So many draws tell that, and whether a posterior piles up.
+DRAWS = 64
+# A conflict counts for this much in the fit check, so that the two together raise few more false alarms.
+SHARE_OF_ALARMS = 0.25
+
+
+def encode(model: Model, contexts: Sequence[Context]) -> list[Encoded]:
+    if not any(context.stated.intersection(model.layout.latents) for context in contexts):
+        return model.encode(contexts)
+    is_shaped = [needs_reweighting(model, context) for context in contexts]
+    encoded = model.encode(
+        [_unstated(model, c) if shaped else c for c, shaped in zip(contexts, is_shaped, strict=True)]
+    )
+    asked = [_checked(model, each.context) for each in encoded]
+    rows = [row for row, var in enumerate(asked) if len(var)]
+    screened: dict[int, tuple[Tension, float]] = {}
+    for group in passes([len(encoded[row].memory.tokens) + len(asked[row]) for row in rows], model.pass_tokens):
+        chosen = [rows[i] for i in group]
+        found = conflict.screen(model, [encoded[row] for row in chosen], [asked[row] for row in chosen])
+        screened.update(zip(chosen, found, strict=True))
+    for row, context in enumerate(contexts):
+        of_known, least = screened.get(row, (None, 1.0))
+        if is_shaped[row]:
+            encoded[row] = _reweighted(model, encoded[row], context)
+        elif least < STRAINED_LEVEL:
+            encoded[row] = _reweighted(model, model.encode([_unstated(model, context)])[0], context, encoded[row])
+        if of_known and of_known.p_value < ALARM_LEVEL:
+            encoded[row] = _flagged(model, encoded[row], of_known, "value", notices.KNOWN_FAULT)
+    return encoded
+
+
+def needs_reweighting(model: Model, context: Context) -> bool:
+    """Whether it has a prior that the network cannot be told."""
+    beliefs = context.beliefs
+    return beliefs.shaped_bytes > 0 if model.card.limits.takes_priors else len(stated.with_priors(model, beliefs)) > 0
+
+
+def nearest(model: Model, encoded: Encoded) -> Encoded:
+    """For work that must have the network alone: with the trained priors whose posteriors are most like these."""
+    if not encoded.reweighted:
+        return encoded
+    layout = model.layout
+    beliefs = encoded.context.beliefs
+    most = model.card.limits.max_prior_strength
+    priors: dict[int, LatentPrior] = dict(beliefs.priors)
+    reweighted = stated.trusted(encoded)
+    if not model.card.limits.takes_priors:
+        raise InvalidInput("this model was not trained on priors, so it cannot suggest under one", "context")
+    drawn = reweighted.posterior.at_levels(spread_levels(ROUND, len(reweighted.var) + 1)).clip(MARGIN, 1 - MARGIN).T
+    for var, places in zip(reweighted.var.tolist(), drawn, strict=True):
+        if layout.is_categorical[var]:
+            shares = np.bincount((places * layout.label_counts[var]).astype(int), minlength=layout.label_counts[var])
+            priors[var] = priors[var] if isinstance(priors[var], LabelWeights) else LabelWeights(shares / len(places))
+            continue
+        usual = (model.reader.empty.beliefs.features[var, 0] / 2) ** 2
+        before = usual
+        if len(encoded.context.points):
+            first, second = model.runner.output_heads.numbers(encoded.probed[layout.latents.index(var)], 1.0).moments()
+            before = float(second - first**2) / 4
+        mean = float(places.mean())
+        # The data are counted once: the prior brings only the precision that they did not.
+        variance = 1 / max(1 / places.var() - 1 / before + 1 / usual, 1 / usual)
+        if var in layout.dependence:
+            priors[var] = model.reader.empty.beliefs.priors[var]
+        elif layout.is_declared[var]:
+            priors[var] = Normal(mean, max(variance, usual / most) ** 0.5)
+        else:
+            strength = min(mean * (1 - mean) / variance - 1, most)
+            priors[var] = Beta(max(mean * strength, 1.0), max((1 - mean) * strength, 1.0))
+    told = replace(encoded.context, beliefs=Beliefs.of(layout, beliefs.known, priors, beliefs.domain))
+    return replace(model.encode([told])[0], reweighted=encoded.reweighted)
+
+
+def _unstated(model: Model, context: Context) -> Context:
+    """With its known values, and the default priors."""
+    beliefs = replace(model.reader.empty.beliefs, known=context.beliefs.known, domain=context.beliefs.domain)
+    return replace(context, beliefs=beliefs)
+
+
+def _checked(model: Model, context: Context) -> Ints:
+    """The known latents, and then those with priors. Data may overrule a doubted prior, so that is no conflict."""
+    layout = model.layout
+    var = np.flatnonzero(layout.is_latent & ~np.isnan(context.beliefs.known))
+    var = np.concatenate([var, stated.with_priors(model, context.beliefs)])
+    var = var[layout.is_bounded[var] & (layout.doubt[var] == 0)]
+    # The last of some shares follows from the others.
+    last = [parts[-1] for parts in layout.dependence.shares]
+    return np.array([each for each in var if each not in last and len(context.points)], np.int64)
+
+
+def _reweighted(model: Model, base: Encoded, context: Context, told: Encoded | None = None) -> Encoded:
+    """`told` is the network's own answer, where it takes these priors."""
+    reweighting = Reweighting(model, base, context.beliefs, stated.with_priors(model, context.beliefs))
+    reweighted, weighed = reweighting.run()
+    tension = conflict.of_priors(reweighting, weighed) if len(context.points) else Tension(1.0, reweighted.var)
+    conflicts = tension.p_value < ALARM_LEVEL
+    refusal = reweighted.fault and notices.untrusted(reweighting.names, reweighted.fault)
+    if told and refusal and not conflicts:
+        return told
+    kept = [notice for notice in base.notices if notice.code != "at_bound"] + notices.cut(model.layout, context.beliefs)
+    # A prior that the network takes is never refused.
+    encoded = replace(
+        base, context=context, reweighted=replace(reweighted, fault="" if told else refusal), notices=kept
+    )
+    if len(context.points) and (told or not refusal):
+        var = np.concatenate([reweighted.var, stated.others(model, encoded)])
+        drawn = finish(stated.spread(model, encoded, var, DRAWS))
+        if told and not conflicts and _agrees(model, told, var, drawn):
+            return told
+        kept += model.edges.drawn_up(var, drawn, context, model.frame([base]))
+    if conflicts:
+        return _flagged(model, encoded, tension, "prior", reweighted.fault)
+    return replace(encoded, notices=[Notice("untrusted_prior", refusal), *kept]) if refusal else encoded
+
+
+def _agrees(model: Model, told: Encoded, var: Ints, drawn: Floats) -> bool:
+    """Whether the network's own means are those of these draws [n, var]."""
+    heads = model.runner.output_heads
+    raw = told.probed[np.searchsorted(model.layout.latents, var)].astype(np.float64)
+    positions = np.exp(heads.categories(raw).log_weight) @ np.arange(heads.labels)
+    means = np.where(model.layout.is_categorical[var], positions, heads.numbers(raw, 1.0).moments()[0])
+    # Draws of a label or a count may all be the same.
+    least = 0.1 * (model.layout.is_categorical | model.layout.is_count)[var]
+    return bool((np.abs(means - drawn.mean(0)) <= MOST_OFF * np.maximum(drawn.std(0), least)).all())
+
+
+def _flagged(model: Model, encoded: Encoded, tension: Tension, belief: str, fault: str) -> Encoded:
+    names = [model.layout.variables[var].name for var in tension.culprits]
+    p_value = min(tension.p_value / SHARE_OF_ALARMS, encoded.fit.p_value)
+    fit = Fit(p_value >= ALARM_LEVEL, p_value)
+    told = [notices.conflicting(names, belief, tension.p_value, fault)]
+    if fault and not fit.ok and all(notice.code != "poor_fit" for notice in encoded.notices):
+        told.append(notices.poor_fit(model.card, fit))
+    return replace(encoded, fit=fit, notices=told + encoded.notices)

@@ -1,0 +1,129 @@
+"""Whether known values and priors disagree with what the observations alone say.
+
+The fit check can miss that, since a network that is told a wrong belief bends its predictions to the data all the same.
+Each measure here is twice a fall in log density, which for normals is the square of a distance in SDs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from amortix.spec.scores import MOST_SCORE
+from amortix_model.encoding import layout as col
+from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.links import without_faint
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.reweighting import Reweighting, Weighed
+from amortix_model.inference.rows import points_of, stack_points, staged
+from amortix_model.runtime.base import stack_tokens
+
+# A latent is named if, taken alone, its prior is this many SDs from its posterior, and not much less than any other's.
+NAMED, NEARLY = 2.0, 0.7
+
+
+class Tension(NamedTuple):
+    p_value: float
+    culprits: Ints  # the variables at fault
+
+
+def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> list[tuple[Tension, float]]:
+    """In one pass: the tension of each row's known latents, and about the least p-value that its priors can have.
+
+    `asked` has the known ones first. One with a prior stands at the network's mean for it: if that is usual both under
+    the prior and given the data alone, the two agree.
+    """
+    layout = model.layout
+    frame = model.frame(encoded)
+    own = [_witness(model, each, var) for each, var in zip(encoded, asked, strict=True)]
+    points, counts, real = stack_points(layout, [points for points, _ in own])
+    known = np.array([each.context.beliefs.known for each in encoded])
+    unstated = model.reader.empty.beliefs
+    beliefs = unstated.stack([unstated] * len(known)).knowing(np.where(layout.is_latent, np.nan, known))
+    header = model.codec.header(beliefs, frame)
+    observed = stack_tokens([each.memory.tokens[layout.header_size :] for each in encoded]).copy()
+    observed[..., col.STAGE] *= observed[..., col.STAGE] >= col.PADDING_STAGE
+    turn = np.arange(points.shape[1])
+    buffer = staged(model.codec.tokens(points[:, :-1], frame, col.BUFFERED), turn[1:], real[:, 1:])
+    queries = staged(model.codec.queries(points, frame, header), turn, real)
+    raw = model.runner.score(np.concatenate([header, observed, buffer], 1), queries)
+    heads = model.runner.output_heads
+    answers = Answers(layout, heads, without_faint(heads, raw).astype(np.float32), points, real, frame)
+    squares = np.split(_squares(answers, points[real][:, col.POINT_VALUE]), counts.cumsum()[:-1])
+
+    found = []
+    for row, (var, (_, from_prior)) in enumerate(zip(asked, own, strict=True)):
+        count = int((~np.isnan(known[row, var])).sum())
+        given = squares[row][:count]
+        tension = Tension(_p_value(given, given.sum()), var[:count][given >= NEARLY**2 * given.max(initial=0)])
+        stated = squares[row][count:] + from_prior[count:]
+        found.append((tension, _p_value(stated, stated.sum())))
+    return found
+
+
+def of_priors(reweighting: Reweighting, weighed: Weighed) -> Tension:
+    """How far the likelihood and the prior each fall below their usual heights (Handley and Lemos 2019)."""
+    default = reweighting.default.log_density
+    prior = reweighting.prior
+    drawn = reweighting.from_prior
+    weights = weighed.weights
+    network = reweighting.from_network
+    likelihood = (reweighting.network_links.sum(1) - default(network)).mean()
+    believed = (prior.log_density(drawn) - default(drawn)).mean()
+    both = weights @ (weighed.links.sum(1) + weighed.prior - 2 * default(weighed.places))
+    total = prior.size + 2 * (likelihood + believed - both)
+
+    # Among many latents, one that is far off would be lost in the total.
+    each = reweighting.network_links.mean(0) - weights @ weighed.links
+    for j, usual in enumerate(reweighting.links.defaults):
+        each[j] += weights @ usual.log_density(weighed.places[:, j]) - usual.log_density(network[:, j]).mean()
+    apart = np.abs(drawn.mean(0) - network.mean(0)) / np.hypot(drawn.std(0), network.std(0))
+    is_named = (apart >= max(NAMED, NEARLY * apart.max())) | (apart.max() < NAMED)
+    return Tension(_p_value(1 + 2 * each, total), reweighting.var[is_named])
+
+
+def _witness(model: Model, encoded: Encoded, var: Ints) -> tuple[Floats, Floats]:
+    """The latents as points, and the squares of their distances from their priors."""
+    layout = model.layout
+    heads = model.runner.output_heads
+    beliefs = encoded.context.beliefs
+    raw = encoded.probed[np.searchsorted(layout.latents, var)].astype(np.float64)
+    head = heads.numbers(raw)
+    z = (np.exp(head.log_weight) * head.mean.clip(-1, 1)).sum(1)
+    features = beliefs.features[var]
+    squares = ((z - features[:, 1]) / np.maximum(features[:, 0], 1e-12)) ** 2
+    for j in np.flatnonzero(layout.is_categorical[var]):
+        z[j] = heads.categories(raw).log_weight[j].argmax()
+        squares[j] = 2 * np.log(features[j, 2:].max() / max(features[j, 2 + int(z[j])], 1e-300))
+    values = np.where(layout.is_categorical[var], z, model.frame([encoded]).transform(0, var).to_user(z))
+    return points_of(layout, var, np.where(np.isnan(beliefs.known[var]), values, beliefs.known[var])), squares
+
+
+def _squares(answers: Answers, values: Floats) -> Floats:
+    layout = answers.layout
+    squares = np.zeros(len(values))
+    is_discrete = (layout.is_count | layout.is_categorical)[answers.var]
+    if is_discrete.any():
+        # A label's score is low for a rare one, and high for the likeliest.
+        labelled = layout.is_categorical[answers.var]
+        scores = answers.normal_scores(values, np.where(labelled, 0.75, 0.5))
+        squares = np.where(labelled, special.ndtri(special.ndtr(scores) / 2), scores) ** 2
+    if len(rows := np.flatnonzero(~is_discrete)):
+        mixture = answers.mixture(rows)
+        head = mixture.head
+        z = np.column_stack([mixture.transform.forward(values[rows, None]), head.mean[:, 0].clip(-1, 1)])
+        # What a declared prior makes rare is no disagreement with the data.
+        logs = head.log_density(z) + layout.is_declared[answers.var[rows], None] * (MOST_SCORE * z) ** 2 / 2
+        squares[rows] = 2 * ((np.exp(head.log_weight[:, 0]) * logs[:, 1:]).sum(1) - logs[:, 0])
+    return np.asarray(squares.clip(0))
+
+
+def _p_value(each: Floats, total: float) -> float:
+    if not len(each):
+        return 1.0
+    together, singly = special.chdtrc([len(each), 1], np.clip([total, each.max()], 0, None))
+    return float(max(min(together, len(each) * singly), 1e-300))

@@ -1,0 +1,114 @@
+"""The network's density of some latents' places, a link of their chain at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from amortix.spec.priors import DECLARED, UNIFORM, LatentPrior
+from amortix.spec.space import MARGIN
+from amortix_model.encoding.layout import Floats, Ints, Tokens
+from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.plans import draw_plan
+from amortix_model.inference.rows import points_of
+from amortix_model.network.heads import OutputHeads
+from amortix_model.runtime.base import DrawPlan, Memory, Runner
+
+# Values of the first latent that are within this share of their SD take the next step together.
+TOGETHER = 0.05
+# A network hedges with faint, wide components, which a far prior would blow up. Those under this weight fade out.
+FAINT = 0.01
+
+
+def without_faint(heads: OutputHeads, raw: Tokens) -> Floats:
+    kept = raw.astype(np.float64)
+    logs = heads.numbers(kept).log_weight
+    logs -= np.log1p((FAINT * np.exp(-logs.clip(-50, 0))) ** 4)
+    return kept
+
+
+def on_scale(plan: DrawPlan, j: int, places: Floats) -> Floats:
+    """As the network is told them: a label's position, or z."""
+    if plan.labels[j]:
+        return np.asarray(np.floor(places * plan.labels[j]))
+    return np.asarray(plan.transform[j].rounded(2 * places - 1) if plan.is_count[j] else 2 * places - 1)
+
+
+@dataclass(frozen=True)
+class Links:
+    """Places are [n, latents]. Within a label's or a whole number's stretch, they follow the default prior."""
+
+    runner: Runner
+    memory: Memory
+    plan: DrawPlan
+    defaults: Sequence[LatentPrior]
+
+    @staticmethod
+    def of(model: Model, encoded: Encoded, var: Ints) -> Links:
+        plan = draw_plan(model, encoded, points_of(model.layout, var, np.ones(len(var))))
+        defaults = [DECLARED if declared else UNIFORM for declared in model.layout.is_declared[var]]
+        return Links(model.runner, encoded.memory, plan, defaults)
+
+    def distributions(self, places: Floats) -> Iterator[Tokens]:
+        """Each latent's, given the places before it. The caller may fill those in as it goes."""
+        plan = self.plan
+        stepper = self.runner.stepper(self.memory, plan)
+        yield stepper.first()
+        if len(plan.queries) > 1:
+            z = on_scale(plan, 0, places[:, 0])
+            near = z if plan.labels[0] or plan.is_count[0] else np.round(z / (TOGETHER * z.std() + 1e-12))
+            _, group = np.unique(near, return_inverse=True)
+            stepper.branch(np.zeros(group.max() + 1, np.int64))
+            yield stepper.step(plan.buffered(0, np.bincount(group, z) / np.bincount(group)), plan.queries[1])[group]
+        for j in range(2, len(plan.queries)):
+            if j == 2:
+                stepper.branch(group)
+            yield stepper.step(plan.buffered(j - 1, on_scale(plan, j - 1, places[:, j - 1])), plan.queries[j])
+
+    def log_densities(self, places: Floats) -> Floats:
+        """[n, latents]"""
+        each = enumerate(self.distributions(places))
+        return np.column_stack(
+            [self.log_density(j, without_faint(self.plan.heads, raw), places[:, j]) for j, raw in each]
+        )
+
+    def draw(self, levels: Floats) -> tuple[Floats, Floats]:
+        """Places and their `log_densities`, from uniform numbers [n, latents, 2]."""
+        places, logs = np.empty((2, *levels.shape[:2]))
+        for j, own in enumerate(self.distributions(places)):
+            raw = without_faint(self.plan.heads, own)
+            places[:, j] = self.drawn(j, raw, levels[:, j])
+            logs[:, j] = self.log_density(j, raw, places[:, j])
+        return places, logs
+
+    def drawn(self, j: int, raw: Floats, levels: Floats) -> Floats:
+        plan = self.plan
+        raw = np.broadcast_to(raw, (len(levels), raw.shape[1]))
+        if count := plan.labels[j]:
+            return np.asarray((plan.heads.categories(raw).draw(*levels.T) + levels[:, 1]) / count)
+        places = (plan.heads.numbers(raw, 1.0).draw(*levels.T) + 1) / 2
+        if plan.is_count[j]:
+            # The last digits of a level are as good as a new one.
+            start, end = map(self.defaults[j].cdf, self._stretch(j, places))
+            places = self.defaults[j].quantiles(start + (end - start) * (1000 * levels[:, 1] % 1))
+        return np.asarray(places.clip(MARGIN, 1 - MARGIN))
+
+    def log_density(self, j: int, raw: Floats, places: Floats) -> Floats:
+        plan = self.plan
+        if count := plan.labels[j]:
+            logs = plan.heads.categories(raw).log_weight
+            return np.asarray(
+                logs[np.arange(len(places)) % len(raw), (places * count).astype(np.int64)] + np.log(count)
+            )
+        head = plan.heads.numbers(raw, 1.0)
+        if not plan.is_count[j]:
+            return np.asarray(head.log_density(2 * places - 1) + np.log(2))
+        start, end = self._stretch(j, places)
+        within = self.defaults[j].log_density(places) - np.log(self.defaults[j].mass(start, end))
+        return np.asarray(head.log_mass(2 * start - 1, 2 * end - 1) + within)
+
+    def _stretch(self, j: int, places: Floats) -> Floats:
+        transform = self.plan.transform[j]
+        return np.asarray((np.clip(transform.cell(transform.to_user(2 * places - 1)), -1, 1) + 1) / 2)

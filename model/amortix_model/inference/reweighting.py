@@ -1,0 +1,208 @@
+"""Bayes' rule for any prior: the network's posterior under the default priors, times the ratio of the priors.
+
+One latent's is a table. For several, importance sampling starts from the product of normal approximations and adapts,
+weighing all its rounds together (Cornuet et al. 2012). A mixture is fitted to the result, so no draw is ever repeated.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from amortix.spec.copula import Copula, Normals
+from amortix.spec.priors import Normal, Tabulated
+from amortix.spec.space import MARGIN, Space
+from amortix_model.encoding.context import Beliefs
+from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.shaped_priors import steps
+from amortix_model.inference.links import Links, without_faint
+from amortix_model.inference.model import Encoded, Model, Reweighted
+from amortix_model.inference.scenarios import even_levels
+
+# Draws of the network's posterior and of the prior that are weighed, and of the prior for its moments.
+FROM_NETWORK, FROM_PRIOR, FOR_MOMENTS = 512, 128, 2048
+ROUND, MOST_ROUNDS = 1024, 6
+# The effective draws that end the rounds, and the fewest that are accepted: so many, and so many for each latent.
+ENOUGH, FEWEST = (450, 25), (100, 10)
+# The fitted mixture may miss so many nats.
+MOST_MISFIT = 0.5
+# The far tail is where the network's posterior has this much of its mass. An answer may have this share in it.
+FAR_TAIL, MOST_IN_TAIL = 1e-4, 0.15
+# A normal that only warps a latent is this much wider than its posterior.
+WARP_WIDTH = 1.5
+SCORES = np.linspace(-6, 6, 25)
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """Places [n, latents], and the logs of their densities under each of the network's links and under the prior."""
+
+    places: Floats
+    links: Floats
+    prior: Floats
+    weights: Floats
+
+
+class Reweighting:
+    """Of the latents `var`, which have these `beliefs`. `base` is encoded with their default priors."""
+
+    def __init__(self, model: Model, base: Encoded, beliefs: Beliefs, var: Ints) -> None:
+        layout = model.layout
+        self.var = var
+        self.names = [layout.variables[each].name for each in var]
+        self.prior = Space(layout.variables, beliefs.to_wire(layout, var))
+        self.default = Space(layout.variables, base.context.beliefs.to_wire(layout, var))
+        self.links = Links.of(model, base, var)
+        self.is_observed = len(base.context.points) > 0
+        self._marginals = without_faint(self.links.plan.heads, base.probed[np.searchsorted(layout.latents, var)])
+        self._is_dependent = bool(layout.dependence)
+        rng = np.random.default_rng(0)
+        self.from_prior = self.prior.draw(FOR_MOMENTS, rng)
+        if self.is_observed:
+            levels = spread_levels(FROM_NETWORK, 2 * len(var)).reshape(FROM_NETWORK, -1, 2)
+            self.from_network, self.network_links = self.links.draw(levels)
+        else:
+            self.from_network = self.default.draw(FROM_NETWORK, rng)
+            self.network_links = self._links_at(self.from_network)
+
+    def run(self) -> tuple[Reweighted, Weighed]:
+        size = len(self.var)
+        tables = [self._table(j) for j in range(size)]
+        if size == 1 or not (self.is_observed or self.prior.joined or self._has_doubt()):
+            posterior = Copula(tables, Normals.standard(size))
+            places = posterior.at_levels(spread_levels(ROUND, size + 1)).clip(MARGIN, 1 - MARGIN)
+            weighed = Weighed(places, self._links_at(places), self.prior.log_density(places), np.full(ROUND, 1 / ROUND))
+            fault = ""
+        else:
+            posterior, weighed, fault = self._adapt(tables)
+        return Reweighted(self.var, posterior, self._far_tail(weighed) or fault), weighed
+
+    def _adapt(self, tables: list[Tabulated]) -> tuple[Copula, Weighed, str]:
+        size = len(tables)
+        enough, fewest = (base + each * size for base, each in (ENOUGH, FEWEST))
+        places = np.concatenate([self.from_network, self.from_prior[:FROM_PRIOR]])
+        links = np.concatenate([self.network_links, self._links_at(places[FROM_NETWORK:])])
+        posterior = self._start(tables)
+        proposals = []
+        for turn in range(MOST_ROUNDS):
+            proposals.append(posterior.widened(1 + 0.8 / size))
+            new = proposals[-1].at_levels(spread_levels(ROUND, size + 1, turn)).clip(MARGIN, 1 - MARGIN)
+            places = np.concatenate([places, new])
+            links = np.concatenate([links, self._links_at(new)])
+            prior = self.prior.log_density(places)
+            default = self.default.log_density(places)
+            network = links.sum(1) if self.is_observed else default
+            sources = [network + math.log(FROM_NETWORK), prior + math.log(FROM_PRIOR)]
+            sources += [proposal.log_density(places) + math.log(ROUND) for proposal in proposals]
+            target = network + prior - default
+            logs = np.nan_to_num(target - np.logaddexp.reduce(sources), nan=-np.inf, neginf=-1e300)
+            weights = _tempered(logs, 0)
+            tempered = _tempered(logs, fewest)
+            mean = tempered @ places
+            warps = self._warps(tables, mean, np.sqrt(tempered @ (places - mean) ** 2))
+            posterior = Copula.fit(warps, places[tempered > 1e-8], tempered[tempered > 1e-8])
+            if (effective := 1 / (weights @ weights)) >= enough:
+                break
+        held = weights > 1e-8
+        weighed = Weighed(places[held], links[held], prior[held], weights[held])
+        misfit = weights[held] @ (target[held] - posterior.log_density(places[held])) - np.logaddexp.reduce(logs)
+        if not effective >= fewest:
+            return posterior, weighed, f"only {effective:.0f} of {len(logs)} weighted draws count, and {fewest} must"
+        return posterior, weighed, "" if misfit < MOST_MISFIT else "the posterior has a shape too intricate to follow"
+
+    def _table(self, j: int) -> Tabulated:
+        """A latent's posterior if only its own prior were stated."""
+        links = self.links
+        own = self.prior.priors[j]
+        default = links.defaults[j]
+        trust = self.prior.latents[j].trust
+        raw = self._marginals[j : j + 1]
+        head = links.plan.heads.numbers(raw[0])
+
+        def log_density(places: Floats) -> Floats:
+            usual = default.log_density(places)
+            prior = np.logaddexp(np.log(trust) + own.log_density(places), np.log1p(-trust) + usual)
+            return np.asarray(prior + links.log_density(j, raw, places) - usual if self.is_observed else prior)
+
+        seeds = [
+            own.places if isinstance(own, Tabulated) else own.quantiles(special.ndtr(SCORES)),
+            (head.mean + head.scale * SCORES[:, None] + 1).ravel() / 2,
+            steps(links.plan.transform[j], int(links.plan.labels[j])),
+        ]
+        return Tabulated.of(np.concatenate(seeds), log_density)[0]
+
+    def _start(self, tables: list[Tabulated]) -> Copula:
+        """The tables, joined by what the correlations of the network and of the prior add to their precision."""
+        mean, sd = _moments(tables)
+        precision = np.eye(len(sd))
+        pull = np.zeros(len(sd))
+        sources = [(1, self.from_network), (1, self.from_prior)] if self.is_observed else [(1, self.from_prior)]
+        if self._is_dependent and self.is_observed:
+            sources.append((-1, self.default.draw(FOR_MOMENTS, np.random.default_rng(0))))
+        for sign, places in sources:
+            covariance = np.cov(((places - mean) / sd).T) + 1e-12 * np.eye(len(sd))
+            added = sign * (np.linalg.inv(covariance) - np.diag(1 / covariance.diagonal()))
+            precision += added
+            pull += added @ ((places.mean(0) - mean) / sd)
+        values, axes = np.linalg.eigh(precision)
+        covariance = axes / values.clip(0.5 / len(sd)) @ axes.T
+        centre = (mean + sd * (covariance @ pull)).clip(0, 1)
+        warps = self._warps(tables, centre, sd * np.sqrt(covariance.diagonal()))
+        middle, width = _moments(warps)
+        covariance *= np.outer(sd / width, sd / width)
+        return Copula(warps, Normals(np.ones(1), ((centre - middle) / width).clip(-5, 5)[None], covariance[None]))
+
+    def _warps(self, tables: list[Tabulated], mean: Floats, sd: Floats) -> list[Tabulated]:
+        """Under a joint prior they are normals, which leave a thin ridge straight."""
+        warps = list(tables)
+        for j in self.prior.joined:
+            normal = Normal(mean[j], WARP_WIDTH * sd[j] + 1e-9)
+            places = np.unique(np.r_[0.0, 1.0, (normal.mean + normal.sd * np.linspace(-7, 7, 141)).clip(0, 1)])
+            warps[j] = Tabulated(places, normal.log_density(places) - np.log(normal.mass(*places[[0, -1]])))
+        return warps
+
+    def _links_at(self, places: Floats) -> Floats:
+        return self.links.log_densities(places) if self.is_observed else np.zeros(places.shape)
+
+    def _has_doubt(self) -> bool:
+        return any(latent.trust < 1 for latent in self.prior.latents)
+
+    def _far_tail(self, weighed: Weighed) -> str:
+        squares = 1 + 2 * (self.network_links.mean(0) - weighed.links)
+        size = len(self.var)
+        is_far = squares.sum(1) > special.chdtri(size, FAR_TAIL)
+        is_far |= squares.max(1) > special.chdtri(1, FAR_TAIL / size)
+        if weighed.weights @ is_far < MOST_IN_TAIL:
+            return ""
+        return "the answer would rest on the far tail of the network's density, which training hardly shapes"
+
+
+@lru_cache(maxsize=64)
+def spread_levels(count: int, dimensions: int, seed: int = 0) -> Floats:
+    """Uniform numbers whose normal scores have exactly their mean and covariance, so moments carry little noise."""
+    rng = np.random.default_rng(seed)
+    scores = special.ndtri(even_levels(count, dimensions, rng) if dimensions < 7 else rng.random((count, dimensions)))
+    scores -= scores.mean(0)
+    if count > 2 * dimensions:
+        values, axes = np.linalg.eigh(scores.T @ scores / count)
+        scores = scores @ (axes / np.sqrt(values)) @ axes.T
+    return np.asarray(special.ndtr(scores))
+
+
+def _tempered(logs: Floats, fewest: float) -> Floats:
+    """The weights, flattened until so many draws count."""
+    for power in 0.7 ** np.arange(60):
+        weights = special.softmax(power * logs)
+        if fewest * (weights @ weights) <= 1:
+            break
+    return np.asarray(weights)
+
+
+def _moments(priors: list[Tabulated]) -> tuple[Floats, Floats]:
+    """Of their places."""
+    sd, mean = np.array([prior.features() for prior in priors]).T
+    return (mean + 1) / 2, sd / 2 + 1e-12
