@@ -1,4 +1,4 @@
-"""A one-compartment model of an oral drug, trained once and fitted to each subject of a theophylline study.
+"""A one-compartment model of an oral drug is trained for one subject, and a study's 12 are pooled. MCMC checks that.
 
     python examples/theophylline.py theoph.csv
 
@@ -7,16 +7,23 @@ The file is R's `Theoph` (Upton; Boeckmann, Sheiner and Beal 1994), with the col
 
 import argparse
 import tempfile
-import time
 
 import numpy as np
-from scipy import optimize
+import pandas as pd
+from group_mcmc import compare, mcmc
+from scipy import stats
 
 import amortix
-from amortix import Covariate, data, latent, setting
+from amortix import Across, Covariate, data, latent, setting
 
-STEPS = 5000
-FITTED = ("ka", "ke", "volume")
+PRIORS = {
+    "ka": stats.lognorm(0.9, scale=1.5),  # 1/h
+    "ke": stats.lognorm(0.4, scale=0.08),  # 1/h
+    "volume": stats.lognorm(0.3, scale=0.5),  # L/kg
+    "noise": stats.lognorm(0.5, scale=0.6),  # mg/L
+}
+# How far subjects may differ in each log. Each keeps the declared prior of its noise.
+SD_SCALES = {"ka": 0.7, "ke": 0.3, "volume": 0.3}
 
 
 def concentration(ka, ke, volume, dose, hours):
@@ -24,53 +31,38 @@ def concentration(ka, ke, volume, dose, hours):
 
 
 @amortix.simulator(
-    latent("ka", (0.3, 15), log=True, unit="1/h"),
-    latent("ke", (0.02, 0.25), log=True, unit="1/h"),
-    latent("volume", (0.2, 1), log=True, unit="L/kg"),
-    latent("noise", (0.1, 2), log=True, unit="mg/L"),
-    setting("dose", (2, 8), unit="mg/kg"),
-    data("conc", at=Covariate("hours", (0, 25)), unit="mg/L"),
+    *(latent(name, prior=prior) for name, prior in PRIORS.items()),
+    setting("Dose", (2, 8), unit="mg/kg"),
+    amortix.trials(data("conc", unit="mg/L"), given=Covariate("Time", (0, 25), unit="h"), most=16),
     vectorized=True,
-    max_observations=16,
-    max_joint=8,
 )
-def oral_drug(ka, ke, volume, noise, dose, hours, rng):
+def oral_drug(ka, ke, volume, noise, Dose, Time, rng):
     """Absorption, elimination and volume of distribution from concentrations after one oral dose."""
-    return rng.normal(concentration(ka, ke, volume, dose, hours), noise)
-
-
-def least_squares(dose, hours, conc):
-    fit = optimize.least_squares(lambda logs: concentration(*np.exp(logs), dose, hours) - conc, np.log([1.5, 0.1, 0.5]))
-    return np.exp(fit.x)
+    return rng.normal(concentration(ka, ke, volume, Dose, Time), noise)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study")
-    parser.add_argument("--steps", type=int, default=STEPS)
-    parser.add_argument("--models", help="Keep the model in this folder.")
+    parser.add_argument("--minutes", type=float, default=2, help="Of training.")
+    parser.add_argument("--seconds", type=float, default=15, help="Of MCMC.")
+    parser.add_argument("--models", help="Keep the model in this folder, or with 0 minutes take it from there.")
     arguments = parser.parse_args()
-    study = np.genfromtxt(arguments.study, delimiter=",", names=True)
+    study = pd.read_csv(arguments.study)
 
     with tempfile.TemporaryDirectory() as folder, amortix.local(arguments.models or folder) as client:
-        model = client.train(oral_drug, steps=arguments.steps)
-        print("calibrated:", model.card.quality.calibrated)
-        print("subject", *(f"{name}: median (90% interval), least squares".ljust(45) for name in FITTED), "fit check")
-        inside, ratios = [], []
-        for subject in np.unique(study["Subject"]):
-            rows = study[study["Subject"] == subject]
-            posterior = model.condition(dose=rows["Dose"][0], conc=(rows["Time"], rows["conc"]))
-            summary, cells = posterior.summary(), []
-            for name, best in zip(FITTED, least_squares(rows["Dose"][0], rows["Time"], rows["conc"]), strict=True):
-                estimate = summary[name]
-                inside.append(estimate.low <= best <= estimate.high)
-                ratios.append(estimate.median / best)
-                cells.append(f"{estimate.median:.3f} ({estimate.low:.3f} to {estimate.high:.3f}), {best:.3f}".ljust(45))
-            print(f"{subject:7.0f}", *cells, f"p = {posterior.fit.p_value:.2f}")
-    errors = np.abs(np.array(ratios) - 1)
-    print(f"least squares lies in the 90% interval {sum(inside)} times of {len(inside)}")
-    print(f"medians differ from it by {np.median(errors):.1%} typically, and {errors.max():.1%} at most")
-    print(f"processor time: {time.process_time():.0f} s")
+        model = client.train(oral_drug, minutes=arguments.minutes) if arguments.minutes else client.model("oral_drug")
+        across = {name: Across(sd=stats.halfnorm(scale=scale), log=True) for name, scale in SD_SCALES.items()}
+        draws = model.condition_many(study, by="Subject").pool(across).sample(4000, seed=0)
+    print(draws.summary())
+
+    dose, hours, conc = (study[name].to_numpy().reshape(len(draws.people), -1) for name in ("Dose", "Time", "conc"))
+
+    def log_likelihood(ka, ke, volume, noise):
+        return -(((conc - concentration(ka, ke, volume, dose, hours)) / noise) ** 2 / 2 + np.log(noise)).sum(1)
+
+    rng = np.random.default_rng(0)
+    compare(draws, mcmc(log_likelihood, PRIORS, SD_SCALES, len(draws.people), arguments.seconds, rng)[0])
 
 
 if __name__ == "__main__":

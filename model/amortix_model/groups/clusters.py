@@ -9,6 +9,8 @@ import numpy as np
 from amortix_model.encoding.layout import Floats
 
 ITERATIONS = 8
+# Two clusters this many of their SDs apart have a trough between them.
+APART = 4.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ class Clusters:
     def standardized(self, points: Floats) -> Floats:
         """[clusters, size, many]"""
         return np.asarray(np.linalg.inv(self.roots) @ (points - self.means[..., None]))
+
+
+def has_humps(points: Floats, rng: np.random.Generator) -> bool:
+    count = points.shape[-1]
+    clusters = Clusters.fit(points, np.full(count, 1 / count), 2, rng)
+    distances = np.linalg.norm(clusters.standardized(clusters.means.T), axis=1).max(1)
+    return bool(distances.min() > APART)
 
 
 def log_sum(logs: Floats) -> Floats:

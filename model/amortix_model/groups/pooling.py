@@ -17,6 +17,7 @@ from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Notice
 from amortix_model.encoding.layout import Floats
 from amortix_model.groups import checks
+from amortix_model.groups.clusters import has_humps
 from amortix_model.groups.conditional import Conditional
 from amortix_model.groups.population import Normals, Population
 from amortix_model.groups.sampler import Sampler
@@ -31,6 +32,8 @@ SETTLED = 0.1
 OWN_SHARE = 0.2
 # No point's weight is more than e to this power times the usual one.
 HEAVIEST = 2.5
+# So many people are searched for separate humps, which can give the group several modes.
+WITNESSES = 8
 # People are drawn for so many draws of the group at a time.
 BLOCK = 2048
 
@@ -76,9 +79,10 @@ def pool(
         own = yield from _own_evidence(population, name, person, count, rng)
         members.append(_Member(person, own, (yield from fit(own, own, None, rng))))
 
-    sampler = Sampler(population.size, rng)
+    irregular = sorted(members, key=lambda member: -len(member.surrogate.heights))[:WITNESSES]
+    sampler = Sampler(population.size, any(has_humps(member.own.points, rng) for member in irregular), rng)
     likelihood = partial(_log_likelihood, population, members)
-    batch = None
+    batch = yield from sampler.search(likelihood)
     for _ in range(MOST_ROUNDS):
         before = yield from sampler.adapt(likelihood, batch)
         normals = population.normals(before.scores).take(before.resample(count, rng))
@@ -91,7 +95,6 @@ def pool(
         if moved < SETTLED and max(member.surprise for member in members) < checks.WORST_MISFIT:
             break
 
-    assert batch is not None
     findings = {name: member.finding(population) for name, member in zip(people, members, strict=True)}
     notices = checks.of_people(population, findings, strict)
     drawn = yield from sampler.run(likelihood, batch, max(n, checks.FEWEST_EFFECTIVE * 2))
@@ -113,7 +116,7 @@ class _Member:
         points = Conditional(self.surrogate, normals).draw(rng)
         logs = yield from self.person.log_likelihood(population.values(points))
         # Where it had no training, the network's density over the prior's can be anything.
-        untrained = population.rarity(points).max(0) > checks.FARTHEST_SCORE
+        untrained = population.is_beyond(points, checks.FARTHEST_SCORE).any(0)
         logs = np.where(untrained, np.minimum(logs, self.own.logs.max()), logs)
         fitted = self.surrogate.logs(points)
         fresh = Evidence(points, logs, -np.maximum(fitted, logs - HEAVIEST) - np.log(len(logs)))
@@ -127,8 +130,8 @@ class _Member:
         assert self.latest is not None
         points, logs, _ = self.latest
         return checks.Finding(
-            rare=(population.rarity(points) > FAR_SCORE).mean(1),
-            farthest=(population.rarity(points) > checks.FARTHEST_SCORE).mean(1),
+            rare=population.is_beyond(points, FAR_SCORE).mean(1),
+            farthest=population.is_beyond(points, checks.FARTHEST_SCORE).mean(1),
             loss=float(self.own.logs.mean() - logs.mean()),
             spread=float(self.own.logs.var()),
             misfit=self.latest.misfit(self.surrogate.logs(points)),

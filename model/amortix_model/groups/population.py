@@ -15,11 +15,12 @@ from amortix.spec.errors import InvalidInput, named
 from amortix.spec.scores import MOST_SCORE, scores_of
 from amortix.spec.transforms import Warp, from_unit, range_of, to_unit
 from amortix.spec.variables import Variable
-from amortix_model.encoding.layout import Floats
+from amortix_model.encoding.layout import Bools, Floats
 from amortix_model.network.heads import log_mass_between
 
 # A prior of a mean must have this much mass within the latent's range.
 LEAST_MASS = 1e-6
+UNCUT = np.array([-np.inf, np.inf])
 
 
 class Normals(NamedTuple):
@@ -66,13 +67,13 @@ class Pooled:
         values = np.exp(np.minimum(points, 700)) if self.across.log else points
         return values.clip(*self._support)
 
-    def rarity(self, points: Floats) -> Floats:
-        """How many SDs of its declared prior each point is out, or 0 without one."""
-        return np.abs(Warp.of(self.variable).forward(self.values(points))) if self.variable.prior else 0 * points
+    def within(self, score: float) -> Floats:
+        """The points that have up to this normal score under a declared prior. Without one, all do."""
+        return self.points(np.array(range_of(self.variable, score))) if self.variable.prior else UNCUT
 
     def cut(self) -> Floats:
         """A shared value needs none, since the mean's prior is cut."""
-        return np.array([-np.inf, np.inf]) if self.is_shared else self.points(np.array(self._support))
+        return UNCUT if self.is_shared else self.points(np.array(self._support))
 
     def mean(self) -> float | Callable[[Floats], Floats]:
         """The fixed mean, or the one that has each normal score under its prior. That is cut to the model's range."""
@@ -129,6 +130,7 @@ class Population:
         self.unknown = [name for name, parameter in self._parameters.items() if callable(parameter)]
         self.size = len(self.unknown)
         self._cuts = np.array([each.cut() for each in self.pooled])
+        self._within: dict[float, Floats] = {}
 
     def normals(self, scores: Floats) -> Normals:
         """For `scores` [size, draws]."""
@@ -144,8 +146,10 @@ class Population:
     def values(self, points: Floats) -> Floats:
         return np.array([each.values(row) for each, row in zip(self.pooled, points, strict=True)])
 
-    def rarity(self, points: Floats) -> Floats:
-        return np.array([each.rarity(row) for each, row in zip(self.pooled, points, strict=True)])
+    def is_beyond(self, points: Floats, score: float) -> Bools:
+        if score not in self._within:
+            self._within[score] = np.array([each.within(score) for each in self.pooled])
+        return np.asarray((points < self._within[score][:, :1]) | (points > self._within[score][:, 1:]))
 
 
 def _warp(prior: Distribution) -> Warp:

@@ -18,6 +18,8 @@ LogLikelihood = Callable[[Floats], Steps[Floats]]
 KEPT = 0.3
 MOST_REFITS = 60
 MOST_CLUSTERS = 5
+# Where there may be several modes, batches and clusters are so many times more, and so many searches are joined.
+THOROUGH = 3
 # A widened copy of the whole has this share of the proposal, for the tails.
 WIDE_SHARE = 0.1
 WIDENING = 1.6
@@ -47,17 +49,26 @@ class Weighted(NamedTuple):
 class Sampler:
     """The prior is the standard normal, and the proposal a mixture of Student's t."""
 
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, size: int, has_humps: bool, rng: np.random.Generator) -> None:
         self._size = size
         self._rng = rng
         self._parameters = (size + 1) * (size + 2) // 2
-        self._batch = max(1000, 14 * self._parameters)
+        self._effort = THOROUGH if has_humps and size else 1
+        self._batch = self._effort * max(1000, 14 * self._parameters)
         self._freedom = 5 + size
         self._proposal = Clusters(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
 
-    def adapt(self, likelihood: LogLikelihood, start: Weighted | None) -> Steps[Weighted]:
+    def search(self, likelihood: LogLikelihood) -> Steps[Weighted]:
+        """As `adapt`, from the prior."""
+        prior = self._proposal
+        batches = []
+        for _ in range(self._effort):
+            self._proposal = prior
+            batches.append((yield from self.adapt(likelihood, (yield from self._draw(likelihood)))))
+        return _joined(batches)
+
+    def adapt(self, likelihood: LogLikelihood, batch: Weighted) -> Steps[Weighted]:
         """A batch from a proposal that has reached the posterior, or else come as near as its shape allows."""
-        batch = start or (yield from self._draw(likelihood))
         near = 0
         for _ in range(MOST_REFITS):
             near += batch.ess > 0.1 * self._batch
@@ -75,7 +86,7 @@ class Sampler:
             if count in (0, 2, 6) and self._size:
                 self._refit(joined, tempered=False)
             batches.append((yield from self._draw(likelihood)))
-            joined = Weighted(*(np.concatenate(arrays, -1) for arrays in zip(*batches, strict=True)))
+            joined = _joined(batches)
             if joined.ess >= wanted:
                 break
         return joined
@@ -86,7 +97,7 @@ class Sampler:
         least = (KEPT if tempered else 0.1) * self._batch
         if _effective(logs) < least:
             logs *= np.exp(optimize.brentq(lambda x: _effective(np.exp(x) * logs) - least, -40, 0, xtol=0.02))
-        count = int(np.clip(_effective(logs) / (4 * self._parameters), 1, MOST_CLUSTERS))
+        count = int(np.clip(_effective(logs) / (4 * self._parameters), 1, self._effort * MOST_CLUSTERS))
         parts = Clusters.fit(batch.scores, softmax(logs), count, self._rng)
         whole = Clusters.fit(batch.scores, softmax(logs), 1, self._rng)
         self._proposal = Clusters(
@@ -105,6 +116,10 @@ class Sampler:
         distances = (proposal.standardized(scores) ** 2).sum(1)
         each = proposal.log_heights[:, None] - (freedom + self._size) / 2 * special.log1p(distances / freedom)
         return Weighted(scores, (yield from likelihood(scores)), -(scores**2).sum(0) / 2 - log_sum(each))
+
+
+def _joined(batches: list[Weighted]) -> Weighted:
+    return Weighted(*(np.concatenate(arrays, -1) for arrays in zip(*batches, strict=True)))
 
 
 def _effective(log_weights: Floats) -> float:
