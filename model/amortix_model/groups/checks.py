@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ from amortix.spec.declarations import some_of
 from amortix.spec.errors import PoolingFailed
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding.layout import Floats
-from amortix_model.groups.population import Population
+from amortix_model.groups.population import Normals, Population
 from amortix_model.groups.sampler import Weighted
 from amortix_model.inference.fit import ALARM_LEVEL
 from amortix_model.inference.notices import PILE
 
+# The fit check takes a person for a draw from the declared prior, so off its middle this share of a group may fail.
+FAILING_SHARE = 0.05
 # So much of a group may lie beyond FAR_SCORE of a declared prior, and PILE of one person beyond FARTHEST_SCORE.
 RARE_SHARE = 0.05
 FARTHEST_SCORE = 4.0
@@ -30,6 +32,8 @@ FEWEST_EFFECTIVE = 200
 # A mean or an SD beyond this score of its prior is about to meet the end of its table.
 LAST_SCORE = 5.0
 LOST_MASS = 0.05
+# In a person's own SDs. A good network's bias is a third of this.
+NARROWEST = 0.1
 NOT_STRICT = "with strict=False they are pooled all the same"
 
 
@@ -41,25 +45,26 @@ class Finding(NamedTuple):
     loss: float  # of log likelihood, against their own posterior
     spread: float  # the variance of the log likelihood under their own posterior
     misfit: float
+    precision: Floats  # of their own posterior, for each latent
 
 
 def of_fits(fits: Mapping[str, Fit], strict: bool) -> tuple[Fit, list[Notice]]:
     """One person in a hundred fails the fit check by chance, so the group fails for a worse or a commoner misfit."""
     failed = sorted((name for name, fit in fits.items() if not fit.ok), key=lambda name: fits[name].p_value)
     least = min(fit.p_value for fit in fits.values())
-    commoner = 10 * special.bdtrc(len(failed) - 1, len(fits), ALARM_LEVEL)
+    commoner = special.bdtrc(len(failed) - 1, len(fits), FAILING_SHARE)
     p_value = float(min(1, len(fits) * least, commoner))
     fit = Fit(p_value >= ALARM_LEVEL, p_value)
     message = f"the fit check failed for {some_of(failed, len(fits))}, down to p = {least:.1g}"
     if fit.ok:
         return fit, [Notice("chance_misfit", f"{message}, which among so many may be chance")] if failed else []
-    advice = "the model is unlikely to have produced those data, so leave them out or mend it"
+    advice = "the model and its declared priors are unlikely to produce those data, so leave them out or mend it"
     return fit, [_objection("poor_fit", f"{message}; {advice}", strict)]
 
 
 def of_people(population: Population, findings: Mapping[str, Finding], strict: bool) -> list[Notice]:
     names = np.array(list(findings), object)
-    rare, farthest, loss, spread, misfit = map(np.array, zip(*findings.values(), strict=True))
+    rare, farthest, loss, spread, misfit, _ = map(np.array, zip(*findings.values(), strict=True))
     for j, pooled in enumerate(population.pooled):
         if rare[:, j].mean() > RARE_SHARE or farthest[:, j].max() > PILE:
             whom = some_of(names[np.argsort(-rare[:, j])][: (rare[:, j] > RARE_SHARE).sum()], len(names))
@@ -78,7 +83,7 @@ def of_people(population: Population, findings: Mapping[str, Finding], strict: b
     return notices
 
 
-def of_group(population: Population, drawn: Weighted, moved: float, effective_share: float) -> list[Notice]:
+def of_group(population: Population, drawn: Weighted, moved: float) -> None:
     weights = drawn.weights
     for name, scores in zip(population.unknown, drawn.scores, strict=True):
         if weights @ (np.abs(scores) > LAST_SCORE) > PILE:
@@ -88,14 +93,22 @@ def of_group(population: Population, drawn: Weighted, moved: float, effective_sh
         if drawn.ess < FEWEST_EFFECTIVE:
             cause = f"only {drawn.ess:.0f} of {len(weights)} draws were effective"
         raise PoolingFailed(f"the group's posterior was not found: {cause}; pool fewer latents, or narrow their priors")
+
+
+def notices_of(population: Population, normals: Normals, findings: Iterable[Finding]) -> list[Notice]:
     notices = []
-    lost = -np.expm1(population.normals(drawn.scores).log_kept()) @ weights
-    for pooled, share in zip(population.pooled, lost, strict=True):
+    lost = -np.expm1(normals.log_kept()).mean(1)
+    narrowed = normals.mean.std(1) * np.sqrt(np.mean([finding.precision for finding in findings], 0))
+    for pooled, share, width in zip(population.pooled, lost, narrowed, strict=True):
+        if not isinstance(pooled.across.mean, float) and 0 < width < NARROWEST:
+            message = (
+                f"the group's mean of {pooled.variable.name} is {1 / width:.0f} times as sharp as one data set's value, "
+                "and any bias of the network is magnified as much; its interval may be too narrow"
+            )
+            notices.append(Notice("magnified_bias", message))
         if share > LOST_MASS:
             message = f"the bounds of {pooled.variable.name} cut {share:.0%} off the group's normal distribution"
             notices.append(Notice("group_cut", f"{message}; its mean and SD are those before the cut"))
-    if effective_share < 0.5:
-        notices.append(Notice("low_ess", f"only {effective_share:.0%} of the group's draws are effective"))
     return notices
 
 

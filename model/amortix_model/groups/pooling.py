@@ -98,10 +98,14 @@ def pool(
     findings = {name: member.finding(population) for name, member in zip(people, members, strict=True)}
     notices = checks.of_people(population, findings, strict)
     drawn = yield from sampler.run(likelihood, batch, max(n, checks.FEWEST_EFFECTIVE * 2))
+    checks.of_group(population, drawn, moved)
     chosen = drawn.resample(n, rng)
     ess = min(drawn.ess, n**2 / (np.bincount(chosen) ** 2).sum())
-    notices += checks.of_group(population, drawn, moved, ess / n)
-    return Pooling(population.normals(drawn.scores[:, chosen]), [m.surrogate for m in members], float(ess), notices)
+    every = population.normals(drawn.scores)
+    notices += checks.notices_of(population, every.take(drawn.resample(BLOCK, rng)), findings.values())
+    if ess < n / 2:
+        notices.append(Notice("low_ess", f"the group's {n} draws are worth only {ess:.0f} independent ones"))
+    return Pooling(every.take(chosen), [member.surrogate for member in members], float(ess), notices)
 
 
 @dataclass
@@ -135,6 +139,7 @@ class _Member:
             loss=float(self.own.logs.mean() - logs.mean()),
             spread=float(self.own.logs.var()),
             misfit=self.latest.misfit(self.surrogate.logs(points)),
+            precision=1 / self.own.points.var(1),
         )
 
 

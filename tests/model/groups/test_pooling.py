@@ -123,6 +123,30 @@ def test_fifty_people_share_one_value(shape):
     assert (points == pooling.normals.mean).all()
 
 
+def test_a_mean_far_sharper_than_anyones_own_says_that_bias_is_magnified():
+    pooling, _ = pooled({EFFECT: Across(sd=0)}, effects(simulated(normal, 144, 1, 0, 0.5)), 100)
+    [notice] = pooling.notices
+    assert "12 times as sharp" in notice.message
+
+
+def test_four_modes_of_two_latents_are_all_kept():
+    class Unsigned:
+        def __init__(self, centre):
+            self.centre = centre[:, None]
+
+        def draw(self, count, rng):
+            yield
+            return rng.choice([-1, 1], (2, count)) * rng.normal(self.centre, 0.1, (2, count))
+
+        def log_likelihood(self, values):
+            yield
+            return two_humps(self.centre, 0.1)(values).sum(0)
+
+    across = {latent(name, (-3, 3)): Across(sd=stats.halfnorm(scale=0.3)) for name in "ab"}
+    pooling, _ = pooled(across, map(Unsigned, np.random.default_rng(0).normal(1, 0.2, (12, 2))))
+    assert np.bincount([1, 2] @ (pooling.normals.mean > 0)) / 4000 == pytest.approx([0.25] * 4, abs=0.04)
+
+
 def test_a_bounded_latents_normal_is_cut_and_says_so():
     rng = np.random.default_rng(2)
     truth = stats.truncnorm(-0.5, 4.5, 0.1, 0.2).rvs(25, rng)
@@ -226,6 +250,6 @@ def test_the_fit_check_allows_for_the_number_of_people():
 
     assert judged() == (Fit(True, 1.0), [])
     assert "p0" in judged(0.004)[1][0].message
-    for p_values in ([1e-5], [0.005] * 6):
+    for p_values in ([1e-5], [0.005] * 10):
         with pytest.raises(PoolingFailed, match="p0"):
             judged(*p_values)
