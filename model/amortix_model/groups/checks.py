@@ -102,7 +102,7 @@ def notices_of(population: Population, normals: Normals, findings: Iterable[Find
     for pooled, share, width in zip(population.pooled, lost, narrowed, strict=True):
         if not isinstance(pooled.across.mean, float) and 0 < width < NARROWEST:
             message = (
-                f"the group's mean of {pooled.variable.name} is {1 / width:.0f} times as sharp as one data set's value, "
+                f"the group's mean of {pooled.variable.name} is {1 / width:.0f} times as sharp as a person's value, "
                 "and any bias of the network is magnified as much; its interval may be too narrow"
             )
             notices.append(Notice("magnified_bias", message))

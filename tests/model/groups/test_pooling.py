@@ -1,5 +1,7 @@
 """Pooling people whose own posteriors are exact, against the group's posterior on a grid."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -126,7 +128,7 @@ def test_fifty_people_share_one_value(shape):
 def test_a_mean_far_sharper_than_anyones_own_says_that_bias_is_magnified():
     pooling, _ = pooled({EFFECT: Across(sd=0)}, effects(simulated(normal, 144, 1, 0, 0.5)), 100)
     [notice] = pooling.notices
-    assert "12 times as sharp" in notice.message
+    assert float(re.search(r"(\d+) times as sharp", notice.message)[1]) == pytest.approx(144**0.5, rel=0.1)
 
 
 def test_four_modes_of_two_latents_are_all_kept():
