@@ -24,6 +24,7 @@ def test_the_tutorial(tmp_path, server):
     [
         ("README.md", "fit check passed"),
         ("docs/files.md", "2024-03-19"),
+        ("docs/groups.md", "log_sigma_mean"),
         ("docs/notebooks.md", "fit_p_value"),
         ("docs/sdk.md", "dispersion"),
     ],

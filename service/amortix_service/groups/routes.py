@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from asyncio import gather, wrap_future
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
+from starlette.responses import Response
 
 from amortix.client.many import summed_up
 from amortix.client.tokens import find_variables
@@ -26,17 +28,19 @@ from amortix_service.engine import work
 from amortix_service.engine.verdicts import verdict, within
 from amortix_service.http.inference_routes import MODEL, OUTBREAK
 from amortix_service.http.operations import Call, Operation
+from amortix_service.http.replies import GAP, NUMBER_BYTES, Paced
 from amortix_service.http.request_state import REQUEST_STATE
 
 # So many contexts are encoded at a time, which leaves room in the queue.
 ENCODED_TOGETHER = 16
 # A packed reply may hold so many times the server's limit of values.
 PACKED_TIMES = 8
+PACKED_BYTES = 11
 # In tokens of work, for each pooled latent: fitting a person's surrogate, and integrating it for one draw.
 FIT_TOKENS, DRAW_TOKENS = 1000, 0.1
 
 
-async def pool(call: Call) -> PoolReply:
+async def pool(call: Call) -> Response:
     request: PoolRequest = call.body
     engine = call.service.engine
     limits = call.service.limits
@@ -53,10 +57,13 @@ async def pool(call: Call) -> PoolReply:
     pooled = [model.layout.index[variable.name] for variable in across]
     contexts = await _contexts(call, model, pooled)
     longest = max(contexts, key=lambda context: len(context.points))
-    cost = work.limited(
-        len(contexts), _work_each(model, longest, len(pooled), request.n), limits.work, "data sets", "n"
-    )
-    call.request.scope[REQUEST_STATE].hold(12 * values)  # Before the work, which a refusal afterwards would waste.
+    cost = len(contexts) * _work_each(model, longest, len(pooled), request.n)
+    if cost > limits.work:
+        message = f"this group is {cost:.0f} tokens of work, and this server takes up to {limits.work:.0f}"
+        raise InvalidInput(f"{message}; ask for fewer draws, or pool with amortix.local()", "n", "over_limit")
+    state = call.request.scope[REQUEST_STATE]
+    state.model = model.reference
+    state.hold(values * (PACKED_BYTES if request.packed else NUMBER_BYTES))
 
     encoded: list[Encoded] = []
     for start in range(0, len(contexts), ENCODED_TOGETHER):
@@ -64,7 +71,8 @@ async def pool(call: Call) -> PoolReply:
         encoded += [each for each, _ in await gather(*futures)]
     named = dict(zip(request.data_sets, encoded, strict=True))
     job = engine.stepped(model, longest, lambda _: _answer(model, named, population, request), values, cost)
-    return (await wrap_future(job))[1]
+    _, pieces = await wrap_future(job)
+    return Paced(pieces, 200, sum(map(len, pieces)))
 
 
 def _by_variable(model: Model, across: Mapping[str, Across]) -> dict[Variable, Across]:
@@ -105,7 +113,8 @@ def _work_each(model: Model, context: Context, pooled: int, n: int) -> float:
 
 def _answer(
     model: Model, encoded: Mapping[str, Encoded], population: Population, request: PoolRequest
-) -> Steps[PoolReply]:
+) -> Steps[list[bytes]]:
+    """A `PoolReply` as pieces of JSON, since encoding it all at once would hold up other callers."""
     seed = some_seed(request.seed)
     rng = np.random.default_rng(seed)
     fit, notices = checks.of_fits({name: each.fit for name, each in encoded.items()}, request.strict)
@@ -119,30 +128,34 @@ def _answer(
     found = yield from pooling.pool(population, people, request.n, request.strict, rng)
 
     latents = [model.layout.variables[var] for var in model.layout.latents]
-    columns: dict[str, list[Any]] = {variable.name: [] for variable in latents}
+    columns: dict[str, list[bytes]] = {variable.name: [] for variable in latents}
     for position, person in enumerate(people.values()):
         points = yield from found.draw(position, rng)
         table = yield from person.completed(population.values(points), rng)
         for variable, row in zip(latents, table, strict=True):
-            columns[variable.name].append(row.astype("<f8").tobytes() if request.packed else _as_json(variable, row))
+            columns[variable.name].append(_as_json(variable, row, request.packed))
             yield
     rows = (row for pair in zip(found.normals.mean, found.normals.sd, strict=True) for row in pair)
-    return PoolReply(
+    gaps: Any = [msgspec.Raw(GAP)] * len(people)
+    outline = PoolReply(
         group={name: row.tolist() for name, row in zip(population.names, rows, strict=True)},
-        people=columns,
+        people=dict.fromkeys(columns, gaps),
         ess=found.ess,
         seed=seed,
         model=model.reference,
         fit=fit,
         warnings=notices + found.notices,
     )
+    first, *rest = msgspec.json.encode(outline).split(GAP)
+    return [first, *chain(*zip(chain(*columns.values()), rest, strict=True))]
 
 
-def _as_json(variable: Variable, draws: np.ndarray) -> msgspec.Raw:
-    """Here and in pieces, since all at once would hold up the event loop."""
+def _as_json(variable: Variable, draws: np.ndarray, packed: bool) -> bytes:
+    if packed:
+        return msgspec.json.encode(draws.astype("<f8").tobytes())
     if variable.type != "continuous":
         draws = draws.astype(np.int64)
-    return msgspec.Raw(msgspec.json.encode((np.array(variable.labels)[draws] if variable.labels else draws).tolist()))
+    return msgspec.json.encode((np.array(variable.labels)[draws] if variable.labels else draws).tolist())
 
 
 OPERATIONS = [

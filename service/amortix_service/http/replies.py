@@ -33,7 +33,7 @@ _BULK: dict[type, tuple[str, ...]] = {
     Marginal: ("quantiles", "log_density"),
 }
 # JSON escapes this byte, so it can mark a place in the text.
-_GAP = b"\0"
+GAP = b"\0"
 # Arrays stand for lists until here, so that a long one never exists as Python's numbers all at once.
 _encoder = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
 
@@ -71,7 +71,7 @@ async def reply_in_pieces(body: object, status: int, state: RequestState, turn: 
             return Response(pieces[0], status, None, "application/json")
     size = sum(map(len, pieces))
     state.hold(size - state.held)
-    return _Paced(pieces, status, size)
+    return Paced(pieces, status, size)
 
 
 def _count(value: Any) -> int:
@@ -113,8 +113,8 @@ def _texts(value: Any) -> Iterator[bytes]:
         yield _encoder.encode(value)
     elif isinstance(value, msgspec.Struct):
         names = [name for name in _BULK[type(value)] if getattr(value, name) is not msgspec.UNSET]
-        outline = msgspec.structs.replace(value, **dict.fromkeys(names, msgspec.Raw(_GAP)))
-        *before, last = _encoder.encode(outline).split(_GAP)
+        outline = msgspec.structs.replace(value, **dict.fromkeys(names, msgspec.Raw(GAP)))
+        *before, last = _encoder.encode(outline).split(GAP)
         for text, name in zip(before, names, strict=True):
             yield text
             yield from _texts(getattr(value, name))
@@ -128,7 +128,7 @@ def _texts(value: Any) -> Iterator[bytes]:
         yield b"]"
 
 
-class _Paced(Response):
+class Paced(Response):
     """Sent no faster than it is read, so that it does not wait uncounted in the connection's buffer."""
 
     def __init__(self, pieces: list[bytes], status: int, size: int) -> None:
