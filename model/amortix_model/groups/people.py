@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
+from amortix.spec.space import Space
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference.links import Links
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
 from amortix_model.inference.rows import points_of
@@ -39,29 +41,21 @@ class NetworkPerson:
         self._encoded = encoded
         self._pooled = pooled
         self._known = encoded.context.beliefs.known
-        self._plan = draw_plan(model, encoded, points_of(model.layout, pooled, np.ones(len(pooled))))
+        self._prior = Space(model.layout.variables, encoded.context.beliefs.to_wire(model.layout, pooled))
+        # No draws share a step, which would roughen a thin ridge.
+        self._links = replace(Links.of(model, encoded, np.array(pooled)), together=0.0)
+        self._transform = self._links.plan.transform
 
     def draw(self, count: int, rng: np.random.Generator) -> Steps[Floats]:
-        noise = rng.uniform(MARGIN, 1 - MARGIN, (count, len(self._pooled), 2))
-        z = yield from self._model.runner.draw(self._encoded.memory, self._plan, noise)
-        return np.asarray(self._plan.transform.to_user(z).T)
+        places, _ = self._links.draw(rng.uniform(MARGIN, 1 - MARGIN, (count, len(self._pooled), 2)))
+        yield
+        return np.asarray(self._transform.to_user(2 * places - 1).T)
 
     def log_likelihood(self, values: Floats) -> Steps[Floats]:
-        runner = self._model.runner
-        plan = self._plan
-        z = plan.transform.forward(values.T).clip(MARGIN - 1, 1 - MARGIN)
-        logs = -self._log_prior(z)
-        group = runner.group_size(self._encoded.memory, plan)
-        for rows in (slice(start, start + group) for start in range(0, len(z), group)):
-            stepper = runner.stepper(self._encoded.memory, plan)
-            raw = stepper.first()
-            stepper.branch(np.zeros(len(z[rows]), np.int64))
-            for j in range(len(self._pooled)):
-                if j:
-                    raw = stepper.step(plan.buffered(j - 1, z[rows, j - 1]), plan.queries[j])
-                logs[rows] += plan.heads.numbers(raw.astype(np.float64), 1.0).log_density(z[rows, j])
-                yield
-        return logs
+        places = ((self._transform.forward(values.T) + 1) / 2).clip(MARGIN, 1 - MARGIN)
+        logs = self._links.log_densities(places).sum(1) - self._prior.log_density(places)
+        yield
+        return np.asarray(logs)
 
     def completed(self, values: Floats, rng: np.random.Generator) -> Steps[Floats]:
         """Every latent [latents, draws], with the others drawn given these values of the pooled ones."""
@@ -73,19 +67,7 @@ class NetworkPerson:
             order = self._pooled + others
             plan = draw_plan(self._model, self._encoded, points_of(layout, order, np.ones(len(order))))
             noise = rng.uniform(MARGIN, 1 - MARGIN, (values.shape[1], len(order), 2))
-            noise[:, :given, 0] = self._plan.transform.forward(values.T)
+            noise[:, :given, 0] = self._transform.forward(values.T)
             z = yield from self._model.runner.draw(self._encoded.memory, replace(plan, given=given), noise)
             table[others] = plan.transform.to_user(z).T[given:]
         return table[layout.latents]
-
-    def _log_prior(self, z: Floats) -> Floats:
-        dependence = self._model.layout.dependence
-        priors = self._encoded.context.beliefs.priors
-        logs = np.zeros(len(z))
-        values = np.tile(self._known, (len(z), 1)) if dependence else z
-        for j, var in enumerate(self._pooled):
-            prior = dependence.prior(var, values) if var in dependence else priors[var]
-            logs += prior.log_density((z[:, j] + 1) / 2)
-            if var in dependence:
-                values[:, var] = self._plan.transform[j].inverse(z[:, j])
-        return logs

@@ -44,6 +44,7 @@ class Links:
     memory: Memory
     plan: DrawPlan
     defaults: Sequence[LatentPrior]
+    together: float = TOGETHER
 
     @staticmethod
     def of(model: Model, encoded: Encoded, var: Ints) -> Links:
@@ -58,7 +59,7 @@ class Links:
         yield stepper.first()
         if len(plan.queries) > 1:
             z = on_scale(plan, 0, places[:, 0])
-            near = z if plan.labels[0] or plan.is_count[0] else np.round(z / (TOGETHER * z.std() + 1e-12))
+            near = z if plan.labels[0] or plan.is_count[0] else np.round(z / (self.together * z.std() + 1e-12))
             _, group = np.unique(near, return_inverse=True)
             stepper.branch(np.zeros(group.max() + 1, np.int64))
             yield stepper.step(plan.buffered(0, np.bincount(group, z) / np.bincount(group)), plan.queries[1])[group]
