@@ -178,14 +178,17 @@ class Conditioned:
                 if context_id := self.reply.context_id:
                     body = msgspec.structs.replace(request, context_id=context_id)
                     return (yield from ask("POST", path, kind, body, NO_STORE))
-            stored = yield from _post_context(self.card, self.tokens, self.domain, store=True)
-            stored.warnings += self.lasting
-            self.reply = stored
+            yield from self.store_again()
         except Unavailable as error:
             if error.code not in NO_STORE:
                 raise
             self._inline_until = time.monotonic() + INLINE_SECONDS
         return None
+
+    def store_again(self) -> Exchange[None]:
+        stored = yield from _post_context(self.card, self.tokens, self.domain, store=True)
+        stored.warnings += self.lasting
+        self.reply = stored
 
     def warn_of(self, notices: Sequence[wire.Notice]) -> None:
         warn([notice for notice in notices if notice.code in _WARNINGS or notice not in self.reply.warnings])

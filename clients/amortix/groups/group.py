@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
@@ -14,7 +15,7 @@ from amortix.client.tokens import find_variables
 from amortix.groups.draws import GroupDraws, GroupSummary
 from amortix.groups.wire import Across, PoolReply, PoolRequest
 from amortix.spec.arrays import whole
-from amortix.spec.errors import ContextExpired, InvalidInput, Unavailable
+from amortix.spec.errors import ContextExpired, InvalidInput, TooLarge, Unavailable
 from amortix.spec.wire import ContextRequest
 
 # A summary and a figure are of so many draws.
@@ -47,19 +48,31 @@ class _Group:
     def _sample(self, n: int, seed: int | None) -> Exchange[GroupDraws]:
         seed = None if seed is None else whole(seed, "seed")
         request = PoolRequest(data_sets={}, across=self.across, n=whole(n, "n"), seed=seed, strict=self._strict)
-        reply = None
-        if all(state.reply.context_id for state in self._states.values()):
-            try:
-                reply = yield from self._ask(request, by_id=True)
-            except (ContextExpired, Unavailable) as error:
-                if isinstance(error, Unavailable) and error.code not in NO_STORE:
-                    raise
-        reply = reply or (yield from self._ask(request, by_id=False))
+        reply = yield from self._ask_by_id(request)
+        try:
+            reply = reply or (yield from self._ask(request, by_id=False))
+        except TooLarge:
+            cause = "the server has no room to store these data sets, and they are too long to send at once"
+            raise TooLarge(f"{cause}; pool fewer, or use a server with a larger --context-mb", "data_sets") from None
         # Conditioning has given its own warnings already.
         told = {notice.code: notice for notice in self._posteriors.warnings}
         warn([notice for notice in reply.warnings if notice.code not in told or notice.code == "poor_fit"])
         reply.warnings += [told["skipped"]] if "skipped" in told else []
         return (yield from blocking(GroupDraws, self.card, list(self._states), reply))
+
+    def _ask_by_id(self, request: PoolRequest) -> Exchange[PoolReply | None]:
+        """None if the server cannot keep all the contexts."""
+        try:
+            with suppress(ContextExpired):
+                return (yield from self._ask(request, by_id=True))
+            for state in self._states.values():
+                yield from state.store_again()
+            with suppress(ContextExpired):
+                return (yield from self._ask(request, by_id=True))
+        except Unavailable as error:
+            if error.code not in NO_STORE:
+                raise
+        return None
 
     def _ask(self, request: PoolRequest, by_id: bool) -> Exchange[PoolReply]:
         data_sets = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -97,8 +98,9 @@ def _people(
             raise column.refusal(index, "does not say whose row this is; fill it")
     spellings: dict[str, str] = {}
     for name, own in rows.items():
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
-            raise column.refusal(own[0], f"differs from {shown(other)} only by case; write one person's name one way")
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
+            raise column.refusal(own[0], f"is all but {shown(other)}; write one person's name one way")
     people = {name: observations(card, table.select(own), x, y, given=given) for name, own in rows.items()}
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"and {len(notes) - MOST_NOTES} more like these"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import gather, wrap_future
+from asyncio import gather, sleep, wrap_future
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
@@ -101,6 +101,7 @@ async def _contexts(call: Call, model: Model, pooled: list[int]) -> list[Context
             field = ".".join(filter(None, ["data_sets", name[:80], error.field]))
             raise type(error)(error.message, field, error.code) from None
         contexts.append(context)
+        await sleep(0)  # Short contexts are read on the event loop.
     return contexts
 
 

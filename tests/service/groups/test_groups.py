@@ -18,6 +18,7 @@ from amortix import Across, InvalidInput, PoolingFailed, Prior
 from amortix.spec.wire import Token
 from amortix_model.store import Store
 from amortix_service.cli import app
+from amortix_service.engine.contexts import MemoryContexts
 
 NAMES = ["kim", "ali", "eve", "bo", "jo", "lu"]
 RNG = np.random.default_rng(0)
@@ -110,6 +111,14 @@ def test_the_async_client_and_plain_http_draw_the_same(server, http, posts):
     assert reply["group"]["mu_sd"] == [0.3] * 20
 
 
+def test_contexts_that_the_server_cannot_keep_are_sent_along(posts, tmp_path):
+    with amortix.local(tmp_path) as client:
+        client._http._transport.service.contexts = MemoryContexts(0, 2**20)
+        own = client.model("gaussian").condition_many(FRAME, by="subject", progress=False)
+        found, expected = (each.pool(mu=Across(0, 0.3)).sample(5, seed=0)["mu"] for each in (own, posts))
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
 def test_someone_who_fails_the_fit_check_is_named(client):
     with pytest.warns(amortix.AmortixWarning):
         posts = client.model("gaussian").condition_many({"a": {"y": SAMPLES[0]}, "odd": {"y": [0, 0.1, 0.2, 9]}})
@@ -186,5 +195,6 @@ def test_the_command_pools_a_file(server, posts, tmp_path):
     assert (tmp_path / "group.png").stat().st_size > 1000
 
     assert "log_sigma_sd" in run_amortix(*command).stdout
-    path.write_text("subject,y\na,0.1\na,0.3\nb,0.2\nb,55\n")
-    assert "row 5" in str(run_amortix(*command).exception)
+    for last in ("b,55", "B.,0.4", ",0.4"):
+        path.write_text(f"subject,y\na,0.1\na,0.3\nb,0.2\n{last}\n")
+        assert "row 5" in str(run_amortix(*command).exception)
