@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from amortix.client.many import brief
 from amortix.client.results import Estimate, conversions, display, interval_levels, plots
+from amortix.client.results.arrays import NamedArrays
 from amortix.client.results.base import Result, absent
 from amortix.client.results.estimates import as_grids
 from amortix.groups.wire import PoolReply, name_of
@@ -18,7 +19,7 @@ from amortix.spec.extras import require
 from amortix.tables import format_table
 
 
-class GroupDraws(Result, Mapping[str, NDArray[Any]]):
+class GroupDraws(NamedArrays):
     """By name: [n] for a group's `drift_mean` and `drift_sd`, and [n, people] for each latent, such as `drift`.
 
     A vector's parts add a last axis. `people` names the columns, and `ess` is how many draws are effective.
@@ -39,19 +40,6 @@ class GroupDraws(Result, Mapping[str, NDArray[Any]]):
             self._latents[name] = np.array(variable.labels)[table] if variable.labels else table
         self._arrays = self._group | self._latents
         self.n = len(next(iter(self._group.values())))
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        if name in self._arrays:
-            return self._arrays[name]
-        if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
-            return np.stack(parts, -1)
-        raise absent(name, self._arrays, "drawn")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
 
     def summary(self, level: float = 0.9) -> GroupSummary:
         """The group's and each person's estimates, with intervals at `level`: `print(draws.summary())`."""
@@ -84,7 +72,9 @@ class GroupDraws(Result, Mapping[str, NDArray[Any]]):
                 coords["data_set"] = [str(who) if isinstance(who, tuple) else who for who in self.people]
             dims = [*coords, *[f"{name}_part"] * (name not in self._arrays)]
             arrays[name] = xarray.DataArray(self[name][None], coords, dims)
-        fixed = [name for name in arrays if name in self._group and not np.ptp(self[name])]
+        fixed = [
+            name for name, each in arrays.items() if "data_set" not in each.dims and (each == each[0, 0].data).all()
+        ]
         constants = {name: arrays.pop(name)[0, 0].drop_vars(["chain", "draw"]) for name in fixed}
         return conversions.for_arviz({"posterior": arrays, "constant_data": constants}, self, self.seed)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from numbers import Real
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ from amortix.spec.wire import Answer, ContextRequest, Seed
 
 MOST_PEOPLE = 1000
 MOST_POOLED = 8
+LARGEST = 1e100
 
 
 class Across(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
@@ -48,8 +48,8 @@ class Across(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 def _number_or_prior(given: Any) -> Distribution | float | None:
     if not isinstance(given, Real):
         return None if given is None else Distribution.of(given)
-    if not math.isfinite(given):
-        raise InvalidInput("give a finite number, or a prior")
+    if not abs(float(given)) < LARGEST:
+        raise InvalidInput(f"give a number of a size below {LARGEST:g}, or a prior")
     return float(given)
 
 

@@ -98,9 +98,11 @@ def of_group(population: Population, drawn: Weighted, moved: float) -> None:
 def notices_of(population: Population, normals: Normals, findings: Iterable[Finding]) -> list[Notice]:
     notices = []
     lost = -np.expm1(normals.log_kept()).mean(1)
-    narrowed = normals.mean.std(1) * np.sqrt(np.mean([finding.precision for finding in findings], 0))
+    precisions = [finding.precision for finding in findings]
+    # What a mean is sharper than all the people together, it owes to its prior.
+    narrowed = np.maximum(normals.mean.std(1) * np.sqrt(np.mean(precisions, 0)), len(precisions) ** -0.5)
     for pooled, share, width in zip(population.pooled, lost, narrowed, strict=True):
-        if not isinstance(pooled.across.mean, float) and 0 < width < NARROWEST:
+        if not isinstance(pooled.across.mean, float) and width < NARROWEST:
             message = (
                 f"the group's mean of {pooled.variable.name} is {1 / width:.0f} times as sharp as a person's value, "
                 "and any bias of the network is magnified as much; its interval may be too narrow"

@@ -180,6 +180,28 @@ def run_amortix(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
+@pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
+def test_a_vector_with_a_correlated_prior_is_pooled_by_part_or_whole(tmp_path):
+    prior = stats.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]])
+
+    @amortix.simulator(amortix.vector(amortix.latent("w", prior=prior), 2), amortix.vector(amortix.data("y"), 2))
+    def pair(w, rng):
+        return rng.normal(w, 0.5)
+
+    y = np.random.default_rng(0).normal([0.5, -0.2], 0.5, (5, 2))
+    with amortix.local(tmp_path) as client:
+        posts = client.train(pair, steps=300, progress=False).condition_many([{"y": row} for row in y], progress=False)
+        whole = posts.pool(w=Across(stats.norm(), 0.3)).sample(2000, seed=0)
+        part = posts.pool({"w[1]": Across(stats.norm(), 0)}).sample(2000, seed=0)["w_mean[1]"]
+    assert whole["w"].shape == (2000, 5, 2)
+    assert whole["w_mean"].mean(0) == pytest.approx(y.sum(0) / (5 + 0.34), abs=0.06)
+    assert whole.to_arviz().constant_data["w_sd"].values.tolist() == [0.3, 0.3]
+    # The other part keeps its prior given this one, so y[0] is normal about 0.7 w[1] with the variance 0.76.
+    precision = 1 + 5 / 0.25 + 5 * 0.49 / 0.76
+    assert part.mean() == pytest.approx(y.sum(0) @ [0.7 / 0.76, 1 / 0.25] / precision, abs=0.05)
+    assert part.std() == pytest.approx(precision**-0.5, rel=0.1)
+
+
 def test_the_command_pools_a_file(server, posts, tmp_path):
     path = tmp_path / "study.csv"
     path.write_text(FRAME.to_csv(index=False, sep=";", decimal=",") + "Total;1,5;\n")

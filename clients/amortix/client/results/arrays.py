@@ -24,24 +24,10 @@ def values_array(variable: Variable, values: Sequence[Any]) -> NDArray[Any]:
     return np.array(values, _KINDS[variable.type])
 
 
-class DrawArrays(Result, Mapping[str, NDArray[Any]]):
-    def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply) -> None:
-        super().__init__(reply)
-        self.card = card
-        self.seed = reply.seed
-        self.n = len(reply.draws[0])
-        self.x: dict[str, NDArray[Any]] = {}
-        self._arrays: dict[str, NDArray[Any]] = {}
-        asked: dict[str, list[int]] = {}
-        for i, query in enumerate(queries):
-            asked.setdefault(query.var, []).append(i)
-        for variable in card.parameters if asked.keys() <= {v.name for v in card.parameters} else card.variables:
-            if places := asked.get(variable.name):
-                columns: NDArray[Any] = values_array(variable, [reply.draws[i] for i in places]).T
-                single = variable.role != "data" or (len(places) == 1 and not variable.covariates)
-                self._arrays[variable.name] = columns[:, 0] if single else columns
-                if variable.covariates:
-                    self.x[variable.name] = places_array([queries[i].x for i in places])
+class NamedArrays(Result, Mapping[str, NDArray[Any]]):
+    """A vector's name gives its parts on a last axis."""
+
+    _arrays: dict[str, NDArray[Any]]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name in self._arrays:
@@ -55,3 +41,23 @@ class DrawArrays(Result, Mapping[str, NDArray[Any]]):
 
     def __len__(self) -> int:
         return len(self._arrays)
+
+
+class DrawArrays(NamedArrays):
+    def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply) -> None:
+        super().__init__(reply)
+        self.card = card
+        self.seed = reply.seed
+        self.n = len(reply.draws[0])
+        self.x: dict[str, NDArray[Any]] = {}
+        self._arrays = {}
+        asked: dict[str, list[int]] = {}
+        for i, query in enumerate(queries):
+            asked.setdefault(query.var, []).append(i)
+        for variable in card.parameters if asked.keys() <= {v.name for v in card.parameters} else card.variables:
+            if places := asked.get(variable.name):
+                columns: NDArray[Any] = values_array(variable, [reply.draws[i] for i in places]).T
+                single = variable.role != "data" or (len(places) == 1 and not variable.covariates)
+                self._arrays[variable.name] = columns[:, 0] if single else columns
+                if variable.covariates:
+                    self.x[variable.name] = places_array([queries[i].x for i in places])
