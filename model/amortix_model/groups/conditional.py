@@ -6,7 +6,7 @@ A point is mean + sd * step, so an SD of 0 needs no case of its own, and there i
 from __future__ import annotations
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from amortix_model.encoding.layout import Floats
 from amortix_model.groups.clusters import log_sum
@@ -84,7 +84,12 @@ def _draw_within(lower: Floats, low: Floats, high: Floats, rng: np.random.Genera
     logs = rng.gumbel(size=steps.shape[1:])
     for j in reversed(range(len(steps))):
         centre = _centre(lower, steps, j) + steps[j]
-        ends = [(end[j] - centre) * lower[j, j] for end in (low, high)]
-        steps[j] = centre + stats.truncnorm.ppf(rng.uniform(1e-12, 1, logs.shape), *ends) / lower[j, j]
-        logs += log_mass(*ends)
+        start, end = ((each[j] - centre) * lower[j, j] for each in (low, high))
+        mass = log_mass(start, end)
+        # Mirrored into the lower tail, where the CDF keeps its precision.
+        side = np.where(start > 0, -1, 1)
+        before = special.log_ndtr(np.minimum(side * start, side * end))
+        below = np.logaddexp(before, mass - rng.exponential(size=mass.shape))
+        steps[j] = centre + (side * special.ndtri_exp(np.minimum(below, -1e-15))).clip(start, end) / lower[j, j]
+        logs += mass
     return steps[:, np.arange(len(logs)), logs.argmax(1)]
