@@ -1,6 +1,6 @@
 """Pooling 50 and 500 people of the race example, beside MCMC on the exact likelihood of the 50.
 
-python -m benchmarks.groups [--minutes 1] [--seconds 60] [--models FOLDER]
+python -m benchmarks.groups [--minutes 1] [--seconds 45] [--models FOLDER]
 """
 
 import argparse
@@ -31,7 +31,7 @@ def pooled(model, frame):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=1, help="Of training; 0 takes the model from --models.")
-    parser.add_argument("--seconds", type=float, default=60, help="Of MCMC.")
+    parser.add_argument("--seconds", type=float, default=45, help="Of MCMC.")
     parser.add_argument("--models")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", amortix.AmortixWarning)
