@@ -189,7 +189,7 @@ def accuracy(client):
 
 
 def times(client):
-    """Medians over new data. Each route but the first starts from a stored context."""
+    """Medians over new data. After `condition`, each route finds the context encoded."""
     rng = np.random.default_rng(0)
     points = np.linspace(0.04, 0.4, 300)
     joint = stats.multivariate_normal([0.45, 0.15], [[0.0064, -0.0032], [-0.0032, 0.0025]])

@@ -26,6 +26,7 @@ def test_the_tutorial(tmp_path, server):
         ("docs/files.md", "2024-03-19"),
         ("docs/groups.md", "log_sigma_mean"),
         ("docs/notebooks.md", "fit_p_value"),
+        ("docs/priors.md", "fit check passed"),
         ("docs/sdk.md", "dispersion"),
     ],
 )

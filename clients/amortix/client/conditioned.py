@@ -40,7 +40,12 @@ NO_STORE = ("redis_down", "redis_full")
 INLINE_SECONDS = 10.0
 
 _MUTED = ContextVar("muted", default=False)
-_WARNINGS = {"poor_fit": PoorFitWarning, "at_bound": AtBoundWarning, "conflict": ConflictWarning}
+_WARNINGS = {
+    "poor_fit": PoorFitWarning,
+    "untrusted_prior": PoorFitWarning,
+    "at_bound": AtBoundWarning,
+    "conflict": ConflictWarning,
+}
 
 
 def model_path(reference: str) -> str:

@@ -1,4 +1,4 @@
-"""A density over several latents' places, fitted to weighted draws: a mixture of normals on each one's normal score."""
+"""A density of several latents' places, fitted to weighted draws: a mixture of normals on their normal scores."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from amortix.spec.space import MARGIN
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.shaped_priors import MOST_JOINT
 from amortix_model.inference import conflict, notices, stated
 from amortix_model.inference.conflict import Tension
 from amortix_model.inference.fit import ALARM_LEVEL
@@ -21,41 +22,43 @@ from amortix_model.inference.reweighting import ROUND, Reweighting, spread_level
 from amortix_model.inference.rows import passes
 from amortix_model.runtime.base import finish
 
-# The network learned priors mostly from cases that agree with them. Where the p-value may be below this, Bayes' rule
-# checks its answer, and replaces it if a mean is so many SDs off.
-STRAINED_LEVEL, MOST_OFF = 0.2, 0.25
+# The network learned priors mostly from cases that agree with them. Where the p-value may be below a level, Bayes' rule
+# checks its answer, and replaces it if a mean is so many SDs off. Attention errs sooner, so it has the stricter level
+# for as many priors as are quick to check.
+STRAINED_LEVEL, STRICTER_LEVEL, QUICK_PRIORS, MOST_OFF = 0.03, 0.2, 2, 0.25
 # So many draws tell that, and whether a posterior piles up.
 DRAWS = 64
 # A conflict counts for this much in the fit check, so that the two together raise few more false alarms.
 SHARE_OF_ALARMS = 0.25
+NO_TENSION = Tension(1.0, np.zeros(0, np.int64))
 
 
 def encode(model: Model, contexts: Sequence[Context]) -> list[Encoded]:
     if not any(context.stated.intersection(model.layout.latents) for context in contexts):
         return model.encode(contexts)
-    is_shaped = [needs_reweighting(model, context) for context in contexts]
+    is_shaped = [_needs_reweighting(model, context) for context in contexts]
     encoded = model.encode(
         [_unstated(model, c) if shaped else c for c, shaped in zip(contexts, is_shaped, strict=True)]
     )
     asked = [_checked(model, each.context) for each in encoded]
     rows = [row for row, var in enumerate(asked) if len(var)]
-    screened: dict[int, tuple[Tension, float]] = {}
+    screened: dict[int, tuple[Tension, Tension]] = {}
     for group in passes([len(encoded[row].memory.tokens) + len(asked[row]) for row in rows], model.pass_tokens):
         chosen = [rows[i] for i in group]
         found = conflict.screen(model, [encoded[row] for row in chosen], [asked[row] for row in chosen])
         screened.update(zip(chosen, found, strict=True))
     for row, context in enumerate(contexts):
-        of_known, least = screened.get(row, (None, 1.0))
+        of_known, of_priors = screened.get(row, (NO_TENSION, NO_TENSION))
         if is_shaped[row]:
             encoded[row] = _reweighted(model, encoded[row], context)
-        elif least < STRAINED_LEVEL:
-            encoded[row] = _reweighted(model, model.encode([_unstated(model, context)])[0], context, encoded[row])
-        if of_known and of_known.p_value < ALARM_LEVEL:
-            encoded[row] = _flagged(model, encoded[row], of_known, "value", notices.KNOWN_FAULT)
+        elif of_priors.p_value < STRICTER_LEVEL:
+            encoded[row] = _second_look(model, encoded[row], of_priors)
+        if of_known.p_value < ALARM_LEVEL:
+            encoded[row] = _flagged(model, encoded[row], of_known, "value", notices.UNTAUGHT)
     return encoded
 
 
-def needs_reweighting(model: Model, context: Context) -> bool:
+def _needs_reweighting(model: Model, context: Context) -> bool:
     """Whether it has a prior that the network cannot be told."""
     beliefs = context.beliefs
     return beliefs.shaped_bytes > 0 if model.card.limits.takes_priors else len(stated.with_priors(model, beliefs)) > 0
@@ -114,11 +117,23 @@ def _checked(model: Model, context: Context) -> Ints:
     return np.array([each for each in var if each not in last and len(context.points)], np.int64)
 
 
+def _second_look(model: Model, told: Encoded, tension: Tension) -> Encoded:
+    count = len(stated.with_priors(model, told.context.beliefs))
+    if count > MOST_JOINT:
+        return _flagged(model, told, tension, "prior", notices.UNTAUGHT) if tension.p_value < ALARM_LEVEL else told
+    if tension.p_value < STRAINED_LEVEL or (model.encoder == "attention" and count <= QUICK_PRIORS):
+        return _reweighted(model, model.encode([_unstated(model, told.context)])[0], told.context, told)
+    return told
+
+
 def _reweighted(model: Model, base: Encoded, context: Context, told: Encoded | None = None) -> Encoded:
     """`told` is the network's own answer, where it takes these priors."""
-    reweighting = Reweighting(model, base, context.beliefs, stated.with_priors(model, context.beliefs))
+    if len(var := stated.with_priors(model, context.beliefs)) > MOST_JOINT:
+        message = f"{len(var)} latents have priors; beside a family, a grid or draws, up to {MOST_JOINT} may"
+        raise InvalidInput(message, "context", "over_limit")
+    reweighting = Reweighting(model, base, context.beliefs, var)
     reweighted, weighed = reweighting.run()
-    tension = conflict.of_priors(reweighting, weighed) if len(context.points) else Tension(1.0, reweighted.var)
+    tension = conflict.of_priors(reweighting, weighed) if len(context.points) else NO_TENSION
     conflicts = tension.p_value < ALARM_LEVEL
     refusal = reweighted.fault and notices.untrusted(reweighting.names, reweighted.fault)
     if told and refusal and not conflicts:

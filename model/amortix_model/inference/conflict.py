@@ -31,8 +31,8 @@ class Tension(NamedTuple):
     culprits: Ints  # the variables at fault
 
 
-def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> list[tuple[Tension, float]]:
-    """In one pass: the tension of each row's known latents, and about the least p-value that its priors can have.
+def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> list[tuple[Tension, Tension]]:
+    """In one pass: the tension of each row's known latents, and about the most that its priors can have.
 
     `asked` has the known ones first. One with a prior stands at the network's mean for it: if that is usual both under
     the prior and given the data alone, the two agree.
@@ -58,10 +58,8 @@ def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> l
     found = []
     for row, (var, (_, from_prior)) in enumerate(zip(asked, own, strict=True)):
         count = int((~np.isnan(known[row, var])).sum())
-        given = squares[row][:count]
-        tension = Tension(_p_value(given, given.sum()), var[:count][given >= NEARLY**2 * given.max(initial=0)])
-        stated = squares[row][count:] + from_prior[count:]
-        found.append((tension, _p_value(stated, stated.sum())))
+        of_known = _tension(squares[row][:count], var[:count])
+        found.append((of_known, _tension(squares[row][count:] + from_prior[count:], var[count:])))
     return found
 
 
@@ -120,6 +118,10 @@ def _squares(answers: Answers, values: Floats) -> Floats:
         logs = head.log_density(z) + layout.is_declared[answers.var[rows], None] * (MOST_SCORE * z) ** 2 / 2
         squares[rows] = 2 * ((np.exp(head.log_weight[:, 0]) * logs[:, 1:]).sum(1) - logs[:, 0])
     return np.asarray(squares.clip(0))
+
+
+def _tension(squares: Floats, var: Ints) -> Tension:
+    return Tension(_p_value(squares, squares.sum()), var[squares >= NEARLY**2 * squares.max(initial=0)])
 
 
 def _p_value(each: Floats, total: float) -> float:

@@ -9,28 +9,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from amortix.spec.arrays import NO_VALUE
-from amortix.spec.errors import InvalidInput, UntrustedPrior
-from amortix.spec.space import MARGIN
+from amortix.spec.errors import InvalidInput
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import canonical_order
 from amortix_model.encoding.layout import Floats, Ints, Layout
 from amortix_model.encoding.pairing import check_network_can_draw
 from amortix_model.encoding.row_numbers import canonical_rows
-from amortix_model.inference import stated
+from amortix_model.inference import reweighted_density, stated
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
-from amortix_model.inference.reweighting import spread_levels
 from amortix_model.inference.rows import passes, points_of
 from amortix_model.runtime.base import Steps, finish
 
 # Around the network's passes, a step handles so many values. One from a prior costs PRIOR_COST times as much.
 STEP_VALUES = 2**15
 PRIOR_COST = 32
-# Of the draws of latents that a density is averaged over: with fewer effective ones it takes more, or is refused.
-ENOUGH_EFFECTIVE, FEWEST_EFFECTIVE = 16, 4
 
 
 def check_joint_size(model: Model, points: Floats, field: str) -> None:
@@ -74,8 +69,11 @@ def log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]
         parts = np.split(singly, np.cumsum([len(row) for row in points])[:-1])
         together = joint_log_density(model, chosen, points).tolist()
         for row, each in enumerate(chosen):
-            if each.reweighted:
-                together[row] = float(parts[row][0]) if len(parts[row]) == 1 else _averaged(model, each, points[row])
+            if each.reweighted and len(parts[row]) == 1:
+                together[row] = float(parts[row][0])
+            elif each.reweighted:
+                ordered = points[row][order_of(model, each, points[row])]
+                together[row] = reweighted_density.log_density(model, each, ordered)
         done.update(zip(group, zip(together, parts, strict=True), strict=True))
     return [done[i] for i in range(len(targets))]
 
@@ -167,63 +165,6 @@ def _reweighted_values(
         parts.append(stated.values(model, encoded, var, rng.uniform(1e-12, 1 - 1e-12, (len(range(n)[rows]), size + 3))))
         yield
     return {own: np.concatenate([part[own] for part in parts]) for own in parts[0]}
-
-
-def _averaged(model: Model, encoded: Encoded, targets: Floats, count: int = stated.DRAWS) -> float:
-    """A reweighted context's joint log density: of its own latents, and of the rest averaged over those not given."""
-    layout = model.layout
-    reweighted = stated.trusted(encoded)
-    targets = targets[order_of(model, encoded, targets)]
-    var = targets[:, col.POINT_VAR].astype(np.int64)
-    fixed = int(np.isin(var, reweighted.var).sum())
-    order = np.argsort(~np.isin(reweighted.var, var), kind="stable")
-    posterior = reweighted.posterior.part(order.tolist())
-    frame = model.frame([encoded])
-    total = 0.0
-    places = np.zeros((1, 0))
-    if fixed:
-        values = targets[:fixed, col.POINT_VALUE]
-        transform = frame.transform(0, var[:fixed])
-        labels = layout.label_counts[var[:fixed]]
-        start, end = np.where(
-            labels, [values, values + 1] / np.maximum(labels, 1), (np.clip(transform.cell(values), -1, 1) + 1) / 2
-        )
-        places = (start + (end - start) * spread_levels(stated.DRAWS, fixed)).clip(MARGIN, 1 - MARGIN)
-        with np.errstate(divide="ignore"):
-            slopes = np.where(end > start, np.log(end - start), transform.log_jacobian(values) - np.log(2))
-        total = special.logsumexp(posterior.part(range(fixed)).log_density(places), b=1 / len(places)) + slopes.sum()
-    if fixed == len(var) or total == -np.inf:
-        return float(total)
-
-    is_latent = layout.is_latent[var]
-    drawn = np.array(list(dict.fromkeys([*reweighted.var, *var[is_latent], *stated.before(model, encoded, targets)])))
-    count = 1 if len(drawn) == is_latent.sum() else count
-    free = posterior.at_levels(spread_levels(count, len(order) + 1, 1), places.mean(0).tolist())
-    given = stated.in_units(model, encoded, reweighted.var[order], free)
-    given |= {
-        own: np.full(count, value)
-        for own, value in zip(var[is_latent], targets[is_latent, col.POINT_VALUE], strict=True)
-    }
-    z = finish(stated.spread(model, encoded, drawn, count, given))
-    latents = points_of(layout, drawn, np.where(layout.is_categorical[drawn], z, frame.transform(0, drawn).to_user(z)))
-    rows = np.concatenate([latents, np.tile(targets[~is_latent], (count, 1, 1))], 1)
-    counted = np.r_[np.isin(drawn, var[fixed:]), np.ones((~is_latent).sum(), bool)]
-    logs = np.empty(count)
-    for group in passes([2 * rows.shape[1] + len(encoded.memory.tokens) // 8] * count, 4 * model.pass_tokens):
-        answers = model.conditionals([encoded] * len(group), list(rows[group]))
-        logs[group] = (
-            answers.log_density(rows[group, :, col.POINT_VALUE].ravel()).reshape(len(group), -1)[:, counted].sum(1)
-        )
-    effective = 1 / (special.softmax(logs) ** 2).sum() if count > 1 and logs.max() > -np.inf else np.inf
-    if effective < ENOUGH_EFFECTIVE and count == stated.DRAWS:
-        return _averaged(model, encoded, targets, 8 * count)
-    if effective < FEWEST_EFFECTIVE:
-        raise UntrustedPrior(
-            f"under this prior, the joint density of these targets would rest on {effective:.0f} of {count} draws of "
-            "the latents; give fewer targets, or give the latents too",
-            "targets",
-        )
-    return float(total + special.logsumexp(logs, b=1 / count))
 
 
 @lru_cache(maxsize=256)

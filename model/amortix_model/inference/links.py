@@ -55,9 +55,10 @@ class Links:
     def distributions(self, places: Floats) -> Iterator[Tokens]:
         """Each latent's, given the places before it. The caller may fill those in as it goes."""
         plan = self.plan
-        stepper = self.runner.stepper(self.memory, plan)
-        yield stepper.first()
+        assert plan.first is not None
+        yield plan.first
         if len(plan.queries) > 1:
+            stepper = self.runner.stepper(self.memory, plan)
             z = on_scale(plan, 0, places[:, 0])
             near = z if plan.labels[0] or plan.is_count[0] else np.round(z / (self.together * z.std() + 1e-12))
             _, group = np.unique(near, return_inverse=True)

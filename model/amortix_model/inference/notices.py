@@ -28,7 +28,7 @@ TIMES_PRIOR = 3.0
 FAR_SCORE = 3.5
 # A prior may lose this share of its mass to the model's range without a word.
 MOST_CUT = 0.05
-KNOWN_FAULT = "the network saw few cases like this one"
+UNTAUGHT = "the network saw few cases like this one"
 
 
 class Edges:

@@ -63,6 +63,9 @@ def of_file(card: Card, variables: Sequence[Variable], path: str, options: dict[
         (c for name in ("weight", "weights") if name not in card.named and (c := table.find(name))), None
     ):
         raise table.refusal(f"draws count alike, so {shown(weights.name)} would be ignored; resample them by it")
+    first = columns[found[0][0].name]
+    if len(found) == 1 < len(table.columns) and first == sorted(first):
+        raise table.refusal("these values rise like a grid, and not like draws; name the column of heights density")
     return list(columns), Prior(draws=columns)
 
 
