@@ -25,7 +25,7 @@ from amortix_model.runtime.base import finish
 # The network learned priors mostly from cases that agree with them. Where the p-value may be below a level, Bayes' rule
 # checks its answer, and replaces it if a mean is so many SDs off. Attention errs sooner, so it has the stricter level
 # for as many priors as are quick to check.
-STRAINED_LEVEL, STRICTER_LEVEL, QUICK_PRIORS, MOST_OFF = 0.03, 0.2, 2, 0.25
+STRAINED_LEVEL, STRICTER_LEVEL, QUICK_PRIORS, MOST_OFF = 0.02, 0.1, 2, 0.25
 # So many draws tell that, and whether a posterior piles up.
 DRAWS = 64
 # A conflict counts for this much in the fit check, so that the two together raise few more false alarms.
