@@ -250,7 +250,7 @@ async def test_too_much_work_is_refused_at_once_with_the_most_that_works(tmp_pat
 
 def test_the_work_limit_spares_ordinary_large_draws_and_local_use(model):
     def cost(observations, values, n):
-        context = SimpleNamespace(points=range(observations))
+        context = SimpleNamespace(beliefs=SimpleNamespace(shaped_bytes=0), points=range(observations))
         return n * work.of_draw(model, context, np.full((values, 3), model.layout.data[0]))
 
     assert cost(200, 128, 10_000) < RequestLimits().work < cost(512, 128, 10_000)
