@@ -48,6 +48,7 @@ class Schema(Struct, frozen=True, kw_only=True):
     points: tuple[int, ...]
     failed: int = 0
     example: tuple[dict[str, Any], ...] | UnsetType = UNSET
+    is_focused: bool | UnsetType = UNSET  # The latents fill only a region of their prior.
 
     def __post_init__(self) -> None:
         check_variables(self.variables)

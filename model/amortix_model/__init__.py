@@ -3,7 +3,12 @@
 from amortix_model.plugins import register
 
 register("architectures", nanoace="amortix_model.nanoace.model:NanoModel")
-register("sections", policy="amortix_model.design.policy:SECTION", field="amortix_model.fields.section:SECTION")
+register(
+    "sections",
+    policy="amortix_model.design.policy:SECTION",
+    field="amortix_model.fields.section:SECTION",
+    focus="amortix_model.focus.guard:SECTION",
+)
 register("scalers", optimum="amortix_model.optimize.domain:scaler_for")
 register(
     "tasks",

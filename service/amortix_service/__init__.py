@@ -27,9 +27,10 @@ register(
     training="amortix_service.jobs.training:KIND",
     population="amortix_service.populations.job:KIND",
     fields="amortix_service.fields.job:KIND",
+    focus="amortix_service.focus.job:KIND",
 )
-register("datasets", fields="amortix_service.fields.datasets:TRAJECTORIES")
-register("trainers", fields="amortix_service.fields.local:trainer")
+register("datasets", fields="amortix_service.fields.datasets:TRAJECTORIES", focus="amortix_service.focus.job:ROUND")
+register("trainers", focus="amortix_service.focus.local:trainer", fields="amortix_service.fields.local:trainer")
 register("fit", by="amortix_service.groups.command:fit_by")
 register(
     "commands",

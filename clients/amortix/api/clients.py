@@ -15,6 +15,7 @@ from amortix.client.connection import Connection
 from amortix.client.exchange import Exchange, ask, blocking, run, run_async
 from amortix.client.loop_pools import LoopPools
 from amortix.fields.trajectories import Trajectories
+from amortix.focus import calls as focus
 from amortix.populations import calls
 from amortix.populations import study as studies
 from amortix.populations.result import Population
@@ -28,10 +29,13 @@ T = TypeVar("T")
 
 
 class _Remote:
-    """The two jobs that a local client does in its own way."""
+    """Jobs on a server. A local client trains, and fits populations, in its own way."""
 
     def _train(self, subject: training.Subject, options: training.Options) -> Exchange[Card]:
-        return training.train(subject, options)
+        return (training.train if options.get("focus") is None else focus.train)(subject, options)
+
+    def _submit(self, subject: training.Subject, options: training.Options) -> Exchange[JobInfo]:
+        return (training.start_training if options.get("focus") is None else focus.submit)(subject, options)
 
     def _fit_population(self, study: studies.Study) -> Exchange[Population]:
         return calls.fit_on_server(study)
@@ -63,14 +67,16 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
         `subject` is a simulator, a dataset, an uploaded dataset or an installed task's name. A simulator runs here,
         `simulations` times on `workers` processes, and only its simulations are sent. The budget is `minutes` or
         `steps`, and `config` has other training settings. `force` makes the model current even if it fails its checks.
+        `focus` takes what `condition` takes: the simulations then go where those data point, for a model of them alone.
 
             model = client.train(decay, name="decay", minutes=2, seed=0)
+            model = client.train(decay, focus={"level": (days, levels)}, minutes=3)
         """
         return Model(self.run, self.run(self._train(subject, options)))
 
     def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
         """As `train`, but it returns the queued job: `job = client.submit(decay, minutes=30)`."""
-        return self.run(training.start_training(subject, options))
+        return self.run(self._submit(subject, options))
 
     def wait(self, job: JobInfo | str, progress: bool = True) -> Model:
         """The model that a job makes, or else `TrainingFailed`: `client.wait(job)`. `progress` shows a bar."""
@@ -157,7 +163,7 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport], _Remo
         return await self.model((await self.run(self._train(subject, options))).reference)
 
     async def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
-        return await self.run(training.start_training(subject, options))
+        return await self.run(self._submit(subject, options))
 
     async def wait(self, job: JobInfo | str, progress: bool = True) -> AsyncModel:
         return await self.model((await self.run(training.wait(job, progress))).reference)

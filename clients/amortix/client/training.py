@@ -19,6 +19,8 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card
 from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed
 from amortix.spec.job_wire import (
+    USUAL_BYTES,
+    USUAL_SIMULATIONS,
     DatasetInfo,
     DatasetList,
     JobInfo,
@@ -36,15 +38,14 @@ T = TypeVar("T")
 Subject = Simulator | Dataset | JobSubject | DatasetInfo | str
 MakeUpload = Callable[[], Send | None]
 
-USUAL_SIMULATIONS = 10_000
-# Long tables come in fewer, to stay within what a server takes by default.
-USUAL_BYTES = 250 * 2**20
 POLL_SECONDS = 0.5
+# The options that are training settings.
+FLAGS = ("minutes", "steps", "seed", "simulations")
 _FILE = "application/octet-stream"
 
 
 class Options(TypedDict, total=False):
-    """`name` defaults to the simulator's or the dataset's. `simulations` and `workers` are for a simulator."""
+    """`name` defaults to the subject's. `simulations`, `workers` and `focus` are for a simulator."""
 
     name: str
     minutes: float
@@ -52,6 +53,7 @@ class Options(TypedDict, total=False):
     seed: int
     simulations: int
     workers: int
+    focus: Any
     config: Mapping[str, Any]
     force: bool
     progress: bool

@@ -31,19 +31,19 @@ class Clusters:
             # A cluster of too few distinct points would collapse onto them.
             totals = membership.sum(1)
             membership = membership[(totals * worth / POINTS > 3 * size) | (totals == totals.max())]
-            self._log_shares = np.log(membership.sum(1) / membership.sum())
-            self._centres = membership @ points / membership.sum(1, keepdims=True)
-            self._spreads = np.array([spread_of(points, weights) for weights in membership])
-            self._whiteners = np.linalg.inv(self._spreads)
-            self._log_heights = self._log_shares - np.log(self._spreads.diagonal(0, 1, 2)).sum(1)
+            self.log_shares = np.log(membership.sum(1) / membership.sum())
+            self.centres = membership @ points / membership.sum(1, keepdims=True)
+            self.spreads = np.array([spread_of(points, weights) for weights in membership])
+            self._whiteners = np.linalg.inv(self.spreads)
+            self._log_heights = self.log_shares - np.log(self.spreads.diagonal(0, 1, 2)).sum(1)
             logs = self._log_heights[:, None] - self._distances(points) / 2
             membership = np.exp(logs - log_sum_rows(logs))
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        drawn = rng.standard_normal((count, self._centres.shape[1]))
+        drawn = rng.standard_normal((count, self.centres.shape[1]))
         drawn *= np.sqrt(FREEDOM / rng.chisquare(FREEDOM, (count, 1)))
-        chosen = rng.choice(len(self._centres), count, p=shares_of(self._log_shares))
-        for cluster, (centre, spread) in enumerate(zip(self._centres, self._spreads, strict=True)):
+        chosen = rng.choice(len(self.centres), count, p=shares_of(self.log_shares))
+        for cluster, (centre, spread) in enumerate(zip(self.centres, self.spreads, strict=True)):
             drawn[chosen == cluster] = centre + drawn[chosen == cluster] @ spread.T
         return drawn
 
@@ -55,7 +55,7 @@ class Clusters:
 
     def _distances(self, places: Floats) -> Floats:
         """Squared, [clusters, places]."""
-        whitened = (w @ (places - centre).T for centre, w in zip(self._centres, self._whiteners, strict=True))
+        whitened = (w @ (places - centre).T for centre, w in zip(self.centres, self._whiteners, strict=True))
         return np.array([np.einsum("ij,ij->j", each, each) for each in whitened])
 
 

@@ -39,8 +39,8 @@ class DatasetFile:
     count: int
     start: int
 
-    @staticmethod
-    def open(path: Path, verify: bool = True) -> DatasetFile:
+    @classmethod
+    def open(cls, path: Path, verify: bool = True) -> DatasetFile:
         """Holds the header's shapes against the file's real size. Without `verify`, only the header is read."""
         try:
             with path.open("rb") as file:
@@ -66,7 +66,7 @@ class DatasetFile:
             raise InvalidInput(
                 f"{shown(path)} is no dataset as amortix.Dataset.save writes them: {str(error)[:300]}", "dataset"
             ) from None
-        return DatasetFile(path, schema, count, start)
+        return cls(path, schema, count, start)
 
     def __len__(self) -> int:
         return self.count
@@ -90,7 +90,10 @@ class DatasetFile:
             yield np.fromfile(self.path, "<f8", count, offset=self.start + 8 * width * row).reshape(-1, width)
 
     def check(self) -> None:
-        """Every row, in bounded memory."""
+        check_prior(self.schema, self.check_rows())
+
+    def check_rows(self) -> Floats:
+        """Every one, in bounded memory. It returns a sample of their latents and settings."""
         schema = self.schema
         usable = self.count - self.schema.failed
         sample = []
@@ -99,7 +102,7 @@ class DatasetFile:
             for block in self.blocks(first, end):
                 check_rows(schema, block, failed)
                 sample.append(block[rng.random(len(block)) * self.count < PRIOR_SAMPLE, : len(schema.parameters)])
-        check_prior(schema, np.concatenate(sample))
+        return np.concatenate(sample)
 
 
 class _Format(msgspec.Struct):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from amortix.spec.declarations import by_name
 from amortix.spec.errors import InvalidInput
@@ -13,6 +13,7 @@ from amortix.spec.field_card import FieldCard
 from amortix.spec.variables import Variable
 
 FORMAT_VERSION = 2
+MOST_CLUSTERS = 32
 
 DesignMethod = Literal["policy", "information_gain", "uncertainty"]
 
@@ -142,6 +143,40 @@ class Comparison(Struct, frozen=True):
     worse: bool
 
 
+class RegionCard(Struct, frozen=True, forbid_unknown_fields=True):
+    """A part of the prior, over the normal scores of the latents and settings.
+
+    Simulations have the lesser of two densities: the prior's, and a mixture of normals times exp(`log_height`), whose
+    `spreads` are Cholesky factors. So they follow the prior inside, and thin out beyond. `mass` is their integral.
+    """
+
+    shares: list[float]
+    centres: list[list[float]]
+    spreads: list[list[list[float]]]
+    log_height: float
+    mass: float
+
+    def __post_init__(self) -> None:
+        sizes = {len(row) for rows in (self.centres, *self.spreads) for row in rows} | set(map(len, self.spreads))
+        if len(sizes) != 1 or not len(self.shares) == len(self.centres) == len(self.spreads) <= MOST_CLUSTERS:
+            raise InvalidInput(f"a region has up to {MOST_CLUSTERS} shares, each with a centre and a spread", "region")
+        diagonals = [row[i] for spread in self.spreads for i, row in enumerate(spread)]
+        if not all(number > 0 for number in (self.mass, *self.shares, *diagonals)):
+            raise InvalidInput("a region's mass, shares and SDs are above 0", "region")
+
+
+class FocusCard(Struct, frozen=True):
+    """The `context` that a model was focused on, and the `region` that its last simulations came from.
+
+    `simulations` counts those of all `rounds`.
+    """
+
+    context: list[dict[str, Any]]
+    region: RegionCard
+    rounds: int
+    simulations: int
+
+
 class Card(Struct, frozen=True, kw_only=True, dict=True):
     format_version: int = FORMAT_VERSION
     name: str
@@ -160,6 +195,7 @@ class Card(Struct, frozen=True, kw_only=True, dict=True):
     policy: PolicyCard | None = None
     field: FieldCard | None = None
     comparison: Comparison | None = None
+    focus: FocusCard | UnsetType = UNSET
 
     @property
     def reference(self) -> str:

@@ -49,6 +49,12 @@ class UnfamiliarField(InvalidInput):
     default_code = "unfamiliar_field"
 
 
+class OutOfFocus(InvalidInput):
+    """A focused model was asked about data or beliefs that lead away from what it simulated."""
+
+    default_code = "out_of_focus"
+
+
 class RefinementFailed(AmortixError):
     """No exact answer that can be trusted was reached within the budget, or the likelihood itself failed."""
 

@@ -13,6 +13,11 @@ from amortix.spec.cards import Comparison
 from amortix.spec.progress import Progress
 from amortix.spec.wire import Problem
 
+DEFAULT_MINUTES = 5.0
+USUAL_SIMULATIONS = 10_000
+# Long tables come in fewer, to stay within what a server takes by default.
+USUAL_BYTES = 250 * 2**20
+
 Short = Annotated[str, Meta(max_length=64)]
 
 

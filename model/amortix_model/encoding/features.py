@@ -23,6 +23,8 @@ CENTRE, SPREAD, READING, PRECISION, PROBS = range(5)
 CENTRES, SPREADS, KNEES, ROOTS, SLOPES, ERRORS = (
     f"scales.{name}" for name in ("centres", "spreads", "knees", "roots", "slopes", "errors")
 )
+# Only where the simulations fill a part of the prior: the centre and spread that each latent and setting has there.
+ZOOM = "scales.zoom"
 
 
 class Reading(Protocol):
@@ -80,7 +82,11 @@ class Features:
         settings = [i for i in layout.parameters if not layout.is_latent[i]]
         var = np.array([*layout.latents, *settings], np.int64)
         self.latents = len(layout.latents)
-        self.parameters = Columns(var, layout.label_counts[var], np.zeros(len(var), "f4"), default_spreads(layout, var))
+        spreads = default_spreads(layout, var)
+        self._prior_spreads = spreads[: self.latents]
+        knees = np.full(len(var), USUAL_KNEE, np.float32) if ZOOM in scales else None
+        centres, spreads = scales.get(ZOOM, (0 * spreads, spreads))
+        self.parameters = Columns(var, layout.label_counts[var], centres, spreads, knees)
         self.parameter_of = np.zeros(len(layout.variables), np.int64)
         self.parameter_of[var] = np.arange(len(var))
         self.is_latent = np.arange(len(var)) < self.latents
@@ -92,13 +98,13 @@ class Features:
         self._guesses[:, SPREAD] = np.concatenate([scales[ERRORS], self.data.spread])
         self._guesses[:, PROBS:] = (np.arange(layout.most_labels) < labels[:, None]) / np.maximum(labels, 1)[:, None]
         self.default_priors = np.zeros((self.latents, 2 + layout.prior_labels), np.float32)
-        self.default_priors[:, 0] = self.parameters.spread[: self.latents] * (labels[: self.latents] == 0)
+        self.default_priors[:, 0] = self._prior_spreads * (labels[: self.latents] == 0)
         self.default_priors[:, 2:] = self._guesses[: self.latents, PROBS : PROBS + layout.prior_labels]
 
     def token(self, states: Tokens, known: Tokens, priors: Tokens) -> Tokens:
         """The encoder's input. `known` [states, parameters] has latents only where data are asked for."""
         narrowed, mean = self._narrowed(priors)
-        stated = [mean / self.parameters.spread[: self.latents], narrowed, -0.2 * np.log1p(1e-7 - narrowed)]
+        stated = [mean / self._prior_spreads, narrowed, -0.2 * np.log1p(1e-7 - narrowed)]
         labels = 2 * (priors - self.default_priors)[..., 2:][:, self.default_priors[:, 2:] > 0]
         return joined([self.observed.features(states), self.parameters.features(known), *stated, labels])
 
@@ -112,9 +118,10 @@ class Features:
         """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values."""
         size = len(self.data)
         estimates = np.zeros((len(token), self.latents, 2), np.float32)
+        estimates[..., 0] = self.parameters.centre[: self.latents]
         estimates[..., 1] = self._guesses[: self.latents, SPREAD]
         if self._is_linear:
-            estimates[..., 0] = (token[:, :size] @ self._slopes).clip(-1, 1)
+            estimates[..., 0] = (estimates[..., 0] + token[:, :size] @ self._slopes).clip(-1, 1)
             variances = estimates[..., 1] ** 2 + token[:, size : 2 * size] @ self._slopes**2
             estimates[..., 1] = np.minimum(np.sqrt(variances), self.parameters.spread[: self.latents])
         return estimates
@@ -137,7 +144,7 @@ class Features:
         if (asks := link < self.latents).any():
             narrowed, mean = self._narrowed(priors)
             reading = mean / np.maximum(narrowed, 1e-3)
-            precision = narrowed / (1 + 1e-7 - narrowed) / self.parameters.spread[: self.latents] ** 2
+            precision = narrowed / (1 + 1e-7 - narrowed) / self._prior_spreads**2
             own = (owner[asks], link[asks])
             guesses[asks, CENTRE : SPREAD + 1] = estimates[own]
             guesses[asks, READING] = reading[own]

@@ -57,6 +57,8 @@ class Model:
         self.reference = card.reference
         # What the card's sections keep with the model.
         self.extensions: dict[str, Any] = {}
+        # It sees each context that a user asks about, and may refuse it.
+        self.guard: Callable[[Encoded], Encoded] = lambda encoded: encoded
         self.codec = Codec(card.variables, card.scaling, bool(card.network.get("rows")))
         self.layout = self.codec.layout
         self.reader = Reader(self.codec, card.limits)

@@ -68,7 +68,7 @@ def make_plan(
         raise InvalidInput("only your own simulator can fill a pool; leave simulations and pool out", "simulations")
     if isinstance(subject, Dataset | DatasetFile):
         config = suited_config(subject, True, settings, _is_format_1(checkpoint, processes))
-        return Plan(_within_reach(of_rows(subject, origin_of(subject)), config), config, 0, time.monotonic() - began)
+        return Plan(within_reach(of_rows(subject, origin_of(subject)), config), config, 0, time.monotonic() - began)
 
     if is_shipped(subject):
         if chosen.network.encoder != "attention":
@@ -104,7 +104,7 @@ def make_plan(
         training_data = of_simulator(subject, manifest.origin)
         if workers is None:
             workers = min(cores() // processes.size - 1, int(2000 * seconds))
-    training_data = _within_reach(training_data, config)
+    training_data = within_reach(training_data, config)
     example = training_data.example or _example(training_data, config.network.rows)
     return Plan(replace(training_data, example=example), config, max(workers, 0), time.monotonic() - began)
 
@@ -115,7 +115,7 @@ def _is_format_1(checkpoint: Path, processes: ProcessGroup) -> bool:
     return bool(int(processes.share(b"%d" % found)))
 
 
-def _within_reach(training_data: TrainingData, config: TrainConfig) -> TrainingData:
+def within_reach(training_data: TrainingData, config: TrainConfig) -> TrainingData:
     """Attention takes fewer observations than a declaration's own encoder might."""
     limits = training_data.limits
     if config.network.encoder == "attention" and (

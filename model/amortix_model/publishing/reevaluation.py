@@ -21,6 +21,8 @@ def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Q
     """Of the dataset that the model was trained on, only the rows that were held out count. Each counts once."""
     card = model.card
     check_same_variables(card, subject)
+    if simulate := model.extensions.get("simulate"):  # It answers for only some of what the simulator makes.
+        subject = simulate(subject, simulations, seed)
     if isinstance(subject, Simulator):
         training_data = of_simulator(subject)
         return evaluate(model, training_data.unseen(), training_data.task, simulations, seed)

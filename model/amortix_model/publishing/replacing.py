@@ -81,7 +81,8 @@ def current_model(store: Store, card: Card) -> Model | None:
     if store.has(card.name):
         try:
             current = store.card(card.name, store.current(card.name))
-            if same_variables(card, current):
+            # A focused version answers other questions than any other does.
+            if same_variables(card, current) and not current.focus:
                 return load_model(current, store.weights(current.name, current.version))
         except AmortixError as error:
             log.warning("The new version of %s is compared with nothing: %s", card.name, error)

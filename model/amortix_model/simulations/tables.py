@@ -9,7 +9,7 @@ import numpy as np
 from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
-from amortix_model.encoding.features import CENTRES, ERRORS, KNEES, ROOTS, SLOPES, SPREADS, Features, plain_scales
+from amortix_model.encoding.features import CENTRES, ERRORS, KNEES, ROOTS, SLOPES, SPREADS, ZOOM, Features, plain_scales
 from amortix_model.encoding.fixed_shape import has_root
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
@@ -21,6 +21,7 @@ LEAST_SHARE, LEAST_CELLS, LEAST_ROOT = 1.0, 2.0, 3.0
 # A column has heavy tails if its central 98% span so many times its central half. A normal's span 3.4 times.
 HEAVY_TAILS, HEAVY_KNEE = 7.0, 1.0
 CONSTANT_SPREAD = 1e-3
+LEAST_ZOOMED = 1e-5
 ROWS_A_SLOPE = 10
 # A linear estimate that is not the whole answer only leaves the network a rougher function to learn. So it is kept
 # only if its errors are this close to normal, in excess kurtosis, and if curves explain at most so much more of them.
@@ -81,12 +82,18 @@ def _scaled_rows(table: Floats, codec: Codec) -> Tokens:
     return scaled
 
 
-def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig) -> dict[str, Tokens]:
+def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False) -> dict[str, Tokens]:
     layout = codec.layout
     pooled = config.encoder == "pooled"
     scales = plain_scales(layout, pooled)
     features = Features(layout, config, scales)
     table = table_of(stored, codec, features)
+    if zoom:
+        low, high = np.quantile(table.parameters, [0.16, 0.84], axis=0)
+        spreads = np.where(high > low, (high - low) / 2, table.parameters.std(0)).clip(min=LEAST_ZOOMED)
+        scales[ZOOM] = np.stack([(low + high) / 2, spreads], dtype=np.float32)
+        scales[ERRORS] = scales[ZOOM][1, : features.latents].copy()
+        table = table._replace(parameters=table.parameters - scales[ZOOM][0])
     var = features.data.var
     numeric = features.data.labels == 0
     values = table.data[..., : len(var)].reshape(-1, len(var)).astype(np.float64)

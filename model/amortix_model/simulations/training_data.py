@@ -20,7 +20,7 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Limits
 from amortix.spec.errors import TrainingFailed
 from amortix.spec.variables import Variable
-from amortix_model.encoding.layout import Ints
+from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.simulations.simulation import Source
 from amortix_model.simulations.sources import AllBut, Fresh, InTurn, Rows
@@ -52,6 +52,8 @@ class TrainingData:
     rows: int | None = None
     held_out: int = 0
     failed: int = 0
+    # Where the rows fill only a part of the prior: it draws more values [count, parameters] as theirs were drawn.
+    proposal: Callable[[int, np.random.Generator], Floats] | None = None
 
     @property
     def trained_rows(self) -> int:

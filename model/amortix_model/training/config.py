@@ -11,10 +11,9 @@ import yaml
 from msgspec import Meta, Struct
 
 from amortix.spec.errors import InvalidInput
+from amortix.spec.job_wire import DEFAULT_MINUTES as DEFAULT_MINUTES
 from amortix_model import plugins
 from amortix_model.network.config import NetworkConfig
-
-DEFAULT_MINUTES = 5.0
 
 Count = Annotated[int, Meta(ge=1)]
 Settings = TypeVar("Settings", bound=Struct)

@@ -22,6 +22,8 @@ from amortix_model.training.emulator import STREAM, Emulator
 MOST_COLUMNS = 64
 # It starts when the training rows have gained so many more nats than the held-out ones, in the first half of a run.
 MOST_GAP = 0.1
+# Over a small part of the prior an emulator is accurate, so there it starts at once if a run has so many passes left.
+MOST_PASSES = 40
 SHARE = 0.85
 # The emulator's steps, as a share of those that the run has left, and within these.
 STEP_SHARE, FEWEST_STEPS, MOST_STEPS = 0.3, 100, 4000
@@ -55,7 +57,8 @@ class Emulation(Callback):
         gap = record.held_out_losses[-1][1] - float(np.mean(self._stopping.score(self._trained_on)))
         # Part of a gap is the chance of which rows were held out, and that is there from the start.
         record.least_gap = min(gap, np.inf if record.least_gap is None else record.least_gap)
-        if gap - record.least_gap > MOST_GAP:
+        passes = left * self._batches.rows[0] / self._training_data.trained_rows
+        if gap - record.least_gap > MOST_GAP or (self._training_data.proposal and passes > MOST_PASSES):
             record.emulator_steps = min(int(STEP_SHARE * left), MOST_STEPS)
             record.emulated_rows = min(left * self._batches.rows[0] // REUSE, MOST_ROWS)
             self.emulate(record)
@@ -66,7 +69,7 @@ class Emulation(Callback):
         real = self._table(self._batches.source, min(data.trained_rows, MOST_ROWS))
         emulator = Emulator(self._batches, real, self._stopping.learner.device)
         emulator.train(self._table(data.unseen(), data.held_out), record.emulator_steps, self._report)
-        self._batches.mix_in(emulator.draw(record.emulated_rows, not data.failed), SHARE)
+        self._batches.mix_in(emulator.draw(record.emulated_rows, not data.failed, data.proposal), SHARE)
         self._stopping.expect_recovery()
 
     def _table(self, source: Source, count: int) -> Table:

@@ -6,7 +6,7 @@ That is mostly a far simpler function than the posterior, and so takes fewer sim
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from amortix.spec.dependence import Dependence
 from amortix.spec.progress import Report
 from amortix_model.encoding import features as guess
 from amortix_model.encoding.columns import joined
-from amortix_model.encoding.layout import Ints, Tokens
+from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.network.chain_network import ChainNetwork, Shapes
 from amortix_model.runtime.sessions import LocalGraphs
 from amortix_model.simulations.tables import Table
@@ -74,13 +74,19 @@ class Emulator:
         if len(self._varying):
             fit(record, rounds(), learn, [self._stopping, ProgressReport(report, "emulating")])
 
-    def draw(self, count: int, all_usable: bool) -> Table:
-        """Latents come from the prior if `all_usable`. Else failures have changed it, and the real ones are reused."""
+    def draw(
+        self, count: int, all_usable: bool, proposal: Callable[[int, np.random.Generator], Floats] | None = None
+    ) -> Table:
+        """Latents come from the `proposal` or the prior if `all_usable`. Failures change it, so else they are real."""
         rng = np.random.default_rng([self.batches.config.seed, 1, STREAM])
         features = self.batches.features
         layout = features.layout
         parameters = self.real.parameters[rng.integers(len(self.real.parameters), size=count)]
-        if all_usable:
+        if all_usable and proposal:
+            var = features.parameters.var
+            values = proposal(count, rng)[:, np.searchsorted(layout.parameters, var)]
+            parameters[:] = self.batches.codec.transform[var].forward(values)
+        elif all_usable:
             prior = Dependence([layout.variables[i] for i in layout.latents])
             latents = prior.from_unit(rng.random((count, features.latents)))
             parameters[:, : features.latents] = self.batches.codec.transform[layout.latents].forward(latents)

@@ -53,7 +53,8 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
     values = {i: own.ravel() for i, (_, own, _) in zip(data, stored.schema.series(stored.rows), strict=True)}
     scaling = learn_scaling(codec, values, wide=True)
     codec = Codec(variables, scaling)
-    return Pilot(scaling, learn_scales(stored, codec, config.network), _notes(codec, values))
+    scales = learn_scales(stored, codec, config.network, zoom=bool(training_data.proposal))
+    return Pilot(scaling, scales, _notes(codec, values))
 
 
 def _notes(codec: Codec, simulated: Mapping[int, Floats]) -> list[str]:

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from amortix.spec.errors import InvalidInput
 from amortix_service.cli.options import Device, ModelsFolder
 from amortix_service.cli.publishing import ConfigFile, Force, Restart, Workers, announce
 
@@ -17,6 +19,10 @@ def train(
     models: ModelsFolder = None,
     simulations: Annotated[int | None, Option(help="Simulate only so many, and keep them in a pool.")] = None,
     pool: Annotated[Path | None, Option(file_okay=False, help="The pool's folder. Default: in MODELS/.pools.")] = None,
+    focus: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Spend the simulations where this table's or JSON file's data point."),
+    ] = None,
     workers: Workers = None,
     config: ConfigFile = None,
     seed: int | None = None,
@@ -45,19 +51,13 @@ def train(
     subject = find_task(task)
     from amortix_model.publishing.local import train_here  # After the checks, since it imports torch.
 
+    trainer = partial(train_here, subject, settings, store, pool=pool, restart=restart)
+    if focus:
+        if pool:
+            raise InvalidInput("a pool holds simulations of the whole prior; leave it out, or --focus", "pool")
+        trainer = plugins.load("trainers", "focus")(subject, store, settings, {"focus": focus})
     with progress_bar() as report:
-        card = train_here(
-            subject,
-            settings,
-            store,
-            name,
-            device=device,
-            workers=workers,
-            pool=pool,
-            force=force,
-            restart=restart,
-            report=report,
-        )
+        card = trainer(name, device=device, workers=workers, force=force, report=report)
     if card and card.quality:
         print(table(card.quality), *plugins.reports_of(card), sep="\n")
         announce(card, store)

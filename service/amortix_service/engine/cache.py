@@ -37,7 +37,7 @@ class EncodedCache:
                     found[context.key] = entry
                 else:
                     new[context.key] = context
-        entries = beliefs.encode(model, list(new.values()))
+        entries = list(map(model.guard, beliefs.encode(model, list(new.values()))))
         with self._lock:
             for entry in entries:
                 # Another thread may have encoded it meanwhile.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from amortix.client.training import Options, Subject, check_options, outcome_of
+from amortix.client.training import FLAGS, Options, Subject, check_options, outcome_of
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
 from amortix.spec.job_wire import DatasetInfo, Outcome
@@ -35,7 +35,7 @@ def _trainer(subject: Subject, store: Store, options: Options) -> Callable[..., 
     if isinstance(subject, DatasetInfo):
         raise InvalidInput("this dataset is on a server; train there, or give the amortix.Dataset itself")
     config = options.get("config") or {}
-    flags = {key: value for key, value in options.items() if key in ("minutes", "steps", "seed", "simulations")}
+    flags = {key: value for key, value in options.items() if key in (*FLAGS, "focus") and value is not None}
     trainer: Callable[..., Card | None] | None = plugins.first("trainers", subject, store, config, flags)
     if trainer:
         return trainer

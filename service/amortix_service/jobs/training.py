@@ -51,18 +51,21 @@ def check(request: JobRequest, models: Path) -> None:
             raise InvalidInput(f"this is too much for a job; this server takes up to {most}", name, "over_limit")
 
 
+def subject_of(job: Job) -> Subject:
+    tasks = job.worker_config.tasks
+    if job.request.dataset:
+        return job.dataset()
+    if job.request.task not in tasks:
+        raise InvalidInput(f"this worker has no task {job.request.task!r}; it has {', '.join(tasks)}", "task")
+    return find_task(tasks[job.request.task or ""])
+
+
 def run(job: Job, report: Report) -> Product:
     request = job.request
     worker_config = job.worker_config
     checkpoint = job.checkpoint
     settings = settings_of(msgspec.structs.replace(request, config=migrated(request.config or {})))
-    subject: Subject
-    if request.dataset:
-        subject = job.dataset()
-    elif request.task and request.task in worker_config.tasks:
-        subject = find_task(worker_config.tasks[request.task])
-    else:
-        raise InvalidInput(f"this worker has no task {request.task!r}; it has {', '.join(worker_config.tasks)}", "task")
+    subject = subject_of(job)
     from amortix_model.publishing.plan import make_plan
     from amortix_model.publishing.train import candidate, finish_run
 

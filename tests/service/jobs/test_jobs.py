@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 import toy_simulators
@@ -202,6 +203,22 @@ def test_failures_show_their_cause_and_a_failed_disk_loses_no_training(service):
         (service.models / "blocked").unlink()
         assert client.train("level", name="blocked", steps=64, **QUIET).card.training.run == record.run
         until(lambda: not checkpoint.exists())
+
+
+def test_a_focused_run_is_a_job_for_each_round_or_one_job_for_an_installed_task(service):
+    client = service.client
+    options = {"focus": {"y": (np.arange(3), [0.9, 0.3, 0.6])}, "simulations": 2000, "steps": 100, **QUIET}
+    with pytest.raises(amortix.InvalidInput, match="use train"):
+        client.submit(level, **options)
+    with worker(service):
+        model = asyncio.run(amortix.connect_async(service.url, api_key=OWNER).train(level, **options))
+        installed = client.wait(client.submit("level", **options), progress=False)
+    assert sum(job.request.name == "level-focused" for job in client.jobs()) == model.card.focus.rounds
+    assert not [dataset for dataset in client.datasets() if dataset.kind == "focus"]
+    assert weights_of(service.models, "level-focused") == weights_of(service.models, "my-level-focused")
+    assert installed.condition(options["focus"]).summary()["level"].mean == pytest.approx(0.6, abs=0.2)
+    with pytest.raises(amortix.OutOfFocus, match="3 observations"):
+        installed.condition(y=([0], [0.9]))
 
 
 def test_owners_see_only_their_own_and_readers_cannot_train(service):

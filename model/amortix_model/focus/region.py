@@ -1,0 +1,155 @@
+"""The prior, cut to where a posterior has mass (Deistler et al. 2022), but with soft edges.
+
+Inside the region simulations follow the prior, so a posterior that lies there needs no correction. Beyond it they thin
+out, so a posterior that wants to leave can show it. Points are normal scores, under which the prior is standard normal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from amortix.exact.clusters import Clusters
+from amortix.simulate.dataset_checks import UNIFORM_LIMIT
+from amortix.spec.cards import RegionCard
+from amortix.spec.dependence import Dependence
+from amortix.spec.errors import InvalidInput
+from amortix.spec.transforms import to_unit
+from amortix.spec.variables import Variable
+from amortix_model.encoding.layout import Bools, Floats
+
+# The mixture stands for the posterior that data with so many times less information would give: twice the number of
+# latents, within these. With many latents most simulations lie beyond the edge, so a network takes the mixture for its
+# prior, and that narrows an SD by the share 1 / (2 * temperature).
+TEMPERATURES = 8, 16
+# The edge lies beyond all but this share of the posterior's draws, by so many nats of likelihood.
+LEFT_OUT, MARGIN = 0.002, 2.0
+# A draw counts unless its density is some nats below what all but this share of the draws have.
+SPARSE_SHARE = 0.2
+# A region is widened until this share of its proposals is accepted, so that drawing takes bounded time.
+LEAST_ACCEPTED = 0.02
+PROPOSALS = 20_000
+FARTHEST_LEVEL = 1e-9
+# A table's latents may differ so much from the region's own, by the Kolmogorov-Smirnov distance and beyond chance.
+MOST_DISTANCE = 0.1
+
+_NO_REGION = "this is no region that a round gave for these variables"
+
+
+class Region:
+    def __init__(self, card: RegionCard) -> None:
+        self.card = card
+        self._centres = np.array(card.centres)
+        self._spreads = np.array(card.spreads)
+        self._whiteners = np.linalg.inv(self._spreads)
+        self._log_heights = card.log_height + np.log(card.shares) - np.linalg.slogdet(self._spreads)[1]
+
+    @staticmethod
+    def whole(size: int) -> Region:
+        """The prior itself."""
+        return Region(RegionCard([1.0], [[0.0] * size], [np.eye(size).tolist()], 1.0, 1.0))
+
+    @staticmethod
+    def around(draws: Floats, rng: np.random.Generator) -> Region:
+        draws = _credible(draws, rng)
+        clusters = Clusters(draws, np.zeros(len(draws)), rng)
+        variances, axes = np.linalg.eigh(clusters.spreads @ clusters.spreads.swapaxes(1, 2))
+        # Equal, since an early network can be far off about a mode's weight.
+        shares = [1 / len(axes)] * len(axes)
+        for temperature in np.clip(2 * draws.shape[1], *TEMPERATURES) * 4.0 ** np.arange(20):
+            # Only the likelihood is tempered, so what the data leave open stays as wide as the prior.
+            wider = temperature * variances / (1 + (temperature - 1) * variances) + 1e-12
+            spreads = np.linalg.cholesky(axes * wider[:, None] @ axes.swapaxes(1, 2))
+            mixture = shares, clusters.centres.tolist(), spreads.tolist()
+            depths = Region(RegionCard(*mixture, 0.0, 1.0)).depth(draws)
+            height = float(MARGIN / temperature - np.quantile(depths, LEFT_OUT))
+            accepted = Region(RegionCard(*mixture, height, 1.0))._propose(rng)[1].mean()
+            if accepted >= LEAST_ACCEPTED:
+                return Region(RegionCard(*mixture, height, float(accepted * np.exp(min(height, 0)))))
+        return Region.whole(draws.shape[1])
+
+    def depth(self, scores: Floats) -> Floats:
+        """The log of the mixture's height over the prior's density, which is positive inside."""
+        white = ((scores - centre) @ each.T for centre, each in zip(self._centres, self._whiteners, strict=True))
+        logs = self._log_heights[:, None] - np.array([(each**2).sum(1) for each in white]) / 2
+        return np.asarray(special.logsumexp(logs, 0) + (scores**2).sum(1) / 2)
+
+    def share_outside(self, draws: Floats) -> float:
+        return float((self.depth(draws) < 0).mean())
+
+    def check_source_of(self, scores: Floats, parameters: Sequence[Variable], rng: np.random.Generator) -> None:
+        """Simulations from anywhere else would teach a wrong prior."""
+        if self._centres.shape[1] != len(parameters):
+            raise InvalidInput(_NO_REGION, "focus")
+        own = scores_of(parameters, Dependence(parameters).from_unit(levels_of(self.draw(PROPOSALS, rng))), rng)
+        distance = stats.ks_2samp(own, scores, method="asymp").statistic.max()
+        if distance > MOST_DISTANCE + UNIFORM_LIMIT / len(scores) ** 0.5:
+            raise InvalidInput("these simulations were not made at the levels that the last round gave", "dataset")
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        found = np.zeros((0, self._centres.shape[1]))
+        while len(found) < count:
+            scores, chances = self._propose(rng)
+            if not chances.mean() > LEAST_ACCEPTED / 2:
+                raise InvalidInput(_NO_REGION, "focus")
+            found = np.concatenate([found, scores[rng.random(PROPOSALS) < chances]])
+        return found[:count]
+
+    def refill(self, earlier: Region, scores: Floats, count: int, rng: np.random.Generator) -> tuple[Bools, Floats]:
+        """Which of the `earlier` region's draws to keep, and `count` new ones, so that together they are this one's.
+
+        As many are kept as can be: the new ones go only where the old ones fall short.
+        """
+
+        def supply(points: Floats) -> Floats:
+            """How many of this region's draws would be as dense at each point as the old ones are."""
+            logs = np.minimum(earlier.depth(points), 0) - np.minimum(self.depth(points), 0)
+            return np.asarray(len(scores) * self.card.mass / earlier.card.mass * np.exp(logs.clip(-50, 50)))
+
+        new = self.draw(max(PROPOSALS, 2 * (count + len(scores))), rng)
+        there = supply(new)
+        total = optimize.brentq(
+            lambda n: np.maximum(n - there, 0).mean() - count, count / 2, 2 * (count + there.mean())
+        )
+        # Each has the chance 1 - there / total, and exactly `count` are taken.
+        chances = np.maximum(1 - there / total, 0).cumsum()
+        chosen = np.searchsorted(chances, (rng.random() + np.arange(count)) / count * chances[-1])
+        return rng.random(len(scores)) * supply(scores) < total, new[chosen]
+
+    def _propose(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draws from the mixture or the prior, whichever wastes fewer, and their chances of being accepted."""
+        scores = rng.standard_normal((PROPOSALS, self._centres.shape[1]))
+        if self.card.log_height >= 0:
+            return scores, np.exp(np.minimum(self.depth(scores), 0))
+        chosen = rng.choice(len(self._centres), PROPOSALS, p=special.softmax(np.log(self.card.shares)))
+        for cluster, (centre, spread) in enumerate(zip(self._centres, self._spreads, strict=True)):
+            scores[chosen == cluster] = centre + scores[chosen == cluster] @ spread.T
+        return scores, np.exp(-np.maximum(self.depth(scores), 0))
+
+
+def _credible(draws: Floats, rng: np.random.Generator) -> Floats:
+    """A young network hedges with a few draws all over the prior. Those are sparse, where a small mode is dense."""
+    clusters = Clusters(draws, np.zeros(len(draws)), rng)
+    shares = np.exp(clusters.log_shares).tolist()
+    fitted = RegionCard(shares, clusters.centres.tolist(), clusters.spreads.tolist(), 0.0, 1.0)
+    logs = Region(fitted).depth(draws) - (draws**2).sum(1) / 2
+    # A normal's log density has the variance d / 2.
+    return np.asarray(draws[logs > np.quantile(logs, SPARSE_SHARE) - MARGIN - (draws.shape[1] / 2) ** 0.5])
+
+
+def scores_of(parameters: Sequence[Variable], values: Floats, rng: np.random.Generator) -> Floats:
+    """Counts and labels are spread over their cells, and a share that the others fix is noise."""
+    dependence = Dependence(parameters)
+    levels = rng.random(values.shape)
+    for i, variable in enumerate(parameters):
+        own = dependence.to_unit(i, values) if i in dependence else to_unit(variable, values[:, i], rng)
+        if own is not None:
+            levels[:, i] = own
+    return np.asarray(special.ndtri(levels.clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)))
+
+
+def levels_of(scores: Floats) -> Floats:
+    """The prior's quantiles, as a simulator takes them."""
+    return np.asarray(special.ndtr(scores).clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL))

@@ -1,0 +1,1 @@
+"""Focused training as a job, and in this process."""
