@@ -21,7 +21,15 @@ class Progress(Struct, frozen=True):
     loss: float | None = None
     seconds_left: float | None = None
     stage: Literal[
-        "waiting", "simulating", "training", "evaluating", "practising", "comparing", "emulating", "sampling"
+        "waiting",
+        "simulating",
+        "training",
+        "evaluating",
+        "practising",
+        "comparing",
+        "emulating",
+        "sampling",
+        "embedding",
     ] = "training"
     part: str = ""
 

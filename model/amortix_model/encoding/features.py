@@ -34,7 +34,16 @@ class Reading(Protocol):
     def encoder(self) -> str: ...
 
     @property
-    def width(self) -> int: ...
+    def row_width(self) -> int: ...
+
+    @property
+    def long_tables(self) -> bool: ...
+
+
+# For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.
+WHITENING = "scales.whitening"
+# The mean embedding of fewer rows than about this is shrunk, so that its noise is no larger.
+FEW_ROWS = 32
 
 
 def data_variables(layout: Layout, pooled: bool) -> Ints:
@@ -47,10 +56,13 @@ def default_spreads(layout: Layout, var: Ints) -> Tokens:
     return np.where(layout.is_declared[var], 1 / MOST_SCORE, 3**-0.5).astype(np.float32)
 
 
-def plain_scales(layout: Layout, pooled: bool) -> dict[str, Tokens]:
+def plain_scales(layout: Layout, config: Reading) -> dict[str, Tokens]:
     """Those that change nothing."""
-    count = len(data_variables(layout, pooled))
-    return {
+    count = len(data_variables(layout, config.encoder == "pooled"))
+    whitening = (
+        {WHITENING: np.eye(config.row_width + 1, config.row_width, dtype=np.float32)} if config.long_tables else {}
+    )
+    return whitening | {
         CENTRES: np.zeros(count, np.float32),
         SPREADS: np.ones(count, np.float32),
         KNEES: np.full(count, USUAL_KNEE, np.float32),
@@ -69,14 +81,17 @@ class Features:
     def __init__(self, layout: Layout, config: Reading, scales: Mapping[str, Tokens] | None = None) -> None:
         """Without `scales`, the columns stay as they are."""
         pooled = config.encoder == "pooled"
-        scales = scales or plain_scales(layout, pooled)
+        scales = scales or plain_scales(layout, config)
+        self._whitening = scales.get(WHITENING)
         self.layout = layout
         self._slopes = scales[SLOPES]
         self._is_linear = not pooled and bool(self._slopes.any())
         var = data_variables(layout, pooled)
         self.data = Columns(var, layout.label_counts[var], scales[CENTRES], scales[SPREADS], scales[KNEES])
         self.observed: Observed = (
-            PooledRows(layout, self.data, config.width) if pooled else FixedShape(layout, self.data, scales[ROOTS])
+            PooledRows(layout, self.data, config.row_width, config.long_tables)
+            if pooled
+            else FixedShape(layout, self.data, scales[ROOTS])
         )
         # The latents come first, so that a latent's column is its link.
         settings = [i for i in layout.parameters if not layout.is_latent[i]]
@@ -108,14 +123,25 @@ class Features:
         labels = 2 * (priors - self.default_priors)[..., 2:][:, self.default_priors[:, 2:] > 0]
         return joined([self.observed.features(states), self.parameters.features(known), *stated, labels])
 
+    def pooled(self, states: Tokens) -> Tokens:
+        """The encoder's other input, where rows are pooled."""
+        mean = self.observed.pooled(states)
+        if self._whitening is None:
+            return mean
+        rows = states[:, :1]
+        return np.asarray((mean @ self._whitening[:-1] + self._whitening[-1]) * np.sqrt(rows / (rows + FEW_ROWS)))
+
     def token_sd(self) -> Tokens:
         """For the weights that read each feature of `token`."""
         stated = 3 * self.latents + int((self.default_priors[:, 2:] > 0).sum())
         priors = np.full(stated, 0.05 * max(stated, 1) ** -0.5)
         return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors])
 
-    def estimates(self, token: Tokens) -> Tokens:
-        """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values."""
+    def estimates(self, token: Tokens, states: Tokens) -> Tokens:
+        """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values.
+
+        For long tables, each output's centre and spread follow.
+        """
         size = len(self.data)
         estimates = np.zeros((len(token), self.latents, 2), np.float32)
         estimates[..., 0] = self.parameters.centre[: self.latents]
@@ -124,7 +150,10 @@ class Features:
             estimates[..., 0] = (estimates[..., 0] + token[:, :size] @ self._slopes).clip(-1, 1)
             variances = estimates[..., 1] ** 2 + token[:, size : 2 * size] @ self._slopes**2
             estimates[..., 1] = np.minimum(np.sqrt(variances), self.parameters.spread[: self.latents])
-        return estimates
+        if self._whitening is None:
+            return estimates
+        assert isinstance(self.observed, PooledRows)
+        return np.concatenate([estimates, self.observed.usual_values(states, FEW_ROWS)], 1)
 
     def told(self, known: Tokens, beside: Tokens) -> Tokens:
         """What a link is told apart from the summary: the latents known so far, and the data `beside` it."""
@@ -132,21 +161,21 @@ class Features:
 
     def told_sd(self) -> Tokens:
         first = np.zeros(1, np.int64)
-        beside = self.observed.beside(self.observed.empty, first, first, np.zeros((1, self.layout.x_size), "f4")).shape[
-            -1
-        ]
+        x = np.zeros((1, self.layout.x_size), np.float32)
+        beside = self.observed.beside(self.observed.empty, first, first, x).shape[-1]
         return joined([self.parameters.initial_sd(0.4), np.full(beside, 0.3 * max(beside, 1) ** -0.5)])
 
     def guesses(self, link: Ints, owner: Ints, estimates: Tokens, priors: Tokens) -> Tokens:
         """For links of any shape. `owner` says which of the estimates and priors go with each."""
         link, owner = link + 0 * owner, owner + 0 * link
         guesses = self._guesses[link]
+        if (has := link < estimates.shape[1]).any():
+            guesses[has, CENTRE : SPREAD + 1] = estimates[owner[has], link[has]]
         if (asks := link < self.latents).any():
             narrowed, mean = self._narrowed(priors)
             reading = mean / np.maximum(narrowed, 1e-3)
             precision = narrowed / (1 + 1e-7 - narrowed) / self._prior_spreads**2
             own = (owner[asks], link[asks])
-            guesses[asks, CENTRE : SPREAD + 1] = estimates[own]
             guesses[asks, READING] = reading[own]
             guesses[asks, PRECISION] = precision[own]
             guesses[asks, PROBS : PROBS + self.layout.prior_labels] = priors[own][:, 2:]

@@ -142,10 +142,7 @@ class FitCheck:
         anchors = anchors.copy()
         for row in np.flatnonzero(by_chance):
             count = counts[row]
-            # Scaled and rounded, so that a change of units draws the same order.
-            seed = tokens[row, :count][:, np.arange(tokens.shape[2]) != col.ROW].round(3) + 0.0
-            digest = hashlib.sha256(seed.tobytes()).digest()
-            rng = np.random.default_rng(int.from_bytes(digest[:8], "little"))
+            rng = seeded_by(tokens[row, :count])
             order = rng.permutation(count)
             jitter[row, :count] = rng.random(count)
             if self.codec.layout.by_row:
@@ -159,6 +156,12 @@ class FitCheck:
                 order[start:] = order[start:][np.argsort(x[row, order[start:]], kind="stable")]
             orders[row, :count] = order
         return orders, jitter, anchors
+
+
+def seeded_by(tokens: Tokens) -> np.random.Generator:
+    """They are scaled and rounded, so that a change of units draws the same numbers."""
+    seed = tokens[:, np.arange(tokens.shape[1]) != col.ROW].round(3) + 0.0
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(seed.tobytes()).digest()[:8], "little"))
 
 
 def surprise(z: Floats, counts: Ints) -> Floats:

@@ -23,7 +23,9 @@ from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import FitCheck
 from amortix_model.inference.rows import PASS_TOKENS, passes, points_of, stack_points, staged
+from amortix_model.inference.table_fit import LONGEST_REPLAY, table_score
 from amortix_model.runtime.base import Memory, Runner
+from amortix_model.runtime.chain import ChainRunner
 from amortix_model.runtime.threads import POOL, THREADS
 
 
@@ -64,6 +66,7 @@ class Model:
         self.reader = Reader(self.codec, card.limits)
         self.encoder: Encoder = card.network.get("encoder", "attention")
         self.fit_check = FitCheck(self.codec, card.limits, runner, card.fit_calibration, self.encoder)
+        self.has_long_tables = bool(card.network.get("long_tables"))
         self.pass_tokens = PASS_TOKENS * (1 if runner.device == "cpu" else 16)
         # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.
         asked = self.layout.latents or self.layout.data[:1]
@@ -121,6 +124,16 @@ class Model:
             queries[..., col.STAGE] = replay.sources.shape[1]
             raw, memories = self.runner.encode(replay.sources, np.concatenate([queries, replay.queries], 1))
             return raw[:, : queries.shape[1]], memories, replay.scores(raw[:, queries.shape[1] :])
+        if self.has_long_tables and (is_long := counts > LONGEST_REPLAY).any():
+            assert isinstance(self.runner, ChainRunner)
+            raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), queries)
+            short = np.s_[:, :LONGEST_REPLAY]
+            scores = self.fit_check.scores(header, tokens[short], points[short], counts * ~is_long, beliefs)
+            for row in np.flatnonzero(is_long):
+                own = points[row, : counts[row]]
+                frame = self.codec.scaler.frame(own[None], counts[row, None])
+                scores[row] = table_score(self.runner, memories[row], own, frame)
+            return raw, memories, scores
         check: Callable[[], Floats] = partial(self.fit_check.scores, *checked)
         # The check needs nothing of the encoding. Without attention, another thread would only await the interpreter.
         if self.runner.takes_threads and THREADS > 1 and self.encoder == "attention":

@@ -20,6 +20,6 @@ def network_for(layout: Layout, config: NetworkConfig) -> AnyNetwork:
 def stored_shapes(layout: Layout, network: AnyNetwork) -> dict[str, tuple[int, ...]]:
     """What a version's weights hold."""
     shapes = {name: weight.shape for name, weight in network.weights.items()}
-    if (encoder := network.config.encoder) != "attention":
-        shapes |= {name: array.shape for name, array in plain_scales(layout, encoder == "pooled").items()}
+    if network.config.encoder != "attention":
+        shapes |= {name: array.shape for name, array in plain_scales(layout, network.config).items()}
     return shapes

@@ -28,6 +28,9 @@ MOST_DATA_HEADS = 64
 USUAL_FEATURES = 96
 # A latent's components keep some mass within its bounds: they are at most so wide, and so many scales outside.
 WIDEST, FARTHEST = 4.0, 3.0
+# An optimizer's step would move an estimate by many of its SDs.
+ESTIMATE_GAIN = 0.3
+FREQUENCIES = "row.frequencies"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Shapes:
     latents: int = 0
     doubted: Bools | bool = False  # the latents whose stated priors may be wrong
     row_size: int = 0
+    parameters: int = 0
 
     @staticmethod
     def of(features: Features) -> Shapes:
@@ -53,6 +57,7 @@ class Shapes:
             features.latents,
             layout.doubt[layout.latents] > 0,
             features.observed.row_size,
+            len(features.parameters),
         )
 
 
@@ -63,7 +68,10 @@ class ChainNetwork:
         self.output_heads = OutputHeads.of(config, shapes.labels)
         width = config.width
         count = config.components
-        names = [f"blocks.{block}" for block in range(config.layers + LINK_BLOCKS + ROW_BLOCKS * bool(shapes.row_size))]
+        row_blocks = ROW_BLOCKS if shapes.row_size and not config.long_tables else 0
+        names = [f"blocks.{block}" for block in range(config.layers + LINK_BLOCKS + row_blocks)]
+        # So many latents have a first estimate, which the summary ends with: their means, then their log SDs.
+        self._estimated = shapes.latents if config.long_tables else 0
         self._encoder = names[: config.layers]
         self._decoder = names[config.layers : config.layers + LINK_BLOCKS]
         self._row_blocks = names[config.layers + LINK_BLOCKS :]
@@ -91,8 +99,15 @@ class ChainNetwork:
             "head.weight": Weight((heads, width, len(bias))),
             "head.bias": Weight((heads, 1, len(bias)), mean=bias),
         }
+        if row_blocks:
+            self.weights |= dense_weights("row", shapes.row_size, width)
+        elif shapes.row_size:
+            self.weights[FREQUENCIES] = Weight((shapes.row_size, config.row_width), sd=1.0)
         if shapes.row_size:
-            self.weights |= dense_weights("row", shapes.row_size, width) | dense_weights("pool", width, width, False)
+            self.weights |= dense_weights("pool", config.row_width, width, False)
+        if self._estimated:
+            self.weights |= dense_weights("estimate", width, 2 * shapes.latents, gain=0.0)
+            self.weights |= dense_weights("deviation", shapes.latents, width, False, gain=0.5)
         for name in names:
             self.weights |= residual_weights(name, width, config.hidden)
 
@@ -100,7 +115,8 @@ class ChainNetwork:
     def passes(self) -> dict[str, Pass]:
         """In `link`, an axis with a name of its own has the length 1 where all links or draws share that input."""
         shapes = self.shapes
-        width = self.config.width
+        width = self.config.width + 2 * self._estimated
+        row_width = self.config.row_width
         told = len(shapes.told_sd)
         guessed = guess.PROBS + shapes.labels
         outputs = self.output_heads.size
@@ -113,9 +129,9 @@ class ChainNetwork:
         }
         passes = {}
         if shapes.row_size:
-            context["pooled"] = ("states", width)
+            context["pooled"] = ("states", row_width)
             passes["embed"] = Pass(
-                self.embed, {"rows": ("rows", shapes.row_size)}, {"rows_out": ("rows", width)}, ["rows"]
+                self.embed, {"rows": ("rows", shapes.row_size)}, {"rows_out": ("rows", row_width)}, ["rows"]
             )
         return passes | {
             "summarize": Pass(self.summarize, context, {"summary": ("states", width)}, ["states"]),
@@ -128,17 +144,24 @@ class ChainNetwork:
         }
 
     def embed(self, xp: Namespace, w: Parameters, rows: Array) -> list[Array]:
+        if self.config.long_tables:
+            return [waves(xp, w[FREQUENCIES], rows)]
         return [_through(xp, w, self._row_blocks, dense(xp, w, "row", rows))]
 
     def summarize(self, xp: Namespace, w: Parameters, token: Array, pooled: Array = None) -> list[Array]:
         states = xp.linear(token, w["embedding.weight"] * self._gain, w["embedding.bias"])
         if pooled is not None:
             states = states + dense(xp, w, "pool", pooled)
-        return [_through(xp, w, self._encoder, states)]
+        states = _through(xp, w, self._encoder, states)
+        if self._estimated:
+            states = xp.concat([states, ESTIMATE_GAIN * dense(xp, w, "estimate", states)], -1)
+        return [states]
 
     def link(
         self, xp: Namespace, w: Parameters, summary: Array, told: Array, guesses: Array, asked: Array
     ) -> list[Array]:
+        if self._estimated:
+            summary, guesses = self._relative(xp, w, summary, told, guesses, asked)
         states = _through(xp, w, self._decoder, summary + xp.take(w["asked"], asked) + dense(xp, w, "told", told))
         head = xp.take(xp.constant(self._head), asked)
         raw = states @ xp.take(w["head.weight"], head) + xp.take(w["head.bias"], head)
@@ -146,19 +169,36 @@ class ChainNetwork:
 
     def taught(self, xp: Namespace, w: Parameters, sources: Array, rows: Array, queries: Array) -> Array:
         """A training batch. A query is what its link is told, its guess, and which link it is."""
-        pooled = None
-        if self.shapes.row_size:
+        pooled = rows if self.shapes.row_size else None
+        if self.shapes.row_size and rows.ndim == 3:
             present = rows[..., :1]
             pooled = xp.sum(self.embed(xp, w, rows)[0] * present, 1) / xp.clip(xp.sum(present, 1), min=1.0)
         [summary] = self.summarize(xp, w, sources, pooled)
         states, links, size = queries.shape
         each = states // GROUPS
-        summary = xp.broadcast_to(summary[:, None], (states, links, self.config.width))
-        summary = xp.permute(xp.reshape(summary, (each, GROUPS * links, self.config.width)), (1, 0, 2))
+        width = summary.shape[1]
+        summary = xp.broadcast_to(summary[:, None], (states, links, width))
+        summary = xp.permute(xp.reshape(summary, (each, GROUPS * links, width)), (1, 0, 2))
         queries = xp.permute(xp.reshape(queries, (each, GROUPS * links, size)), (1, 0, 2))
         told = len(self.shapes.told_sd)
         [answers] = self.link(xp, w, summary, queries[..., :told], queries[..., told:-1], queries[:, 0, -1])
         return xp.reshape(xp.permute(answers, (1, 0, 2)), (states, links, self.output_heads.size))
+
+    def _relative(
+        self, xp: Namespace, w: Parameters, summary: Array, told: Array, guesses: Array, asked: Array
+    ) -> tuple[Array, Array]:
+        """Known latents are read, and the asked one is drawn, in SDs of the first estimate, however narrow that is."""
+        count = self._estimated
+        states, mean, log_sd = xp.split(summary, [self.config.width, count, count], -1)
+        log_sd = xp.clip(log_sd, -9.0, 1.0)
+        is_known = told[..., self.shapes.parameters : self.shapes.parameters + count]
+        deviation = xp.asinh((told[..., :count] - mean) * xp.exp(-log_sd) / 2) * is_known
+        own = xp.one_hot(asked[:, None, None], count)
+        centre, spread = (guesses[..., column, None] for column in (guess.CENTRE, guess.SPREAD))
+        centre = centre + spread * xp.sum(own * mean, -1, keepdims=True)
+        spread = spread * xp.exp(xp.sum(own * log_sd, -1, keepdims=True))
+        rest = guesses[..., guess.READING :] + 0 * centre
+        return states + dense(xp, w, "deviation", deviation), xp.concat([centre, spread, rest], -1)
 
     def _distributions(self, xp: Namespace, raw: Array, guesses: Array, traits: Array) -> Array:
         count = self.config.components
@@ -183,6 +223,11 @@ class ChainNetwork:
             log_prior = xp.where(prior > 0, xp.log(xp.clip(prior, min=1e-37)), HIDDEN_LOGIT)
             parts.append(xp.log_softmax(raw[..., 3 * count :] + log_prior))
         return xp.concat(parts, -1)
+
+
+def waves(xp: Namespace, frequencies: Array, rows: Array) -> Array:
+    """A long table's rows as Fourier features (Rahimi and Recht 2007). A row that holds nothing gives zeros."""
+    return xp.sin(rows @ frequencies)
 
 
 def _through(xp: Namespace, w: Parameters, blocks: list[str], states: Array) -> Array:

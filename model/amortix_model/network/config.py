@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 from amortix.spec.declarations import Encoder
 from amortix.spec.errors import InvalidInput
 
+LEAST_ROW_WIDTH = 96
+
 
 class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """With a `period`, in the first covariate's units, attention also knows how near two points are within it.
@@ -18,6 +20,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     With `chain`, latents depend on each other through links that need no attention.
     Without attention as its `encoder`, `layers` counts the blocks that summarize a context, and only `width`, `hidden`
     and `components` matter besides.
+    With `long_tables`, pooled rows are embedded as sines, and latents are drawn relative to a first estimate.
     """
 
     width: int = 64
@@ -32,6 +35,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     rows: bool = False
     chain: bool = False
     encoder: Encoder = "attention"
+    long_tables: bool = False
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -39,6 +43,13 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput(
                 "sizes must be positive, with 2 or more layers and a width that the heads divide", "network"
             )
+        if self.long_tables and self.encoder != "pooled":
+            raise InvalidInput("only pooled rows make long tables; leave this out", "network.long_tables")
+
+    @property
+    def row_width(self) -> int:
+        """Of a pooled row's embedding."""
+        return max(2 * self.width, LEAST_ROW_WIDTH) if self.long_tables else self.width
 
     @property
     def stored_as(self) -> str:

@@ -24,6 +24,7 @@ from amortix_model.populations.forward import Forward
 from amortix_model.populations.modes import find_posterior
 from amortix_model.populations.pool import Pool
 from amortix_model.populations.sampling import sample
+from amortix_model.training.threads import torch_threads
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -71,10 +72,5 @@ def fit_with(emulator: Emulator, question: Question, report: Report = ignore) ->
 @contextmanager
 def _alone() -> Iterator[None]:
     """Pyro draws from torch's one generator. Operations this small run fastest, and repeat exactly, on one thread."""
-    with _ONE_AT_A_TIME, torch.enable_grad():
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    with _ONE_AT_A_TIME, torch.enable_grad(), torch_threads(1):
+        yield

@@ -20,6 +20,8 @@ from amortix_model.training.config import TrainConfig, to_config
 STEP_TOKENS = 1900
 # Up to this many points, rows of one length serve every size of context.
 ONE_LENGTH = 40
+# Pooled tables of more rows are summarized once, and not in every step.
+SHORT_TABLE = 128
 
 
 def possible_configs(subject: Subject, settings: Mapping[str, Any]) -> list[TrainConfig]:
@@ -82,7 +84,17 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
         "warmup_steps": 50,
         "weight_decay": (0.1 if pooled else 0.02) if fixed_rows else 0.005,
     }
-    return settings, {"rows": True, "width": width, "hidden": 2 * width, "layers": 3 if pooled else 4}
+    network = {"rows": True, "width": width, "hidden": 2 * width, "layers": 3 if pooled else 4}
+    if pooled and min(schema.points[0], limits.max_observations // len(schema.data)) > SHORT_TABLE:
+        settings |= {
+            "longest_row": SHORT_TABLE,
+            "batch_size": 384,
+            "whole_share": 0.0,
+            "weight_decay": 0.05,
+            "learning_rate": 0.009,
+        }
+        network |= {"long_tables": True, "layers": 4}
+    return settings, network
 
 
 def default_name(subject: Subject) -> str:

@@ -41,6 +41,7 @@ POOL_SHARE = 0.4
 FEWEST_POOLED, MOST_POOLED = 1000, 100_000
 TIMED_DRAWS, TIMED_SECONDS = 100, 0.5
 EXAMPLE_POINTS = 12
+PARALLEL_MINUTES = 0.5
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,9 @@ def make_plan(
         training_data = of_simulator(subject, manifest.origin)
         if workers is None:
             workers = min(cores() // processes.size - 1, int(2000 * seconds))
+            # No step is taken while long tables are summarized, so that can have every core, if it repays their start.
+            if config.network.long_tables and cores() > processes.size and not config.steps:
+                workers = cores() // processes.size * ((config.minutes or DEFAULT_MINUTES) >= PARALLEL_MINUTES)
     training_data = within_reach(training_data, config)
     example = training_data.example or _example(training_data, config.network.rows)
     return Plan(replace(training_data, example=example), config, max(workers, 0), time.monotonic() - began)

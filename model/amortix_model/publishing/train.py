@@ -28,6 +28,7 @@ from amortix_model.training.checkpoint import Record
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig
 from amortix_model.training.distributed import ALONE, ProcessGroup
 from amortix_model.training.run import Run, Trained
+from amortix_model.training.threads import torch_threads
 
 TIMED_CASES, FEWEST_CASES = 32, 100
 # A case costs the fit check's calibration this share of what it costs the quality.
@@ -56,8 +57,12 @@ def finish_run(
     if processes.size > 1 and device in ("auto", "cuda") and choose_device(device) != "cpu":
         device = f"cuda:{processes.local_rank}"
         torch.cuda.set_device(choose_device(device))
-    run = Run(training_data, config, checkpoint, torch.device(choose_device(device)), workers, processes, spent)
-    run.train(report)
+    place = torch.device(choose_device(device))
+    # Without attention, operations are so short that threads which wait for a busy core make a step 50 times slower.
+    threads = torch.get_num_threads()
+    with torch_threads(threads if config.network.encoder == "attention" else max(1, threads // 3)):
+        run = Run(training_data, config, checkpoint, place, workers, processes, spent, report)
+        run.train(report)
     return run
 
 

@@ -13,6 +13,7 @@ from amortix_model.encoding.columns import values_of
 from amortix_model.encoding.features import Features
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.observed import Cells, Views
+from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.chain_network import ChainNetwork
 from amortix_model.runtime.base import DrawPlan, Memory, Steps, source_counts
 from amortix_model.runtime.sampling import draw_in_groups, link_group
@@ -92,19 +93,38 @@ class ChainRunner:
 
     def extended(self, states: Tokens, tokens: Tokens, views: Views) -> Tokens:
         """With the data among `tokens` [states, some, columns]."""
-        chosen = self._are_data(tokens)
-        own = tokens[chosen]
-        stage, row = own[:, [col.STAGE, col.ROW]].astype(np.int64).T
-        values = values_of(self.layout, own)
-        cells = Cells(np.nonzero(chosen)[0], self._columns(own), values, stage, row, own[:, col.X :])
-        return self.features.observed.extended(states, cells, views, self._embed)
+        return self.features.observed.extended(states, self._cells(tokens), views, self._embed)
+
+    def within_rows(self, memory: Memory) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
+        """For pooled rows: each value's distribution, given the whole context and what comes before it in its row.
+
+        Then the context as a table, and each value's place in that.
+        """
+        features = self.features
+        observed = features.observed
+        assert isinstance(observed, PooledRows)
+        cells = self._cells(memory.tokens[None])
+        table, row, _ = observed.table(cells)
+        states, known, priors, *_ = memory.state
+        summary, estimates = self.summarized(states, known, priors)
+        distributions = np.empty((observed.outputs, len(table), self.output_heads.size), np.float32)
+        earlier = table.copy("F")
+        for column in reversed(range(observed.outputs)):
+            earlier[:, column] = np.nan
+            link = np.array([features.latents + column])
+            guesses = features.guesses(link, 0 * link, estimates, priors)[None]
+            told = features.told(known.repeat(len(table), 0), observed.columns.features(earlier))
+            for start in range(0, len(table), link_group(self)):
+                some = slice(start, start + link_group(self))
+                distributions[column, some] = self.linked(summary[None], told[None, some], guesses, link)[0]
+        return distributions[cells.column, row], table, (row, cells.column)
 
     def summarized(self, states: Tokens, known: Tokens, priors: Tokens) -> tuple[Tokens, Tokens]:
         """The summaries, and the latents' linear estimates."""
         inputs = {"token": self.features.token(states, known, priors)}
         if self.features.observed.row_size:
-            inputs["pooled"] = self.features.observed.pooled(states)
-        return self.graphs.run("summarize", inputs)[0], self.features.estimates(inputs["token"])
+            inputs["pooled"] = self.features.pooled(states)
+        return self.graphs.run("summarize", inputs)[0], self.features.estimates(inputs["token"], states)
 
     def links(self, queries: Tokens) -> Ints:
         var = queries[:, col.VAR].astype(np.int64)
@@ -121,6 +141,14 @@ class ChainRunner:
     def linked(self, summary: Tokens, told: Tokens, guesses: Tokens, link: Ints) -> Tokens:
         inputs = {"summary": summary, "told": told, "guesses": guesses, "asked": link.astype(np.float32)}
         return self.graphs.run("link", inputs)[0]
+
+    def _cells(self, tokens: Tokens) -> Cells:
+        chosen = self._are_data(tokens)
+        own = tokens[chosen]
+        stage, row = own[:, [col.STAGE, col.ROW]].astype(np.int64).T
+        return Cells(
+            np.nonzero(chosen)[0], self._columns(own), values_of(self.layout, own), stage, row, own[:, col.X :]
+        )
 
     def _embed(self, rows: Tokens) -> Tokens:
         return self.graphs.run("embed", {"rows": rows})[0]

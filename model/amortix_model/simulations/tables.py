@@ -85,7 +85,7 @@ def _scaled_rows(table: Floats, codec: Codec) -> Tokens:
 def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False) -> dict[str, Tokens]:
     layout = codec.layout
     pooled = config.encoder == "pooled"
-    scales = plain_scales(layout, pooled)
+    scales = plain_scales(layout, config)
     features = Features(layout, config, scales)
     table = table_of(stored, codec, features)
     if zoom:

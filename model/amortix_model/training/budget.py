@@ -6,6 +6,7 @@ import statistics
 from collections import deque
 
 from amortix.spec.cards import Limits
+from amortix.spec.declarations import MOST_VALUES
 from amortix_model.training.callbacks import Callback
 from amortix_model.training.checkpoint import HeldOutState, TrainState
 from amortix_model.training.distributed import ProcessGroup
@@ -20,7 +21,7 @@ TIMED_ROUNDS = 15
 
 
 def evaluation_seconds(minutes: float, limits: Limits) -> float:
-    fewest = FEWEST_SECONDS + limits.max_observations / OBSERVATIONS_A_SECOND
+    fewest = FEWEST_SECONDS + min(limits.max_observations, MOST_VALUES) / OBSERVATIONS_A_SECOND
     return min(max(EVALUATION_SHARE * 60 * minutes, fewest), MOST_SECONDS, 30 * minutes)
 
 

@@ -75,7 +75,7 @@ class ProgressReport(Callback):
     """An exception from `report` stops the run, after `on_stop`."""
 
     report: Report
-    stage: Literal["training", "practising", "emulating"] = "training"
+    stage: Literal["training", "practising", "emulating", "embedding"] = "training"
     on_stop: Callable[[TrainState], None] | None = None
 
     def after_round(self, record: TrainState, loss: float) -> None:

@@ -19,12 +19,12 @@ from amortix_model.encoding.layout import Bools, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.chain_network import GROUPS
 from amortix_model.simulations.beliefs import attach_beliefs
+from amortix_model.simulations.masks import context_sizes, earlier_in_row, fixed_shape_mask, latent_times, with_gaps
 from amortix_model.simulations.simulation import Source
 from amortix_model.simulations.sources import Fresh, TableSource
 from amortix_model.simulations.tables import Table, table_of
 from amortix_model.training.batches import LABEL, Batches, targets_of
 from amortix_model.training.config import TrainConfig
-from amortix_model.training.masks import context_sizes, earlier_in_row, fixed_shape_mask, latent_times, rows_mask
 
 # The links that a row asks for. Beside the cost of pooling, more are cheap.
 MOST_LINKS, POOLED_LINKS = 10, 6
@@ -49,7 +49,7 @@ class Asked(NamedTuple):
     """What each row observes, and the true values of the columns that it could ask for."""
 
     states: Tokens
-    rows: Tokens
+    rows: Tokens  # their features, or their mean embedding where that is known
     beside: Tokens
     truths: Tokens  # [rows, links], NaN where that is observed
 
@@ -65,7 +65,8 @@ class ChainBatches(Batches):
         self.rows = [GROUPS * -(-rows // GROUPS) for rows in self.rows]
         self.chunk_steps = int(np.clip(CHUNK_NUMBERS // (self.rows[0] * len(features.token_sd())), 2, 32))
         self.reuse = REUSE if isinstance(source, Fresh) and not source.simulator.vectorized else 1
-        fewest = POOLED_LINKS if features.observed.row_size else min(len(features.data), 2 if features.latents else 4)
+        is_dear = features.observed.row_size and not config.network.long_tables
+        fewest = POOLED_LINKS if is_dear else min(len(features.data), 2 if features.latents else 4)
         self.links = min(max(features.latents, fewest), MOST_LINKS)
         self._emulated: Table | None = None
         self._emulated_share = 0.0
@@ -83,7 +84,7 @@ class ChainBatches(Batches):
         count = GROUPS * -(-rows // GROUPS)
         table, dropped = self.table(count, length, rng)
         row = np.arange(count)[:, None]
-        asks_data = (row % GROUPS == 0) | (not latents)
+        asks_data = self.asks_data(count)
         step_rows = self.rows[self.lengths.index(length)]
         latent = choose_links(count, step_rows, latents, self.links, rng)
         column = choose_links(count, step_rows, len(features.data), self.links, rng)
@@ -96,7 +97,7 @@ class ChainBatches(Batches):
         own_time = np.where(asks_data, 0, times[row, np.minimum(latent, latents - 1)]) if latents else 0.0 * link
         known = np.where(times[:, None] < own_time[..., None], table.parameters[:, None], NAN)
         token = features.token(asked.states, np.where(asks_data | ~features.is_latent, known[:, 0], NAN), priors)
-        guesses = features.guesses(link, row, features.estimates(token), priors)
+        guesses = features.guesses(link, row, features.estimates(token, asked.states), priors)
         queries = joined([features.told(known, asked.beside * asks_data[..., None]), guesses, link[..., None]])
 
         z = np.where(asks_data, asked.truths, table.parameters[row, latent] if latents else NAN)
@@ -105,6 +106,10 @@ class ChainBatches(Batches):
         weights = np.where(asks_data, 1 / self.config.latent_weight if latents else 1.0, on_latents) * ~np.isnan(z)
         targets = targets_of_scaled(self.codec, features.link_var[link], np.where(np.isnan(z), 0, z), weights)
         return ChainBatch(token, asked.rows, queries, targets), dropped
+
+    def asks_data(self, count: int) -> Bools:
+        """[count, 1]"""
+        return np.asarray((np.arange(count)[:, None] % GROUPS == 0) | (not self.features.latents))
 
     def table(self, count: int, length: int, rng: np.random.Generator) -> tuple[Table, int]:
         """Simulations, and how many failed."""
@@ -135,17 +140,20 @@ class ChainBatches(Batches):
         count = table.data.shape[1]
         data = table.data[row, rng.random(table.data.shape[:2]).argsort(1)]
         sizes = context_sizes(len(row), length, length == self.lengths[0], self.config.whole_share, rng)
-        outputs = observed.outputs
-        context = data[:, :length].copy()
-        context[..., :outputs][~rows_mask(context[..., :outputs].shape, sizes, rng)] = NAN
-        context[np.isnan(context[..., :outputs]).all(2)] = NAN
+        context = with_gaps(data[:, :length], observed.outputs, sizes, rng)
         # Each link asks in a row of its own, from the table's other end.
         new = count - 1 - np.arange(self.links) % count
-        own = data[:, new]
-        own[..., :outputs][~earlier_in_row(column, outputs, rng)] = NAN
-        beside = observed.columns.features(own)
-        truths = np.where(new < sizes, NAN, data[..., :outputs][row, new, column])
-        return Asked(observed.of_table(context), observed.row_features(context), beside, truths)
+        beside, truths = self._in_rows(data[:, new], column, rng)
+        return Asked(*observed.of_table(context), beside, np.where(new < sizes, NAN, truths))
+
+    def _in_rows(self, rows: Tokens, column: Ints, rng: np.random.Generator) -> tuple[Tokens, Tokens]:
+        """For links that each ask in one of `rows` [tables, links, columns]: what they see of it, and the truths."""
+        observed = self.features.observed
+        assert isinstance(observed, PooledRows)
+        outputs = rows[..., : observed.outputs]
+        truths = np.take_along_axis(outputs, column[..., None], 2)[..., 0]
+        outputs[~earlier_in_row(column, observed.outputs, rng)] = NAN
+        return observed.columns.features(rows), truths
 
     def _priors(self, parameters: Tokens, rng: np.random.Generator) -> Tokens:
         features = self.features

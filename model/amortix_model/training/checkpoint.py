@@ -65,6 +65,8 @@ class Record(HeldOutState, kw_only=True):
     least_gap: float | None = None
     emulator_steps: int = 0
     emulated_rows: int = 0
+    summary_blocks: int = 0
+    block_tables: int = 0
     notes: list[str] = []
 
 

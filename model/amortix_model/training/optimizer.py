@@ -19,13 +19,14 @@ class Tuning(NamedTuple):
     """`input_decay` shrinks the embedding, so that a network forgets the inputs that tell it only noise.
 
     `balance`, times the learning rate, rewards a mixture's mean log weight. Without it, components that start out badly
-    lose their weight and never come back.
+    lose their weight and never come back. The weight named `fixed` stays as it is.
     """
 
     weight_decay: float
     input_decay: float = 0.0
     iterations: int = 5  # of Newton-Schulz
     balance: float = 0.0
+    fixed: str | None = None
 
 
 class Optimizer:
@@ -41,6 +42,8 @@ class Optimizer:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self.others: list[Tensor] = []
         for name, parameter in network.named_parameters():
+            if name == tuning.fixed:
+                continue
             is_matrix = name.startswith("blocks.") and name.endswith(".weight")
             (by_shape[parameter.shape] if is_matrix else self.others).append(parameter)
         self.groups = list(by_shape.values())

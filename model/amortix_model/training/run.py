@@ -23,6 +23,7 @@ from amortix_model import plugins
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.features import Features
 from amortix_model.network.building import network_for
+from amortix_model.network.chain_network import FREQUENCIES
 from amortix_model.simulations.simulation import Source
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.batches import AnyBatch, Batches
@@ -38,6 +39,8 @@ from amortix_model.training.learner import Learner
 from amortix_model.training.loop import TIMED_STEPS, Round, Trainer, steps_in
 from amortix_model.training.optimizer import Tuning, scheduled_rate
 from amortix_model.training.pilot import run_pilot
+from amortix_model.training.row_embedding import learn_embedding
+from amortix_model.training.summary_batches import SummaryBatches
 
 # The held-out rows that are scored during a run.
 FEWEST_SCORED, MOST_SCORED = 512, 1024
@@ -93,8 +96,9 @@ class Run(Trainer[AnyBatch]):
         workers: int = 0,
         processes: ProcessGroup = ALONE,
         spent: float = 0.0,
+        report: Report = ignore,
     ) -> None:
-        """So many seconds of a budget in minutes were `spent` before."""
+        """So many seconds of a budget in minutes were `spent` before. Long tables take a while to prepare."""
         began = time.monotonic() - spent
         check_sections(training_data, config)
         self.checkpoint = Checkpoint(checkpoint if processes.leads else None, self._state)
@@ -102,26 +106,34 @@ class Run(Trainer[AnyBatch]):
         self.workers = workers
         self.processes = processes
         self._training_data = training_data
-        self.record, tensors = self._begin(training_data, config)
+        self.record, tensors = self._begin(training_data, config, report)
         is_new = not self.record.total_steps
-        if is_new and not config.steps:
-            self.record.budget = 60 * (config.minutes or DEFAULT_MINUTES)
         self._scales = {name: tensor for name, tensor in tensors.items() if name.startswith("scales.")}
         self._codec = Codec(training_data.variables, self.record.scaling, config.network.rows)
+        self._frequencies = tensors.get(f"network.{FREQUENCIES}")
         self.batches = self._batches_of(training_data.source)
+        different = training_data.trained_rows
+        if isinstance(self.batches, SummaryBatches):
+            self.batches.summarize(workers, report)
+            self.workers = 0
+            self.record.dropped = self.batches.summaries.dropped
+            different = different or len(self.batches.summaries.states)
         network = network_for(self._codec.layout, config.network)
         self.learner = Learner(network, config.seed, tuning_of(config, self.record.limits), self.device, processes)
+        if self._frequencies is not None:
+            self.learner.network.get_parameter(FREQUENCIES).detach().copy_(self._frequencies)
         self.plugins: dict[str, RunCallback] = {
             name: plugins.load("callbacks", name)(self, settings) for name, settings in config.sections().items()
         }
         self.callbacks = list[Callback](self.plugins.values())
         self._stopping: EarlyStopping | None = None
-        if training_data.rows or self.record.budget:
-            held_out = self._batches_of(training_data.unseen()).held_out(
-                int(np.clip(2 * training_data.held_out or MOST_SCORED, FEWEST_SCORED, MOST_SCORED))
-            )
-            pass_steps = training_data.trained_rows / config.batch_size or math.inf
-            self._stopping = EarlyStopping(self.learner, held_out, pass_steps)
+        if different or self.record.budget:
+            unseen = self._batches_of(training_data.unseen())
+            if isinstance(unseen, SummaryBatches):
+                unseen.hold_out()
+            scored = int(np.clip(2 * training_data.held_out or MOST_SCORED, FEWEST_SCORED, MOST_SCORED))
+            pass_steps = different / config.batch_size or math.inf
+            self._stopping = EarlyStopping(self.learner, unseen.held_out(scored), pass_steps)
             self.callbacks.append(self._stopping)
         if is_new:
             self._plan(began)
@@ -151,7 +163,9 @@ class Run(Trainer[AnyBatch]):
             return Batches(source, self._codec, self.record.limits, config)
         scales = {name: tensor.numpy() for name, tensor in self._scales.items()}
         features = Features(self._codec.layout, config.network, scales)
-        return ChainBatches(source, self._codec, self.record.limits, config, features)
+        if self._frequencies is None:
+            return ChainBatches(source, self._codec, self.record.limits, config, features)
+        return SummaryBatches(source, self.record, self._codec, features, self._frequencies.numpy())
 
     def _plan(self, began: float) -> None:
         record = self.record
@@ -199,7 +213,7 @@ class Run(Trainer[AnyBatch]):
         added = {name: tensor for callback in self.callbacks for name, tensor in callback.state().items()}
         return self.learner.state() | self._scales | added
 
-    def _begin(self, training_data: TrainingData, config: TrainConfig) -> tuple[Record, Tensors]:
+    def _begin(self, training_data: TrainingData, config: TrainConfig, report: Report) -> tuple[Record, Tensors]:
         """The leader's record, and its checkpoint's tensors or else a new run's scales."""
         record = None
         tensors = Tensors()
@@ -207,7 +221,7 @@ class Run(Trainer[AnyBatch]):
             record, tensors = load_checkpoint(path)
             _check_same_run(record, training_data, config, path)
         elif self.processes.leads:
-            record, tensors = _new_record(training_data, config)
+            record, tensors = _new_record(training_data, config, self.device, report)
         shared = msgspec.json.decode(self.processes.share(msgspec.json.encode(record)), type=Record)
         return shared, safetensors.torch.load(self.processes.share(safetensors.torch.save(tensors)))
 
@@ -225,7 +239,9 @@ def tuning_of(config: TrainConfig, limits: Limits) -> Tuning:
     if config.network.encoder == "attention":
         return Tuning(config.weight_decay)
     noisy = min(1.0, limits.max_observations / MANY_INPUTS) * (config.network.encoder == "fixed")
-    return Tuning(config.weight_decay, noisy * INPUT_DECAY * config.weight_decay, SMALL_ITERATIONS, BALANCE)
+    return Tuning(
+        config.weight_decay, noisy * INPUT_DECAY * config.weight_decay, SMALL_ITERATIONS, BALANCE, FREQUENCIES
+    )
 
 
 def check_sections(training_data: TrainingData, config: TrainConfig) -> None:
@@ -233,7 +249,9 @@ def check_sections(training_data: TrainingData, config: TrainConfig) -> None:
         plugins.load("callbacks", name).check(settings, training_data, config)
 
 
-def _new_record(training_data: TrainingData, config: TrainConfig) -> tuple[Record, Tensors]:
+def _new_record(
+    training_data: TrainingData, config: TrainConfig, device: torch.device, report: Report
+) -> tuple[Record, Tensors]:
     pilot = run_pilot(training_data, config)
     record = Record(
         variables=training_data.variables,
@@ -244,8 +262,15 @@ def _new_record(training_data: TrainingData, config: TrainConfig) -> tuple[Recor
         origin=training_data.origin,
         run=secrets.token_hex(8),
         notes=pilot.notes,
+        budget=None if config.steps else 60 * (config.minutes or DEFAULT_MINUTES),
     )
-    return record, {name: torch.from_numpy(array) for name, array in pilot.scales.items()}
+    arrays = pilot.scales
+    if config.network.long_tables:
+        codec = Codec(record.variables, record.scaling, config.network.rows)
+        features = Features(codec.layout, config.network, arrays)
+        tuning = tuning_of(config, record.limits)
+        arrays |= learn_embedding(training_data.source, record, codec, features, tuning, device, report)
+    return record, {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def _declared(variables: Sequence[Variable]) -> list[Variable]:

@@ -70,8 +70,15 @@ def context_sizes(count: int, length: int, is_shortest: bool, whole_share: float
     return np.where(rng.random(sizes.shape) < whole_share, length, sizes)
 
 
-def rows_mask(shape: tuple[int, ...], sizes: Ints, rng: np.random.Generator) -> Bools:
-    """[tables, rows, columns]: mostly whole rows, and else without some columns or some cells."""
+def with_gaps(tables: Tokens, outputs: int, sizes: Ints, rng: np.random.Generator) -> Tokens:
+    """Each table's first `sizes` rows: mostly whole, and else without some columns or some cells."""
+    tables = tables.copy()
+    tables[..., :outputs][~_rows_mask(tables[..., :outputs].shape, sizes, rng)] = np.nan
+    tables[np.isnan(tables[..., :outputs]).all(2)] = np.nan
+    return tables
+
+
+def _rows_mask(shape: tuple[int, ...], sizes: Ints, rng: np.random.Generator) -> Bools:
     count, rows, columns = shape
     seen = (np.arange(rows) < sizes)[..., None]
     if columns == 1:

@@ -1,0 +1,75 @@
+"""The fit check of a long table, which is too long to replay.
+
+Each value is placed in the distribution that the whole table predicts for its row's conditions and earlier values.
+Smooth tests (Neyman 1937) then ask whether the places are uniform, and independent of all that else is in the row.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import special
+
+from amortix_model.encoding import layout as col
+from amortix_model.encoding.columns import Columns
+from amortix_model.encoding.layout import Floats, Tokens
+from amortix_model.encoding.scaling import Frame
+from amortix_model.inference.answers import Answers
+from amortix_model.inference.fit import seeded_by
+from amortix_model.runtime.base import Memory
+from amortix_model.runtime.chain import ChainRunner
+
+# Up to so many values are replayed. It ends a range of sizes, so each check has a calibration of its own.
+LONGEST_REPLAY = 243
+DEGREE = 6
+# The network's own error in a mean of these polynomials, which no number of rows averages out.
+TOLERANCE = 0.025
+# With that error, up to this share of the scores lie so far out.
+FAR, FAR_SHARE = 4.5, 1e-4
+
+
+def table_score(runner: ChainRunner, memory: Memory, points: Floats, frame: Frame) -> float:
+    """Roughly minus the log of a p-value, for the memory of these points."""
+    tokens = memory.tokens[runner.layout.header_size :]
+    raw, table, (row, column) = runner.within_rows(memory)
+    answers = Answers(
+        runner.layout, runner.output_heads, raw[None], points[None], np.ones((1, len(points)), bool), frame
+    )
+    z = np.full((len(table), len(runner.features.data)), np.nan)
+    z[row, column] = answers.normal_scores(points[:, col.POINT_VALUE], seeded_by(tokens).random(len(points)))
+    return surprise(z, _conditions(runner.features.observed.columns, table, z.shape[1]))
+
+
+def surprise(z: Floats, conditions: Floats) -> float:
+    """Of standard normal scores [rows, outputs], NaN where missing: some are extreme, or a polynomial's mean is off."""
+    present = ~np.isnan(z)
+    places = np.where(present, 2 * special.ndtr(z) - 1, 0.0)
+    polynomials = np.polynomial.legendre.legvander(places, DEGREE)[..., 1:] * np.sqrt(2 * np.arange(DEGREE) + 3)
+    polynomials *= present[..., None]
+    deviations = []
+    for output, seen in enumerate(present.T):
+        if not (count := seen.sum()):
+            continue
+        own = polynomials[seen, output]
+        others = np.hstack([conditions, polynomials[:, :output, :2].reshape(len(z), -1)])[seen]
+        others = others[:, others.std(0) > 1e-6]
+        others = (others - others.mean(0)) / others.std(0)
+        means = [own.mean(0), (np.mean(z[seen, output] ** 2) - 1) / 2**0.5, others.T @ own[:, :2] / count]
+        deviations += [np.ravel(each) / math.hypot(count**-0.5, TOLERANCE) for each in means]
+    smooth = np.abs(np.concatenate(deviations))
+    far = int((np.abs(z[present]) > FAR).sum())
+    log_p = min(
+        math.log(2 * len(smooth)) + special.log_ndtr(-smooth.max()),
+        math.log(2 * present.sum()) + special.log_ndtr(-np.abs(z[present]).max()),
+        math.log(special.pdtrc(far - 1, FAR_SHARE * present.sum()) + 1e-300) if far else 0.0,
+    )
+    return float(-np.log(-np.expm1(-3 * np.exp(max(log_p, -690.0)))))
+
+
+def _conditions(columns: Columns, table: Tokens, outputs: int) -> Floats:
+    """Each number, its square and its cube, and each label."""
+    given = np.where(np.arange(len(columns)) < outputs, np.nan, table)
+    numbers = columns.numbers(given)[:, outputs:].astype(np.float64)
+    numbers -= numbers.mean(0)
+    return np.hstack([numbers, numbers**2, numbers * numbers**2, columns.one_hot(given)])
