@@ -94,8 +94,12 @@ def sample(
     context = encoded.context
     draws = np.empty((n, len(points)))
     given = {} if latents is None else {own: latents[:, own] for own in layout.latents}
-    if is_reweighted := latents is None and encoded.reweighted is not None:
-        hidden = stated.before(model, encoded, points)
+    is_reweighted = latents is None and encoded.reweighted is not None
+    hidden = list(stated.before(model, encoded, points)) if is_reweighted else []
+    if model.has_long_tables and layout.is_data[points[:, col.POINT_VAR].astype(np.int64)].any():
+        # Given all the latents, rows are independent, so no row's error passes on to the next.
+        hidden = layout.latents
+    if hidden:
         points = np.concatenate([points, points_of(layout, hidden, np.ones(len(hidden)))])
     var = points[:, col.POINT_VAR].astype(np.int64)
     # A latent asked for twice is drawn once; data asked for twice are two measurements.

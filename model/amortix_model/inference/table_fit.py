@@ -25,8 +25,8 @@ LONGEST_REPLAY = 243
 DEGREE = 6
 # The network's own error in a mean of these polynomials, which no number of rows averages out.
 TOLERANCE = 0.025
-# With that error, up to this share of the scores lie so far out.
-FAR, FAR_SHARE = 4.5, 1e-4
+# With that error, up to these shares of the scores lie so far out.
+FAR_SHARES = {3.0: 4e-3, 3.7: 6e-4, 4.5: 1e-4}
 
 
 def table_score(runner: ChainRunner, memory: Memory, points: Floats, frame: Frame) -> float:
@@ -58,11 +58,12 @@ def surprise(z: Floats, conditions: Floats) -> float:
         means = [own.mean(0), (np.mean(z[seen, output] ** 2) - 1) / 2**0.5, others.T @ own[:, :2] / count]
         deviations += [np.ravel(each) / math.hypot(count**-0.5, TOLERANCE) for each in means]
     smooth = np.abs(np.concatenate(deviations))
-    far = int((np.abs(z[present]) > FAR).sum())
+    far = (np.abs(z[present])[:, None] > list(FAR_SHARES)).sum(0)
+    expected = present.sum() * np.array(list(FAR_SHARES.values()))
     log_p = min(
         math.log(2 * len(smooth)) + special.log_ndtr(-smooth.max()),
         math.log(2 * present.sum()) + special.log_ndtr(-np.abs(z[present]).max()),
-        math.log(special.pdtrc(far - 1, FAR_SHARE * present.sum()) + 1e-300) if far else 0.0,
+        math.log(len(FAR_SHARES) * special.gammainc(far.clip(min=1e-9), expected).min() + 1e-300),
     )
     return float(-np.log(-np.expm1(-3 * np.exp(max(log_p, -690.0)))))
 

@@ -226,6 +226,8 @@ class ChainStepper:
         self._states = context.states
         # Drawn data whose row is not finished, and so has not joined the states.
         self._pending = np.zeros((1, 0, runner.layout.token_size), np.float32)
+        # What the last link for data read.
+        self._summarized = context.summary[:0], context.estimates
         self._first = plan.queries[0]
         self._links = runner.links(plan.queries)
         shared = np.zeros(1, np.int64)
@@ -239,6 +241,7 @@ class ChainStepper:
     def branch(self, parents: Ints) -> None:
         self._known = self._known[parents]
         self._told = self._told[parents]
+        self._summarized = self._context.summary[:0], self._context.estimates
         self._pending = self._pending[parents]
         if len(self._states) > 1:
             self._states = self._states[parents]
@@ -260,12 +263,25 @@ class ChainStepper:
         turn = int(query[col.STAGE])
         link = self._links[turn : turn + 1]
         summary = self._context.summary
+        guesses = self._guesses[None, turn]
         if link[0] >= runner.features.latents:
+            is_independent = runner.network.config.long_tables and not np.isnan(self._known).any()
+            if is_independent:
+                # Given all the latents, earlier rows tell nothing more.
+                self._pending = self._pending[
+                    :, (self._pending[0, :, col.ROW] == query[col.ROW]) & (query[col.ROW] > 0)
+                ]
             states = self._seen_by(query)
-            summary, _ = runner.summarized(states, self._known, self._context.priors.repeat(len(states), 0))
-            beside = runner.beside(states, np.arange(len(states)), link, query)
+            every = np.arange(len(states))
+            priors = self._context.priors.repeat(len(states), 0)
+            if not (is_independent and len(self._summarized[0]) == len(states)):
+                self._summarized = runner.summarized(states, self._known, priors)
+            summary, estimates = self._summarized
+            if runner.network.config.long_tables:
+                guesses = runner.features.guesses(link, every, estimates, priors)
+            beside = runner.beside(states, every, link, query)
             self._told[:, self._told.shape[1] - beside.shape[1] :] = beside
-        return np.asarray(runner.linked(summary[None], self._told[None], self._guesses[None, None, turn], link)[0])
+        return np.asarray(runner.linked(summary[None], self._told[None], guesses[None], link)[0])
 
     def _seen_by(self, query: Tokens) -> Tokens:
         every = np.arange(len(self._known))
