@@ -51,7 +51,10 @@ def load_runner(card: Card, weights: Weights, device: str = "cpu", graphs: Graph
     if device == "cpu":
         from amortix_model.runtime.sessions import LocalGraphs
 
-        graphs = graphs or LocalGraphs(network.passes, weights)
+        if graphs is None:
+            graphs = LocalGraphs(network.passes, weights)
+            # Draws and reweighting take this pass, which is slower to trace than they are to run.
+            graphs.session("link" if "link" in network.passes else "step")
         if isinstance(network, Transformer):
             return CpuRunner(network, graphs)
     else:

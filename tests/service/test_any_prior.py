@@ -107,11 +107,49 @@ def test_a_prior_far_narrower_than_the_posterior_gives_fresh_draws(post):
     assert stats.kstest((found @ np.linalg.inv(narrow.cov) * found).sum(1), stats.chi2(2).cdf).pvalue > 0.001
 
 
-def test_suggestions_follow_the_prior(post):
-    def gains(prior):
-        return post.condition(gamma=prior).suggest(goal=["gamma"], candidates=[30.0], method="information_gain").scores
+def exact_gains(log_prior, latent, days):
+    """The mutual information of a latent with each day's value, before any data."""
+    mass = special.softmax(log_prior)
+    held = mass > 1e-7
+    edges = np.linspace(-0.1, 0.8, 90)
+    gains = []
+    for mean in curve(BETA[held], GAMMA[held], np.tile(days, (held.sum(), 1))).T:
+        cells = mass[held, None] * np.diff(special.ndtr((edges - mean[:, None]) / NOISE))
+        both = np.array([cells[latent[held] == value].sum(0) for value in np.unique(latent[held])])
+        gains.append(special.entr(both.sum(0)).sum() + special.entr(both.sum(1)).sum() - special.entr(both).sum())
+    return np.array(gains)
 
-    assert gains(stats.norm(0.17, 0.003)) < 0.2 * gains(stats.norm(0.17, 0.05))
+
+@pytest.mark.parametrize(("correlation", "best"), [(0.95, 25.0), (-0.95, 10.0)])
+def test_the_best_day_to_measure_depends_on_a_correlation(client, correlation, best):
+    sd = np.array([0.06, 0.035])
+    prior = stats.multivariate_normal([0.45, 0.17], np.outer(sd, sd) * [[1, correlation], [correlation, 1]])
+    days = [5.0, 10.0, 25.0, 35.0]
+    exact = exact_gains(prior.logpdf(np.c_[BETA, GAMMA]), BETA, days)
+    informed = client.model("sir").condition({("beta", "gamma"): prior})
+    found = informed.suggest("beta", n=2, candidates=days, seed=0)
+    assert found.x[0] == days[exact.argmax()] == best
+    assert found.scores[0] == pytest.approx(exact.max(), rel=0.2)
+    assert found.scores[1] < found.scores[0]
+    with pytest.raises(InvalidInput, match="policy"):
+        informed.suggest("beta", method="policy")
+
+
+def test_a_prediction_is_learned_nearby_under_any_prior(client):
+    informed = client.model("gp1d").condition(log_lengthscale=stats.uniform(-1.5, 1), y=([-0.9, -0.5], [0.1, 0.2]))
+    assert informed.suggest("predict", targets={"y": [0.45]}, candidates=[-0.7, 0, 0.4, 0.9], seed=0).x[0] == 0.4
+
+
+@pytest.mark.parametrize("method", ["expected_improvement", "thompson"])
+def test_an_optimizer_tries_both_humps_and_not_their_mean(client, method):
+    x = np.linspace(-1, 1, 201)
+    humps = Prior(grid=x, density=1.0 * (np.abs(np.abs(x) - 0.6) < 0.08))
+    informed = client.model("bo1d").condition(y=([-0.95, 0.05, 0.95], [0.5, 0.4, 0.5]), x_opt=humps)
+    found = informed.suggest("minimize", n=4, method=method, seed=0).x
+    assert np.abs(found) == pytest.approx(0.6, abs=0.12)
+    assert found.min() < 0 < found.max()
+    with pytest.raises(InvalidInput, match="entropy search cannot follow"):
+        informed.suggest("minimize", method="entropy_search")
 
 
 def test_an_earlier_study_is_the_prior_of_the_next(client):

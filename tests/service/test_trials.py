@@ -82,6 +82,17 @@ def test_any_design_gives_the_exact_posterior(model, frame):
     assert found[1] == pytest.approx(exact[1], rel=0.3)
 
 
+@pytest.mark.parametrize("stated", [{}, {"effect": stats.uniform(-1.5, 1.5)}], ids=["default", "shaped"])
+def test_the_next_trial_is_treated_and_at_a_dose_that_is_detected(model, stated):
+    """Controls say nothing of the effect, and at a low dose most values are NaN."""
+    post = model.condition(assay_frame(6, -1.0), **stated)
+    designs = pd.DataFrame({"dose": [0.0, 2.0, 0.0, 2.0], "arm": ["control", "control", "treated", "treated"]})
+    found = post.suggest("effect", n=2, candidates=designs, seed=0)
+    assert found.to_pandas().to_dict("list") == {"dose": [2.0, 2.0], "arm": ["treated", "treated"]}
+    assert post.suggest("effect", pending=found, seed=0).x[0, 1] == "treated"
+    assert post.suggest("predict", candidates=designs, seed=0).x[0, 1] == "treated"
+
+
 @pytest.mark.parametrize("y", [[0.4, 1.1, 0.2] + [np.nan] * 9, [np.nan] * 4])
 def test_nan_informs_a_function_that_takes_size_through_a_pool(local, y):
     grid = np.linspace(-2, 2, 400)[:, None]

@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amortix.client.results import Result
+from amortix.client.rows import new_trials
 from amortix.client.tokens import to_bounds, to_places, to_queries
 from amortix.spec import wire
 from amortix.spec.arrays import Floats, whole
 from amortix.spec.cards import Card
+from amortix.spec.declarations import covariates_of
 from amortix.spec.errors import InvalidInput
+from amortix.spec.extras import require
 from amortix.tables import format_table
 
 
@@ -27,16 +31,22 @@ class SuggestOptions(TypedDict, total=False):
 
 
 class Suggestions(Result):
-    """`x` is [n] where the model has one covariate, and otherwise [n, inputs]. Iterating gives each place."""
+    """`x` is [n] where the model has one covariate, and otherwise [n, inputs]. Iterating gives each place.
+
+    With labelled conditions it holds objects, and `to_pandas` gives the trials to run.
+    """
 
     def __init__(self, card: Card, reply: wire.SuggestReply) -> None:
         super().__init__(reply)
         self.var = reply.suggestions[0].var
         self.method = reply.method
         self.seed = reply.seed
-        self.x: Floats = np.array([each.x for each in reply.suggestions], np.float64)
+        covariates = card.named[self.var][0].covariates
+        kind = object if any(c.labels for c in covariates) else np.float64
+        self.x: NDArray[Any] = np.array([each.x for each in reply.suggestions], kind)
         self.scores: Floats = np.array([each.score for each in reply.suggestions], np.float64)
-        self._names = [c.name for v in card.variables if v.name == self.var for c in v.covariates]
+        self._names = [c.name for c in covariates]
+        self._what = "the next trials" if card.takes_table else f"where to measure {self.var}"
 
     def __len__(self) -> int:
         return len(self.x)
@@ -47,11 +57,24 @@ class Suggestions(Result):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.x)
 
+    def to_pandas(self) -> Any:
+        """A row for each place, and a column for each covariate: `post.predict(suggestions.to_pandas())`."""
+        places = self.x.reshape(len(self), -1)
+        return require("pandas", "notebook").DataFrame(places.tolist(), columns=self._names[: places.shape[1]])
+
     def __repr__(self) -> str:
         places = self.x.reshape(len(self), -1)
-        rows = [[str(i + 1), *(f"{x:.6g}" for x in place)] for i, place in enumerate(places)]
+        rows = [
+            [str(i + 1), *(x if isinstance(x, str) else f"{x:.6g}" for x in place)] for i, place in enumerate(places)
+        ]
         table = format_table(["", *self._names[: places.shape[1]]], rows)
-        return self._with_warnings(f"{table}\n{self.model}: where to measure {self.var}, by {self.method}")
+        return self._with_warnings(f"{table}\n{self.model}: {self._what}, by {self.method}")
+
+
+def _places(card: Card, given: Any, field: str) -> list[Any]:
+    if not card.takes_table or not covariates_of(card.variables):
+        return to_places(given, field)
+    return new_trials(card, given.x if isinstance(given, Suggestions) else given) if np.size(given) else []
 
 
 def suggest_request(
@@ -71,8 +94,8 @@ def suggest_request(
         goal=goal if goal is None or isinstance(goal, str) else [str(name) for name in goal],
         n=whole(n, "n"),
         bounds=to_bounds(options.get("bounds")),
-        candidates=None if candidates is None else to_places(candidates, "candidates"),
-        pending=[] if pending is None else [*to_places(pending, "pending")],
+        candidates=None if candidates is None else _places(card, candidates, "candidates"),
+        pending=[] if pending is None else [*_places(card, pending, "pending")],
         var=options.get("var"),
         targets=None if targets is None else to_queries(card, (), targets),
         method=options.get("method"),

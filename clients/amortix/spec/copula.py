@@ -46,6 +46,20 @@ class Normals:
         return Normals(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
 
     @staticmethod
+    def of_chain(draws: Floats, means: Floats, variances: Floats) -> Normals:
+        """One normal, from draws [n, dimensions] and each value's moments given those before, which add no noise."""
+        size = draws.shape[1]
+        centred = draws - draws.mean(0)
+        root = np.linalg.inv(np.linalg.cholesky(centred.T @ centred / len(draws) + 1e-18 * np.eye(size)))
+        # Whitened in their order, so that one product regresses each mean on just the earlier values.
+        explained = np.tril(means.T @ centred @ root.T / len(draws), -1)
+        slopes = explained @ root
+        left = variances.mean(0) + (means.var(0) - (explained**2).sum(1)).clip(0)
+        spread = np.linalg.inv(np.eye(size) - slopes)
+        mean = spread @ (means.mean(0) - slopes @ draws.mean(0))
+        return Normals(np.ones(1), mean[None], (spread * left @ spread.T)[None])
+
+    @staticmethod
     def fit(points: Floats, weights: Floats) -> Normals:
         """It has the points' mean and covariance. Every component is split in two for as long as that pays."""
         weights = weights / weights.sum()

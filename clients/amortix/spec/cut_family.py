@@ -31,14 +31,14 @@ class CutFamily:
         jacobian = (self._transform.log_jacobian(values) + np.log(self._sd / 2)).sum(1)
         return np.asarray(self._law.logpdf((values - self._centre) / self._sd) - jacobian - np.log(self._kept))
 
-    def attempt(self, count: int, rng: np.random.Generator) -> Floats:
-        """Those of so many draws that are within the ranges."""
+    def attempt(self, count: int, rng: np.random.Generator, most: int) -> tuple[Floats, float]:
+        """The first `most` of so many draws that are within the ranges, and the share that is."""
         values = self._centre + self._sd * self._law.rvs(count, rng).reshape(count, -1)
         within = ((self._ends[0] < values) & (values < self._ends[1])).all(1)
-        return np.asarray((self._transform.forward(values[within]) + 1) / 2)
+        return np.asarray((self._transform.forward(values[within][:most]) + 1) / 2), float(within.mean())
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         found = [np.zeros((0, len(self._sd)))]
         while sum(map(len, found)) < count:
-            found.append(self.attempt(min(int(1.2 * count / self._kept) + 8, 2**15), rng))
+            found.append(self.attempt(min(int(1.2 * count / self._kept) + 8, 2**15), rng, count)[0])
         return np.concatenate(found)[:count]

@@ -21,7 +21,7 @@ Method = Literal["network", "adaptive_volume", "direct"]
 # With fewer effective draws than this, Pareto k itself cannot be relied on.
 FEWEST_EFFECTIVE = 100
 MOST_PROPOSED = 8192
-Place = float | list[float]
+Place = float | str | list[float | str]
 # One of GOALS, or the names of the latents to learn about.
 Goal = str | list[str]
 

@@ -26,20 +26,35 @@ def information(scenarios: Scenarios, scenario: int, raw: Tokens, weights: Float
     error that the network makes under every supposition does not pass for information.
     """
     weights = (weights / np.maximum(weights.sum(1, keepdims=True), 1e-30)).astype(np.float32)
-    layout = scenarios.model.layout
-    heads = scenarios.model.runner.output_heads
-    masses = np.zeros((max(BINS, layout.most_labels), *raw.shape[:3]), np.float32)
-    labelled = layout.is_categorical[var]
-    masses[: layout.most_labels, ..., labelled] = np.exp(
-        np.moveaxis(heads.categories(raw[:, :, labelled]).log_weight, -1, 0)
-    )
-    if not labelled.all():
-        masses[:BINS, ..., ~labelled] = _bin_masses(scenarios, scenario, raw[:, :, ~labelled], var[~labelled])
+    masses = bin_masses(scenarios, scenario, raw, var)
     gain = _entropy((masses * weights).sum(2)) - (weights * _entropy(masses)).sum(1)
     return np.asarray(np.maximum(gain, 0.0), np.float64)
 
 
-def _bin_masses(scenarios: Scenarios, scenario: int, mixtures: Tokens, var: Ints) -> Tokens:
+def between(first: Tokens, second: Tokens) -> Floats:
+    """[n, m], from the masses [bins, draws, n] and [bins, draws, m] of values that are independent given a draw."""
+    both = np.tensordot(first, second, (1, 1)).swapaxes(1, 2) / first.shape[1]
+    gain = _entropy(first.mean(1))[:, None] + _entropy(second.mean(1)) - _entropy(both).sum(0)
+    return np.asarray(np.maximum(gain, 0.0), np.float64)
+
+
+def bin_masses(scenarios: Scenarios, scenario: int, raw: Tokens, var: Ints) -> Tokens:
+    """[bins, groups, suppositions, asked]. A label has a bin of its own, and so has NaN as an outcome."""
+    layout = scenarios.model.layout
+    labels = np.exp(np.moveaxis(scenarios.model.runner.output_heads.categories(raw).log_weight, -1, 0))
+    lacking = layout.may_lack_number[var]
+    masses = np.zeros((max(BINS + int(lacking.any()), len(labels)), *raw.shape[:3]), np.float32)
+    labelled = layout.is_categorical[var]
+    masses[: len(labels), ..., labelled] = labels[..., labelled]
+    if not labelled.all():
+        masses[:BINS, ..., ~labelled] = _of_numbers(scenarios, scenario, raw[:, :, ~labelled], var[~labelled])
+    if lacking.any():
+        masses[..., lacking] *= labels[0][..., lacking]
+        masses[BINS][..., lacking] = labels[1][..., lacking]
+    return masses
+
+
+def _of_numbers(scenarios: Scenarios, scenario: int, mixtures: Tokens, var: Ints) -> Tokens:
     # Components first, so that sums over them add whole arrays.
     head = scenarios.model.runner.output_heads.numbers(mixtures)
     weight, mean, scale = (np.moveaxis(part, -1, 0).copy() for part in (np.exp(head.log_weight), head.mean, head.scale))

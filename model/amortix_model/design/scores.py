@@ -14,6 +14,7 @@ from amortix_model.design.information import information, slices
 from amortix_model.design.policy import POLICY
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats
+from amortix_model.inference.answers import Answers
 from amortix_model.inference.scenarios import Scenarios, even_levels, row_cost
 from amortix_model.runtime.base import Steps, stack_tokens
 
@@ -30,9 +31,11 @@ def gain_on_latents(scenarios: Scenarios, goal: Floats, candidates: Floats, outc
     """
     count = len(goal)
     gains = []
+    # Candidates [scenarios, candidates, outputs, columns] are whole trials.
+    suppose = _outcomes if candidates.ndim == 3 else _drawn_rows
     for piece in _pieces(candidates, min(PIECE // (outcomes * goal.shape[1]), 128)):
-        supposed, weights = yield from _outcomes(scenarios, piece, outcomes)
-        rows = supposed.reshape(count, -1, 1, goal.shape[2])
+        supposed, weights = yield from suppose(scenarios, piece, outcomes)
+        rows = supposed.reshape(count, weights[0].size, -1, goal.shape[2])
         raw = yield from scenarios.distributions(rows, goal[:, None].repeat(rows.shape[1], 1))
         for scenario, own in enumerate(raw.reshape(*weights.shape, *raw.shape[1:])):
             var = goal[scenario, :, col.POINT_VAR].astype(np.int64)
@@ -66,15 +69,19 @@ def gain_on_predictions(
 
 
 def uncertainty(scenarios: Scenarios, candidates: Floats) -> Steps[Floats]:
-    """The log of each outcome's predictive sd, or a category's entropy."""
     parts = []
     for piece in _pieces(candidates, 64):
         answers = yield from scenarios.answers(piece[:, None, :0], piece[:, None])
-        scores = special.entr(np.exp(answers.label_log_probs)).sum(1)
-        for rows, numbers in answers.numeric(np.arange(len(scores))):
-            scores[rows] = np.log(np.clip(numbers.moments()[1], 1e-300, 1e300))
-        parts.append(scores.reshape(piece.shape[:2]))
+        parts.append(spread_of(answers).reshape(piece.shape[:2]))
     return np.concatenate(parts, 1)
+
+
+def spread_of(answers: Answers) -> Floats:
+    """The log of each outcome's predictive sd, or a category's entropy."""
+    scores: Floats = special.entr(np.exp(answers.label_log_probs)).sum(1)
+    for rows, numbers in answers.numeric(np.arange(len(scores))):
+        scores[rows] = np.log(np.clip(numbers.moments()[1], 1e-300, 1e300))
+    return scores
 
 
 def policy(scenarios: Scenarios, goal: Floats, candidates: Floats) -> Steps[Floats]:
@@ -112,6 +119,14 @@ def _outcomes(scenarios: Scenarios, candidates: Floats, count: int) -> Steps[tup
     points = candidates[:, :, None].repeat(count, 2)
     points[..., col.POINT_VALUE] = values.reshape(points.shape[:3])
     return points, weights.reshape(points.shape[:3])
+
+
+def _drawn_rows(scenarios: Scenarios, candidates: Floats, count: int) -> Steps[tuple[Floats, Floats]]:
+    """Joint draws of each trial's outputs. All candidates have the same levels, so that chance favours none."""
+    rows = candidates.repeat(count, 1)
+    levels = even_levels(count, rows.shape[2], np.random.default_rng(0))
+    drawn = yield from scenarios.draw(rows, np.tile(levels, (*candidates.shape[:2], 1)))
+    return drawn, np.ones((*candidates.shape[:2], count))
 
 
 def _pieces(candidates: Floats, size: int) -> Iterator[Floats]:

@@ -25,7 +25,7 @@ MOST_GRID = 10_000
 MOST_JOINT = 32
 FEWEST_DRAWS, DRAWS_A_LATENT, MOST_DRAWN_VALUES = 100, 50, 500_000
 # With less of its mass in range, a prior is taken for a mistake of units. A joint one's share is found by drawing.
-LEAST_KEPT, LEAST_KEPT_JOINTLY, ATTEMPTS = 1e-9, 0.005, 8192
+LEAST_KEPT, LEAST_KEPT_JOINTLY, FIRST_ATTEMPTS, ATTEMPTS = 1e-9, 0.005, 512, 8192
 # Beyond so many whole numbers in a range, the steps between them no longer matter.
 MOST_STEPS = 1000
 # A density is tabulated at so many interquartile ranges from its median, and at these shares of the way to its ends.
@@ -149,9 +149,12 @@ def _of_multivariate(variables: Sequence[Variable], family: Distribution) -> lis
         raise InvalidInput(f"this {family.family} has {joint.size} parts, for {len(variables)} latents")
     if joint.size == 1:
         return [_of_univariate(variables[0], joint.marginal(0))]
-    places = CutFamily(family, variables).attempt(ATTEMPTS, np.random.default_rng(0))
-    _check_kept(variables, len(places) / ATTEMPTS, LEAST_KEPT_JOINTLY)
-    return _joined(places, JointBelief(list(variables), family), len(places) / ATTEMPTS)
+    cut = CutFamily(family, variables)
+    places, kept = cut.attempt(FIRST_ATTEMPTS, np.random.default_rng(0), FIRST_ATTEMPTS)
+    if kept < 0.99:
+        places, kept = cut.attempt(ATTEMPTS, np.random.default_rng(0), FIRST_ATTEMPTS)
+    _check_kept(variables, kept, LEAST_KEPT_JOINTLY)
+    return _joined(places, JointBelief(list(variables), family), kept)
 
 
 def _columns(variables: Sequence[Variable], draws: Any) -> list[list[Value]]:

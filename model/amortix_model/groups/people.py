@@ -47,7 +47,7 @@ class NetworkPerson:
         self._transform = self._links.plan.transform
 
     def draw(self, count: int, rng: np.random.Generator) -> Steps[Floats]:
-        places, _ = self._links.draw(rng.uniform(MARGIN, 1 - MARGIN, (count, len(self._pooled), 2)))
+        places, *_ = self._links.draw(rng.uniform(MARGIN, 1 - MARGIN, (count, len(self._pooled), 2)))
         yield
         return np.asarray(self._transform.to_user(2 * places - 1).T)
 

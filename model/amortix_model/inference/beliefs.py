@@ -8,17 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.priors import Beta, LabelWeights, LatentPrior, Normal
-from amortix.spec.space import MARGIN
 from amortix.spec.wire import Fit, Notice
-from amortix_model.encoding.context import Beliefs, Context
+from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.encoding.shaped_priors import MOST_JOINT
 from amortix_model.inference import conflict, notices, stated
 from amortix_model.inference.conflict import Tension
 from amortix_model.inference.fit import ALARM_LEVEL
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.reweighting import ROUND, Reweighting, spread_levels
+from amortix_model.inference.reweighting import Reweighting
 from amortix_model.inference.rows import passes
 from amortix_model.runtime.base import finish
 
@@ -58,52 +56,21 @@ def encode(model: Model, contexts: Sequence[Context]) -> list[Encoded]:
     return encoded
 
 
+def imagined(model: Model, context: Context) -> Encoded:
+    """Reweighted, and never refused: for a context that was accepted, with values that a search supposes."""
+    [base] = model.encode([_unstated(model, context)])
+    reweighted, _ = Reweighting(model, base, context.beliefs, stated.with_priors(model, context.beliefs)).run()
+    return replace(base, context=context, reweighted=replace(reweighted, fault=""))
+
+
 def _needs_reweighting(model: Model, context: Context) -> bool:
     """Whether it has a prior that the network cannot be told."""
     beliefs = context.beliefs
     return beliefs.shaped_bytes > 0 if model.card.limits.takes_priors else len(stated.with_priors(model, beliefs)) > 0
 
 
-def nearest(model: Model, encoded: Encoded) -> Encoded:
-    """For work that must have the network alone: with the trained priors whose posteriors are most like these."""
-    if not encoded.reweighted:
-        return encoded
-    layout = model.layout
-    beliefs = encoded.context.beliefs
-    most = model.card.limits.max_prior_strength
-    priors: dict[int, LatentPrior] = dict(beliefs.priors)
-    reweighted = stated.trusted(encoded)
-    if not model.card.limits.takes_priors:
-        raise InvalidInput("this model was not trained on priors, so it cannot suggest under one", "context")
-    drawn = reweighted.posterior.at_levels(spread_levels(ROUND, len(reweighted.var) + 1)).clip(MARGIN, 1 - MARGIN).T
-    for var, places in zip(reweighted.var.tolist(), drawn, strict=True):
-        if layout.is_categorical[var]:
-            shares = np.bincount((places * layout.label_counts[var]).astype(int), minlength=layout.label_counts[var])
-            priors[var] = priors[var] if isinstance(priors[var], LabelWeights) else LabelWeights(shares / len(places))
-            continue
-        usual = (model.reader.empty.beliefs.features[var, 0] / 2) ** 2
-        before = usual
-        if len(encoded.context.points):
-            first, second = model.runner.output_heads.numbers(encoded.probed[layout.latents.index(var)], 1.0).moments()
-            before = float(second - first**2) / 4
-        mean = float(places.mean())
-        # The data are counted once: the prior brings only the precision that they did not.
-        variance = 1 / max(1 / places.var() - 1 / before + 1 / usual, 1 / usual)
-        if var in layout.dependence:
-            priors[var] = model.reader.empty.beliefs.priors[var]
-        elif layout.is_declared[var]:
-            priors[var] = Normal(mean, max(variance, usual / most) ** 0.5)
-        else:
-            strength = min(mean * (1 - mean) / variance - 1, most)
-            priors[var] = Beta(max(mean * strength, 1.0), max((1 - mean) * strength, 1.0))
-    told = replace(encoded.context, beliefs=Beliefs.of(layout, beliefs.known, priors, beliefs.domain))
-    return replace(model.encode([told])[0], reweighted=encoded.reweighted)
-
-
 def _unstated(model: Model, context: Context) -> Context:
-    """With its known values, and the default priors."""
-    beliefs = replace(model.reader.empty.beliefs, known=context.beliefs.known, domain=context.beliefs.domain)
-    return replace(context, beliefs=beliefs)
+    return replace(context, beliefs=stated.unstated(model, context))
 
 
 def _checked(model: Model, context: Context) -> Ints:

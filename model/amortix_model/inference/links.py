@@ -25,7 +25,7 @@ FAINT = 0.01
 def without_faint(heads: OutputHeads, raw: Tokens) -> Floats:
     kept = raw.astype(np.float64)
     logs = heads.numbers(kept).log_weight
-    logs -= np.log1p((FAINT * np.exp(-logs.clip(-50, 0))) ** 4)
+    logs -= np.log1p(FAINT**4 * np.exp(-4 * logs.clip(-50, 0)))
     return kept
 
 
@@ -76,14 +76,18 @@ class Links:
             [self.log_density(j, without_faint(self.plan.heads, raw), places[:, j]) for j, raw in each]
         )
 
-    def draw(self, levels: Floats) -> tuple[Floats, Floats]:
-        """Places and their `log_densities`, from uniform numbers [n, latents, 2]."""
-        places, logs = np.empty((2, *levels.shape[:2]))
+    def draw(self, levels: Floats) -> tuple[Floats, Floats, tuple[Floats, Floats]]:
+        """Places and their `log_densities`, from uniform numbers [n, latents, 2], and each link's mean and variance."""
+
+        places, logs, means, variances = np.zeros((4, *levels.shape[:2]))
         for j, own in enumerate(self.distributions(places)):
             raw = without_faint(self.plan.heads, own)
-            places[:, j] = self.drawn(j, raw, levels[:, j])
+            places[:, j] = means[:, j] = self.drawn(j, raw, levels[:, j])
             logs[:, j] = self.log_density(j, raw, places[:, j])
-        return places, logs
+            if not self.plan.labels[j]:
+                first, second = self.plan.heads.numbers(raw).moments()
+                means[:, j], variances[:, j] = (first + 1) / 2, (second - first**2) / 4
+        return places, logs, (means, variances)
 
     def drawn(self, j: int, raw: Floats, levels: Floats) -> Floats:
         plan = self.plan

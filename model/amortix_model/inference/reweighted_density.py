@@ -71,7 +71,7 @@ def _of_own(model: Model, encoded: Encoded, posterior: Copula, targets: Floats) 
 def _in_turn(model: Model, encoded: Encoded, var: Ints, z: Floats, data: Floats) -> Floats:
     """[draws, var + data]: the network's log density of each value, given those before it."""
     layout = model.layout
-    values = np.where(layout.is_categorical[var], z, model.frame([encoded]).transform(0, var).to_user(z))
+    values = stated.as_values(model, encoded, var, z)
     rows = np.concatenate([points_of(layout, var, values), np.tile(data, (len(z), 1, 1))], 1)
     logs = np.empty(rows.shape[:2])
     for group in passes([2 * rows.shape[1] + len(encoded.memory.tokens) // 8] * len(z), 4 * model.pass_tokens):

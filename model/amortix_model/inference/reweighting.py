@@ -7,6 +7,7 @@ weighing all its rounds together (Cornuet et al. 2012). A mixture is fitted to t
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,8 +15,8 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.copula import Copula, Normals
-from amortix.spec.priors import Normal, Tabulated
-from amortix.spec.space import MARGIN, Space
+from amortix.spec.priors import LatentPrior, Normal, Tabulated
+from amortix.spec.space import MARGIN, Space, inside
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
@@ -26,6 +27,8 @@ from amortix_model.inference.scenarios import even_levels
 # Draws of the network's posterior and of the prior that are weighed, and of the prior for its moments.
 FROM_NETWORK, FROM_PRIOR, FOR_MOMENTS = 512, 128, 2048
 ROUND, MOST_ROUNDS = 1024, 6
+# A joint prior on so many latents first tries a normal answer, from these few draws. This share of them must count.
+MANY, FEW_FROM_NETWORK, FEW_FROM_PRIOR, FEW_WEIGHED, NEARLY_NORMAL = 6, 96, 256, 256, 0.6
 # The effective draws that end the rounds, and the fewest that are accepted: so many, and so many for each latent.
 ENOUGH, FEWEST = (450, 25), (100, 10)
 # The fitted mixture may miss so many nats.
@@ -60,17 +63,12 @@ class Reweighting:
         self.is_observed = len(base.context.points) > 0
         self._marginals = without_faint(self.links.plan.heads, base.probed[np.searchsorted(layout.latents, var)])
         self._is_dependent = bool(layout.dependence)
-        rng = np.random.default_rng(0)
-        self.from_prior = self.prior.draw(FOR_MOMENTS, rng)
-        if self.is_observed:
-            levels = spread_levels(FROM_NETWORK, 2 * len(var)).reshape(FROM_NETWORK, -1, 2)
-            self.from_network, self.network_links = self.links.draw(levels)
-        else:
-            self.from_network = self.default.draw(FROM_NETWORK, rng)
-            self.network_links = self._links_at(self.from_network)
 
     def run(self) -> tuple[Reweighted, Weighed]:
         size = len(self.var)
+        if len(self.prior.joined) == size >= MANY and self.is_observed and (found := self._as_normal()):
+            return Reweighted(self.var, found[0], self._far_tail(found[1])), found[1]
+        self._draw(FROM_NETWORK, FOR_MOMENTS)
         tables = [self._table(j) for j in range(size)]
         if size == 1 or not (self.is_observed or self.prior.joined or self._has_doubt()):
             posterior = Copula(tables, Normals.standard(size))
@@ -80,6 +78,49 @@ class Reweighting:
         else:
             posterior, weighed, fault = self._adapt(tables)
         return Reweighted(self.var, posterior, self._far_tail(weighed) or fault), weighed
+
+    def _draw(self, from_network: int, from_prior: int) -> None:
+        rng = np.random.default_rng(0)
+        self.from_prior = self.prior.draw(from_prior, rng)
+        if self.is_observed:
+            levels = spread_levels(from_network, 2 * len(self.var)).reshape(from_network, -1, 2)
+            self.from_network, self.network_links, self._link_moments = self.links.draw(levels)
+        else:
+            self.from_network = self.default.draw(from_network, rng)
+            self.network_links = self._links_at(self.from_network)
+
+    def _as_normal(self) -> tuple[Copula, Weighed] | None:
+        """The network's normal, times the ratio of the priors to second order, if weights then find little to mend."""
+        size = len(self.var)
+        self._draw(max(FEW_FROM_NETWORK, 4 * size + 1), FEW_FROM_PRIOR)
+        network = Normals.of_chain(self.from_network, *self._link_moments)
+        [mean], [covariance] = network.means, network.covariances
+        centre = self.from_prior.mean(0)
+        step = np.minimum(self.from_prior.std(0), np.sqrt(covariance.diagonal())) / 2
+        moves = np.r_[np.zeros((1, size)), np.diag(step)]
+        with np.errstate(invalid="ignore"):
+            ratio = self._log_ratio((centre + moves[:, None] + moves).reshape(-1, size)).reshape(size + 1, -1)
+            curvature = (ratio[1:, 1:] - ratio[:1, 1:] - ratio[1:, :1] + ratio[0, 0]) / np.outer(step, step)
+            slope = (ratio[0, 1:] - ratio[0, 0]) / step - step * curvature.diagonal() / 2
+        precision = np.linalg.inv(covariance) - curvature
+        if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
+            return None
+        centre += np.linalg.solve(precision, slope + np.linalg.solve(covariance, mean - centre))
+        proposal = Normals(np.ones(1), centre[None], np.linalg.inv(precision)[None])
+        places = proposal.draw(spread_levels(FEW_WEIGHED, size + 1).T, np.zeros(0)).T
+        if not inside(places).all():
+            return None
+        links = self._links_at(places)
+        weights = special.softmax(links.sum(1) + self._log_ratio(places) - proposal.log_density(places.T))
+        if not NEARLY_NORMAL * FEW_WEIGHED * (weights @ weights) < 1:
+            return None
+        weighed = Weighed(places, links, self.prior.log_density(places), weights)
+        # Part of what so few weights say is chance, so they count for half.
+        warps = list(map(_warp, centre, np.sqrt(proposal.covariances[0].diagonal())))
+        return Copula.fit(warps, places, weights + 1 / FEW_WEIGHED), weighed
+
+    def _log_ratio(self, places: Floats) -> Floats:
+        return self.prior.log_density(places) - self.default.log_density(places)
 
     def _adapt(self, tables: list[Tabulated]) -> tuple[Copula, Weighed, str]:
         size = len(tables)
@@ -156,14 +197,9 @@ class Reweighting:
         covariance *= np.outer(sd / width, sd / width)
         return Copula(warps, Normals(np.ones(1), ((centre - middle) / width).clip(-5, 5)[None], covariance[None]))
 
-    def _warps(self, tables: list[Tabulated], mean: Floats, sd: Floats) -> list[Tabulated]:
+    def _warps(self, tables: list[Tabulated], mean: Floats, sd: Floats) -> list[LatentPrior]:
         """Under a joint prior they are normals, which leave a thin ridge straight."""
-        warps = list(tables)
-        for j in self.prior.joined:
-            normal = Normal(mean[j], WARP_WIDTH * sd[j] + 1e-9)
-            places = np.unique(np.r_[0.0, 1.0, (normal.mean + normal.sd * np.linspace(-7, 7, 141)).clip(0, 1)])
-            warps[j] = Tabulated(places, normal.log_density(places) - np.log(normal.mass(*places[[0, -1]])))
-        return warps
+        return [_warp(mean[j], sd[j]) if j in self.prior.joined else table for j, table in enumerate(tables)]
 
     def _links_at(self, places: Floats) -> Floats:
         return self.links.log_densities(places) if self.is_observed else np.zeros(places.shape)
@@ -193,6 +229,14 @@ def spread_levels(count: int, dimensions: int, seed: int = 0) -> Floats:
     return np.asarray(special.ndtr(scores))
 
 
+def _warp(mean: float, sd: float) -> LatentPrior:
+    normal = Normal(mean, WARP_WIDTH * sd + 1e-9)
+    if min(mean, 1 - mean) > 5 * normal.sd:
+        return normal
+    places = np.unique(np.r_[0.0, 1.0, (normal.mean + normal.sd * np.linspace(-7, 7, 141)).clip(0, 1)])
+    return Tabulated(places, normal.log_density(places) - np.log(normal.mass(*places[[0, -1]])))
+
+
 def _tempered(logs: Floats, fewest: float) -> Floats:
     """The weights, flattened until so many draws count."""
     for power in 0.7 ** np.arange(60):
@@ -202,7 +246,7 @@ def _tempered(logs: Floats, fewest: float) -> Floats:
     return np.asarray(weights)
 
 
-def _moments(priors: list[Tabulated]) -> tuple[Floats, Floats]:
+def _moments(priors: Sequence[LatentPrior]) -> tuple[Floats, Floats]:
     """Of their places."""
     sd, mean = np.array([prior.features() for prior in priors]).T
     return (mean + 1) / 2, sd / 2 + 1e-12

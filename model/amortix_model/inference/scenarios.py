@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.encoding.scaling import Frame
@@ -71,8 +72,13 @@ class Scenarios:
             level = np.clip(levels[:, :, j].reshape(-1, 1), 1e-6, 1 - 1e-6)
             answers = yield from self.answers(supposed, point)
             values = (np.exp(answers.label_log_probs).cumsum(1) < level).sum(1).astype(np.float64)
+            # NaN as an outcome lies above every number.
+            lacking = self.model.layout.may_lack_number[answers.var]
+            if lacking.any():
+                level[lacking] /= np.exp(answers.label_log_probs[lacking, :1]).clip(1e-30)
             for rows, numbers in answers.numeric(np.arange(len(level))):
-                values[rows] = numbers.quantiles(level[rows])[:, 0]
+                values[rows] = numbers.quantiles(level[rows].clip(max=1 - 1e-6))[:, 0]
+            values[level[:, 0] > 1] = NO_VALUE
             point[..., col.POINT_VALUE] = values.reshape(point.shape[:3])
             supposed = np.concatenate([supposed, point], 2)
         return supposed

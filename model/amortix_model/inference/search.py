@@ -15,7 +15,7 @@ from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Bools, Floats
 from amortix_model.inference.model import Model
 
-MOST_TRAINED_PLACES = 2048
+MOST_TRAINED_PLACES, MOST_CONDITIONS = 2048, 128
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,18 @@ class Search:
     point_size: int
     targets: Floats | None = None  # the points to predict, if not the places themselves
     is_confined: bool = True  # whether the request gave bounds or candidates
+    outputs: tuple[int, ...] = ()  # of a trial, which are measured together
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a place may be chosen again, as a trial's conditions may."""
+        return bool(self.outputs)
+
+    def rows(self, places: Floats) -> Floats:
+        """[places, values, columns]: all that is measured at each."""
+        rows = self.points(places)[:, None].repeat(max(len(self.outputs), 1), 1)
+        rows[..., col.POINT_VAR] = self.outputs or self.var
+        return rows
 
     def points(self, places: Floats) -> Floats:
         """Places [..., inputs] as points of the measured variable, whose values mean nothing."""
@@ -100,21 +112,24 @@ def read_search(model: Model, context: Context, request: wire.SuggestRequest, se
     ranges = np.array(reader.scaler.query_ranges(context)[:inputs])
     bounds = _bounds(request.bounds, ranges, model)
     pending = reader.places(var, given, context, inputs, "pending")
-    if (count := request.n + len(pending)) > (most := model.card.limits.max_joint):
+    outputs = tuple(model.layout.data if request.var is None else [var]) if model.layout.trials else ()
+    if (count := request.n + len(pending)) > (most := model.card.limits.max_joint // max(len(outputs), 1)):
         raise InvalidInput(f"{count} new and pending points are too many; this model plans up to {most} at once", "n")
 
     candidates = None
     if request.candidates is not None:
         candidates = reader.places(var, request.candidates, context, inputs, "candidates")
         candidates = _onto(candidates, bounds, ranges)
-    elif any(covariate.values for covariate in model.layout.covariates):
-        candidates = _trained_places(model, bounds, seed)
+    elif any(covariate.values or covariate.labels for covariate in model.layout.covariates):
+        candidates = _trained_places(model, bounds, MOST_CONDITIONS if outputs else MOST_TRAINED_PLACES, seed)
     if candidates is not None:
-        candidates = _open_places(model, context, var, candidates, bounds, pending, request.n)
+        candidates = _open_places(model, context, var, candidates, bounds, pending, 1 if outputs else request.n)
     size = model.layout.point_size
     targets = None if request.targets is None else _targets(model, context, request)
     is_confined = request.bounds is not None or request.candidates is not None
-    return Search(goal, request.method, var, request.n, bounds, candidates, pending, seed, size, targets, is_confined)
+    return Search(
+        goal, request.method, var, request.n, bounds, candidates, pending, seed, size, targets, is_confined, outputs
+    )
 
 
 def _targets(model: Model, context: Context, request: wire.SuggestRequest) -> Floats:
@@ -133,9 +148,7 @@ def _measured(model: Model, name: str | None) -> int:
     placed = {v.name: i for i, v in enumerate(model.layout.variables) if v.covariates}
     if not placed:
         raise InvalidInput(f"the data of {model.card.name} have no covariates, so there is no place to choose", "goal")
-    if model.layout.trials:
-        raise InvalidInput(f"{model.card.name} is a model of trials, and does not choose their conditions", "goal")
-    if name is None and len(placed) == 1:
+    if name is None and (len(placed) == 1 or model.layout.trials):
         return next(iter(placed.values()))
     if name not in placed:
         raise InvalidInput(f"say what will be measured: one of {', '.join(placed)}", "var")
@@ -163,7 +176,7 @@ def _goal(model: Model, context: Context, goal: wire.Goal | None) -> str | tuple
     return tuple(sorted(wanted))
 
 
-def _inputs(model: Model, request: wire.SuggestRequest, pending: Sequence[float | list[float]]) -> int:
+def _inputs(model: Model, request: wire.SuggestRequest, pending: Sequence[wire.Place]) -> int:
     """How many covariates to use, where no observation says."""
     covariates = model.layout.covariates
     first = request.bounds or next(iter(request.candidates or pending), None)
@@ -199,13 +212,13 @@ def _onto(places: Floats, bounds: Floats, ranges: Floats) -> Floats:
     return np.where(held, low, snap(places, low, high))
 
 
-def _trained_places(model: Model, bounds: Floats, seed: int) -> Floats:
+def _trained_places(model: Model, bounds: Floats, count: int, seed: int) -> Floats:
     """For a model that knows some covariates only at certain values."""
-    unit = even_points(MOST_TRAINED_PLACES, len(bounds), np.random.default_rng(seed))
+    unit = even_points(count, len(bounds), np.random.default_rng(seed))
     places = bounds[:, 0] + (bounds[:, 1] - bounds[:, 0]) * unit
     for d, (covariate, (low, high)) in enumerate(zip(model.layout.covariates, bounds, strict=False)):
-        if covariate.values:
-            values = np.array([value for value in covariate.values if low <= value <= high])
+        if listed := covariate.values or range(len(covariate.labels or ())):
+            values = np.array([value for value in listed if low <= value <= high])
             if not len(values):
                 raise InvalidInput(f"none of the values of {covariate.name} on the card lies within them", "bounds")
             places[:, d] = values[(unit[:, d] * len(values)).astype(np.int64)]
@@ -216,8 +229,8 @@ def _open_places(
     model: Model, context: Context, var: int, candidates: Floats, bounds: Floats, pending: Floats, n: int
 ) -> Floats:
     """Without copies, those out of bounds, pending ones, and those measured as often as the model allows."""
-    taken = pending
-    if (variable := model.layout.variables[var]).repeats:
+    taken = pending[:0] if model.layout.trials else pending
+    if (variable := model.layout.variables[var]).repeats and not variable.trials:
         own = context.points[context.points[:, col.POINT_VAR] == var, col.POINT_X : col.POINT_X + len(bounds)]
         measured, counts = np.unique(own, axis=0, return_counts=True)
         taken = np.concatenate([taken, measured[counts >= variable.repeats_at(measured)]])

@@ -16,7 +16,7 @@ from amortix.spec.priors import DECLARED, Tabulated
 from amortix.spec.space import MARGIN
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
-from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.links import Links
 from amortix_model.inference.model import Encoded, Model, Reweighted
@@ -38,6 +38,11 @@ def with_priors(model: Model, beliefs: Beliefs) -> Ints:
     differs = (beliefs.features != model.reader.empty.beliefs.features).any(1)
     differs[[var for var, prior in beliefs.priors.items() if prior.nbytes]] = True
     return np.flatnonzero(differs & np.isnan(beliefs.known))
+
+
+def unstated(model: Model, context: Context) -> Beliefs:
+    """Its known values, and the default priors."""
+    return replace(model.reader.empty.beliefs, known=context.beliefs.known, domain=context.beliefs.domain)
 
 
 def stated_latents(model: Model, encoded: Encoded) -> Ints:
@@ -84,6 +89,11 @@ def in_units(model: Model, encoded: Encoded, var: Ints, places: Floats) -> dict[
     labels = model.layout.label_counts[var]
     numbers = model.frame([encoded]).transform(0, var).to_user(2 * places - 1)
     return dict(zip(var.tolist(), np.where(labels, np.floor(places * labels), numbers).T, strict=True))
+
+
+def as_values(model: Model, encoded: Encoded, var: Ints, z: Floats) -> Floats:
+    """Draws on the network's scale, as points hold them."""
+    return np.where(model.layout.is_categorical[var], z, model.frame([encoded]).transform(0, var).to_user(z))
 
 
 def give(model: Model, context: Context, plan: DrawPlan, var: Ints, noise: Floats, given: Given) -> None:
@@ -141,17 +151,20 @@ def marginals(model: Model, encoded: Sequence[Encoded], asked: Sequence[Floats])
                     answers.use_places(rows, marginal(each.reweighted, j))
         if (chosen := follows[answers.var[own]]).any():
             points, copies = np.unique(asked[owner][chosen], axis=0, return_inverse=True)
-            answers.use_average(own[chosen], (yield from _conditionals(model, each, points))[:, copies.ravel()])
+            drawn = before(model, each, points)
+            z = yield from spread(model, each, drawn, DRAWS)
+            raw = yield from given_draws(model, each, drawn, z, points)
+            answers.use_average(own[chosen], raw[:, copies.ravel()].astype(np.float64))
     return answers
 
 
 def marginal(reweighted: Reweighted, j: int) -> Tabulated:
     own = reweighted.posterior.part([j])
     [warp] = own.warps
-    assert isinstance(warp, Tabulated)
-    if len(reweighted.var) == 1:
+    if len(reweighted.var) == 1 and isinstance(warp, Tabulated):
         return warp
-    return Tabulated.of(np.r_[warp.places, own.seeds(0)], lambda places: own.log_density(places[:, None]))[0]
+    seeds = np.r_[warp.places if isinstance(warp, Tabulated) else [], own.seeds(0)]
+    return Tabulated.of(seeds, lambda places: own.log_density(places[:, None]))[0]
 
 
 def others(model: Model, encoded: Encoded) -> Ints:
@@ -164,12 +177,10 @@ def others(model: Model, encoded: Encoded) -> Ints:
     return unknown[~np.isin(unknown, [*stated_latents(model, encoded), *fixed])]
 
 
-def _conditionals(model: Model, encoded: Encoded, points: Floats) -> Steps[Floats]:
-    """[draws, points, parameters]"""
+def given_draws(model: Model, encoded: Encoded, drawn: Ints, z: Floats, points: Floats) -> Steps[Tokens]:
+    """[draws, points, parameters], given each draw of the latents `drawn`, or for a latent those stated before it."""
     stated = stated_latents(model, encoded)
-    drawn = before(model, encoded, points)
     plan = draw_plan(model, encoded, points_of(model.layout, drawn, np.ones(len(drawn))))
-    z = yield from spread(model, encoded, drawn, DRAWS)
     buffer = np.stack([plan.buffered(j, column) for j, column in enumerate(z.T)], 1)
     queries = draw_plan(model, encoded, points).queries
     var = points[:, col.POINT_VAR].astype(np.int64)
@@ -178,7 +189,7 @@ def _conditionals(model: Model, encoded: Encoded, points: Floats) -> Steps[Float
     remembered = len(encoded.memory.tokens) * (model.encoder == "attention")
     step = max(1, int(4 * model.pass_tokens / row_cost(remembered, len(drawn), len(points))))
     parts = []
-    for rows in np.split(buffer, range(step, DRAWS, step)):
+    for rows in np.split(buffer, range(step, len(z), step)):
         parts.append(model.runner.decode([encoded.memory] * len(rows), rows, np.tile(queries, (len(rows), 1, 1))))
         yield
-    return np.concatenate(parts).astype(np.float64)
+    return np.concatenate(parts)

@@ -21,6 +21,8 @@ from amortix_model.network.config import NetworkConfig
 Array = Any
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# A larger mixture is an average over draws: dear to work out, and not precise to begin with.
+MANY_COMPONENTS = 256
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,12 @@ class Mixture(Head):
         if self._log_share is None:
             logs = self.log_weight - np.log(np.exp(self.log_weight).sum(-1, keepdims=True))
             if self.is_cut:
-                logs = logs - self.standard_log_mass(self._standard(-self.edge), self._standard(self.edge))
+                low, high = self._standard(-self.edge), self._standard(self.edge)
+                # Most components lose nothing that float64 would show.
+                cut = np.minimum(-low, high) < -self.standard_quantile(1e-17)
+                lost = np.zeros(cut.shape, low.dtype)
+                lost[cut] = self.standard_log_mass(low[cut], high[cut])
+                logs = logs - lost
             self._log_share = logs
         return self._log_share
 
@@ -148,7 +155,8 @@ class Mixture(Head):
         """The mass below z and above it, each precise where it is small."""
         share = np.exp(self.log_share)
         t = self._standard(np.clip(z, -self.edge, self.edge))
-        below, above = self.standard_cdf(t), self.standard_cdf(-t)
+        nearer = self.standard_cdf(-np.abs(t))
+        below, above = np.where(t < 0, nearer, 1 - nearer), np.where(t < 0, 1 - nearer, nearer)
         if self.is_cut:
             below = below - self.standard_cdf(self._standard(-self.edge))
             above = above - self.standard_cdf(-self._standard(self.edge))
@@ -162,13 +170,18 @@ class Mixture(Head):
         bounded = np.isfinite(self.edge)
         low, high = np.where(bounded, -1.0, each.min(-1)), np.where(bounded, 1.0, each.max(-1))
         z = np.clip((share * each).sum(-1) / share.sum(-1), low, high)
+        precision = 1e-9
+        if share.shape[-1] > MANY_COMPONENTS:
+            first, second = self.moments()
+            z = np.clip(first + np.sqrt(np.maximum(second - first**2, 0.0)) * score, low, high)
+            precision = 2e-3
         settled = np.zeros(z.shape, bool)
         last_move = high - low
         with np.errstate(all="ignore"):
             for _ in range(100):
                 below, above = self.tails(z)
                 reached = np.where(below < above, self.standard_quantile(below), -self.standard_quantile(above))
-                settled |= (np.abs(reached - score) < 1e-9) | (high - low < 1e-14)
+                settled |= (np.abs(reached - score) < precision) | (high - low < 1e-14)
                 if settled.all():
                     break
                 low, high = np.where(reached > score, low, z), np.where(reached > score, z, high)
@@ -304,4 +317,10 @@ def log_mass_between(log_cdf: Any, a: Floats, b: Floats) -> Floats:
 
 
 def _log_sum(logs: Floats) -> Floats:
-    return np.asarray(np.logaddexp.reduce(logs, -1))
+    if logs.size < 512:
+        return np.asarray(np.logaddexp.reduce(logs, -1))
+    # NumPy is quicker with the short axis first.
+    logs = np.moveaxis(logs, -1, 0).copy()
+    top = logs.max(0).clip(min=np.finfo(logs.dtype).min)
+    with np.errstate(divide="ignore"):
+        return np.asarray(top + np.log(np.exp(logs - top).sum(0)))

@@ -82,7 +82,7 @@ def _improvement(view: View, places: Floats) -> Steps[Floats]:
         pieces.append((yield from view.predict(places[start : start + PIECE])))
     weight, mean, scale = np.concatenate(pieces, 2)
     # With nothing yet to improve on, the best prediction stands in.
-    best = view.best_costs() if len(view.places) or view.supposed.shape[2] else (weight * mean).sum(-1).min(1)
+    best = view.best_costs() if len(view.places) or view.taken else (weight * mean).sum(-1).min(1)
     return np.asarray(improvement(weight, mean, scale, best).mean(0))
 
 
@@ -94,6 +94,10 @@ def _around(centres: Floats, count: int, sizes: tuple[float, float], rng: np.ran
 def _likely_optima(view: View, count: int, rng: np.random.Generator) -> Steps[Floats]:
     """Each input from its own marginal, which takes one pass. Draws beyond a bound are left for the caller to clip."""
     parts = x_opt(view.model.layout)[: len(view.search.bounds)]
+    if view.latents:
+        drawn = {int(own[0, col.POINT_VAR]): own[:, col.POINT_VALUE] for own in view.supposed[0].swapaxes(0, 1)}
+        held = np.tile(view.search.bounds[:, :1], view.supposed.shape[1])
+        return np.column_stack([drawn.get(part, known) for part, known in zip(parts, held, strict=True)])
     raw = yield from view.scenarios.distributions(view.supposed[:, :1], _latents(view, parts, 1))
     mixture = view.model.runner.output_heads.numbers(raw[0])
     perturbed = mixture.log_weight + rng.gumbel(size=(count, *mixture.log_weight.shape))

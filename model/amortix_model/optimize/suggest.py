@@ -43,6 +43,8 @@ def plan(model: Model, context: Context, search: Search) -> Callable[[Encoded], 
 def checked(model: Model, context: Context, search: Search) -> Search:
     layout = model.layout
     method = search.method or DEFAULT_METHOD
+    if layout.trials:
+        raise InvalidInput('trials are chosen to learn: give some latents, or "predict"', "goal")
     if layout.is_categorical[search.var]:
         raise InvalidInput("a category has no lowest or highest value", "goal")
     if method not in METHODS:
@@ -63,7 +65,9 @@ def checked(model: Model, context: Context, search: Search) -> Search:
 def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> Steps[Chosen]:
     """One place at a time. Each becomes pending, with outcomes drawn for it, so that a batch spreads out."""
     # The cache may have served a context that differs from this one in its failed evaluations.
-    encoded = replace(encoded, context=replace(context, beliefs=encoded.context.beliefs))
+    encoded = replace(encoded, context=context)
+    if encoded.reweighted and search.method == "entropy_search":
+        raise InvalidInput("entropy search cannot follow a prior like this one; leave method out", "method")
     rng = np.random.default_rng(search.seed)
     inputs = len(search.bounds)
     failed = np.reshape(context.failed, (-1, inputs))
@@ -78,11 +82,12 @@ def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> 
     full = len(earlier) >= model.card.limits.max_observations
     turn = int(rng.integers(len(LOOKS))) if full else len(earlier)
     for _ in range(search.n):
-        if starting:
+        view = None if starting else _look(model, search, encoded, views, turn + len(pending), pending)
+        if view is None or (encoded.reweighted and method == "thompson" and not view.magnified):
             region = search
-            scored = yield from _from_prior(model, search, encoded, [*earlier, *pending], rng)
+            source = replace(encoded, context=replace(context, points=context.points[:0])) if starting else encoded
+            scored = yield from _drawn_optima(model, search, source, [*earlier, *pending], rng)
         else:
-            view = _look(model, search, encoded, views, turn + len(pending), pending)
             yield from view.expect(pending, rng)
             region = view.search
             scored = yield from METHODS[method](view, rng)
@@ -125,15 +130,13 @@ def _too_few(model: Model, context: Context, inputs: int) -> bool:
     return bool(len(values) <= inputs or np.ptp(values) == 0) if model.codec.scaler.takes_domain else not len(values)
 
 
-def _from_prior(
+def _drawn_optima(
     model: Model, search: Search, encoded: Encoded, taken: list[Floats], rng: np.random.Generator
 ) -> Steps[Scored]:
-    """Two draws of x_opt from its prior, of which the farther from all other points is the better."""
+    """Two draws of x_opt, of which the farther from all other points is the better."""
     parts = x_opt(model.layout)[: len(search.bounds)]
-    context = encoded.context
     points = points_of(model.layout, parts, np.zeros(len(parts)))
-    unobserved = replace(encoded, context=replace(context, points=context.points[:0]))
-    draws = yield from joint.sample(model, unobserved, points, 32, int(rng.integers(2**32)))
+    draws = yield from joint.sample(model, encoded, points, 32, int(rng.integers(2**32)))
     places = np.concatenate([draws[search.holds(draws)], search.from_unit(rng.random((2, len(parts))))])[:2]
     if search.candidates is not None:
         places = search.candidates[distances(search, places, search.candidates).argmin(1)]

@@ -13,14 +13,18 @@ import numpy as np
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference import stated
+from amortix_model.inference.beliefs import imagined
 from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import points_of
 from amortix_model.inference.scenarios import Scenarios, even_levels
 from amortix_model.inference.search import Search
 from amortix_model.optimize.domain import NARROWEST, empty_within, make_domain, x_opt, y_opt
-from amortix_model.runtime.base import Steps
+from amortix_model.runtime.base import Steps, finish
 
 # Pending points get so many drawn outcomes.
 FANTASIES = 4
+LATENT_DRAWS = 32
 # Values go on a log scale from this share of their median gap to the best.
 KNEE = 0.3
 # As shares of the bounds: points this close are a bunch, and in a box this small the search has converged.
@@ -37,9 +41,10 @@ class View:
     places: Floats  # of the observations
     costs: Floats
     sign: float  # a cost is this times the network's number
-    supposed: Floats  # [1, fantasies, n, columns]: the pending points, with their drawn outcomes
+    supposed: Floats  # [1, fantasies, n, columns]: any drawn latents, then the pending points with their outcomes
     magnified: bool = False
     taken: int = 0  # how many pending points were looked at
+    latents: int = 0  # how many of the supposed points are latents
 
     @property
     def model(self) -> Model:
@@ -51,7 +56,7 @@ class View:
 
     def best_costs(self) -> Floats:
         """[fantasies]: the least among the observed and the drawn; infinite if there are none."""
-        drawn = self.cost_of(self.supposed[0, ..., col.POINT_VALUE])
+        drawn = self.cost_of(self.supposed[0, :, self.latents :, col.POINT_VALUE])
         return np.asarray(drawn.min(1, initial=self.costs.min(initial=np.inf)))
 
     def is_unknown(self, var: int) -> bool:
@@ -67,9 +72,10 @@ class View:
         if self.magnified:
             new = new[self.search.holds(new)]
         if len(new):
-            rows = np.broadcast_to(self.supposed, (1, FANTASIES, *self.supposed.shape[2:]))
-            points = np.tile(self.search.points(new), (1, FANTASIES, 1, 1))
-            levels = even_levels(FANTASIES, len(new), rng)[None]
+            count = max(FANTASIES, self.supposed.shape[1])
+            rows = np.broadcast_to(self.supposed, (1, count, *self.supposed.shape[2:]))
+            points = np.tile(self.search.points(new), (1, count, 1, 1))
+            levels = even_levels(count, len(new), rng)[None]
             # Mirrored, so that maximizing a function and minimizing its negative give the same points.
             self.supposed = yield from self.scenarios.draw(points, 0.5 + goal_sign(self.search) * (levels - 0.5), rows)
 
@@ -87,9 +93,25 @@ def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
     points = _results(model, search, context)
     if model.codec.scaler.takes_domain and np.isnan(context.beliefs.known[y_opt(model.layout)]):
         points = _tamed(search, points)
-    if not x_opt(model.layout) or np.array_equal(points, context.points):
+    is_same = not x_opt(model.layout) or np.array_equal(points, context.points)
+    if encoded.reweighted:
+        stated.trusted(encoded)
+        shown = Context.of(points, context.beliefs, context.stated, context.inputs)
+        return _given_latents(model, search, encoded if is_same else imagined(model, shown), points)
+    if is_same:
         return _view(search, Scenarios.of(model, [encoded]), points)
     return _view(search, _encode(model, points, context.beliefs), points)
+
+
+def _given_latents(model: Model, search: Search, encoded: Encoded, points: Floats) -> View:
+    """Under a prior that the network was not told, each fantasy starts with a draw of the latents."""
+    layout = model.layout
+    optimum = [*x_opt(layout)[: len(search.bounds)], y_opt(layout)]
+    unknown = [var for var in optimum if var is not None and np.isnan(encoded.context.beliefs.known[var])]
+    var = np.array(list(dict.fromkeys([*stated.before(model, encoded, search.points(search.bounds.T)), *unknown])))
+    z = finish(stated.spread(model, encoded, var, LATENT_DRAWS))
+    supposed = points_of(layout, var, stated.as_values(model, encoded, var, z))[None]
+    return replace(_view(search, Scenarios.of(model, [encoded]), points), supposed=supposed, latents=len(var))
 
 
 def close_view(model: Model, search: Search, context: Context, neighbours: int) -> View | None:

@@ -23,12 +23,15 @@ class LocalGraphs:
         self._building = threading.Lock()
 
     def run(self, name: str, inputs: Mapping[str, Tokens]) -> list[Tokens]:
+        outputs: list[Tokens] = self.session(name).run(None, inputs)
+        return outputs
+
+    def session(self, name: str) -> onnxruntime.InferenceSession:
         if name not in self._sessions:
             with self._building:
                 if name not in self._sessions:
                     self._sessions[name] = open_session(trace(self.passes[name], self.weights))
-        outputs: list[Tokens] = self._sessions[name].run(None, inputs)
-        return outputs
+        return self._sessions[name]
 
 
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
