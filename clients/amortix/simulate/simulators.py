@@ -302,6 +302,14 @@ class Simulator:
         """Raises `InvalidInput` if the function's noise would repeat. The first time, it makes a few trial calls."""
         self._randomness.prepare(self._probe)
 
+    def twice(self, count: int, points: int) -> Floats:
+        """[2, count, points, columns]: tables of trials, in pairs that share their latents and conditions."""
+        self.prepare()
+        runs = [
+            self._run(count, np.random.default_rng(0), np.random.default_rng(n), points, None, None) for n in (1, 2)
+        ]
+        return np.array([schema.table(rows) for schema, rows, _ in runs])
+
     def _probe(self, inputs: np.random.Generator, rng: np.random.Generator) -> dict[str, Floats]:
         schema, rows, _ = self._run(TRIAL_DRAWS if self.vectorized else 1, inputs, rng, self.few_points, None, None)
         return {v.name: np.where(values == NO_VALUE, np.nan, values) for v, values, _ in schema.series(rows)}

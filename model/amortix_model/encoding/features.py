@@ -10,7 +10,7 @@ import numpy as np
 from amortix.spec.scores import MOST_SCORE
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined
 from amortix_model.encoding.fixed_shape import FixedShape, column_variables
-from amortix_model.encoding.layout import Ints, Layout, Tokens
+from amortix_model.encoding.layout import Bools, Ints, Layout, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
 
@@ -83,6 +83,7 @@ class Features:
         pooled = config.encoder == "pooled"
         scales = scales or plain_scales(layout, config)
         self._whitening = scales.get(WHITENING)
+        self.hides_rows = config.long_tables and bool(layout.trials)
         self.layout = layout
         self._slopes = scales[SLOPES]
         self._is_linear = not pooled and bool(self._slopes.any())
@@ -122,6 +123,10 @@ class Features:
         stated = [mean / self._prior_spreads, narrowed, -0.2 * np.log1p(1e-7 - narrowed)]
         labels = 2 * (priors - self.default_priors)[..., 2:][:, self.default_priors[:, 2:] > 0]
         return joined([self.observed.features(states), self.parameters.features(known), *stated, labels])
+
+    def needs_rows(self, known: Tokens) -> Bools:
+        """[states, 1]: once every latent is known, a long table's trials tell nothing more, and so are hidden."""
+        return np.asarray(np.isnan(known).any(1, keepdims=True) | (not self.hides_rows))
 
     def pooled(self, states: Tokens) -> Tokens:
         """The encoder's other input, where rows are pooled."""

@@ -96,7 +96,7 @@ def sample(
     given = {} if latents is None else {own: latents[:, own] for own in layout.latents}
     is_reweighted = latents is None and encoded.reweighted is not None
     hidden = list(stated.before(model, encoded, points)) if is_reweighted else []
-    if model.has_long_tables and layout.is_data[points[:, col.POINT_VAR].astype(np.int64)].any():
+    if model.has_long_tables and layout.trials and layout.is_data[points[:, col.POINT_VAR].astype(np.int64)].any():
         # Given all the latents, rows are independent, so no row's error passes on to the next.
         hidden = layout.latents
     if hidden:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 import numpy as np
+from scipy import stats
 
 from amortix.simulate.simulators import Simulator
 from amortix.spec.errors import InvalidInput
@@ -12,6 +13,7 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.reader import Reader
 
 TRIAL_ROWS = 16
+PAIRS, PAIRED_TRIALS, DEPENDENT_LEVEL = 16, 256, 1e-7
 # Noise puts at most half of the values below the least of their means.
 MOST_BELOW = 0.75
 # The data's own scale is not known yet, so any size passes for it.
@@ -21,6 +23,24 @@ ANY_SIZE = (0.0, 1e100)
 def check_declared(simulator: Simulator) -> None:
     _check_least(simulator)
     _check_example(simulator)
+    if simulator.schema.trials:
+        _check_independent(simulator)
+
+
+def _check_independent(simulator: Simulator) -> None:
+    """Of two tables that differ only in their noise, either is as likely to have a trial higher, or further out."""
+    tables = simulator.twice(PAIRS, min(PAIRED_TRIALS, simulator.schema.trials))
+    ranks = stats.rankdata(np.nan_to_num(np.concatenate(tables, 1)), axis=1)
+    for column, variable in enumerate(simulator.schema.data):
+        for figure in (ranks[..., column], np.abs(ranks[..., column] - ranks.shape[1] / 2)):
+            signs = np.sign(np.subtract(*np.split(figure, 2, 1)))[~np.isnan(tables[..., column]).any((0, 2))]
+            squares = signs.sum(1) ** 2 / np.abs(signs).sum(1).clip(min=1)
+            if stats.chi2.sf(squares.sum(), PAIRS) < DEPENDENT_LEVEL:
+                raise InvalidInput(
+                    "its trials share noise or depend on each other, and trials must be independent given the latents. "
+                    "Declare what the function draws once for a whole table as a latent, or use a series",
+                    variable.name,
+                )
 
 
 def _check_least(simulator: Simulator) -> None:

@@ -121,6 +121,8 @@ class ChainRunner:
 
     def summarized(self, states: Tokens, known: Tokens, priors: Tokens) -> tuple[Tokens, Tokens]:
         """The summaries, and the latents' linear estimates."""
+        if not (needed := self.features.needs_rows(known)).all():
+            states = np.where(needed, states, self.features.observed.empty)
         inputs = {"token": self.features.token(states, known, priors)}
         if self.features.observed.row_size:
             inputs["pooled"] = self.features.pooled(states)
@@ -265,9 +267,8 @@ class ChainStepper:
         summary = self._context.summary
         guesses = self._guesses[None, turn]
         if link[0] >= runner.features.latents:
-            is_independent = runner.network.config.long_tables and not np.isnan(self._known).any()
+            is_independent = not runner.features.needs_rows(self._known[:1]).all()
             if is_independent:
-                # Given all the latents, earlier rows tell nothing more.
                 self._pending = self._pending[
                     :, (self._pending[0, :, col.ROW] == query[col.ROW]) & (query[col.ROW] > 0)
                 ]

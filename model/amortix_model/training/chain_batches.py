@@ -96,7 +96,11 @@ class ChainBatches(Batches):
         times = latent_times(asks_data, (priors != features.default_priors).any(2), len(features.parameters), rng)
         own_time = np.where(asks_data, 0, times[row, np.minimum(latent, latents - 1)]) if latents else 0.0 * link
         known = np.where(times[:, None] < own_time[..., None], table.parameters[:, None], NAN)
-        token = features.token(asked.states, np.where(asks_data | ~features.is_latent, known[:, 0], NAN), priors)
+        read = np.where(asks_data | ~features.is_latent, known[:, 0], NAN)
+        hidden = ~features.needs_rows(read)[:, 0]
+        asked.states[hidden] = features.observed.empty[:, : asked.states.shape[1]]
+        asked.rows[hidden] = 0.0
+        token = features.token(asked.states, read, priors)
         guesses = features.guesses(link, row, features.estimates(token, asked.states), priors)
         queries = joined([features.told(known, asked.beside * asks_data[..., None]), guesses, link[..., None]])
 

@@ -29,7 +29,6 @@ MOST_SUMMARIZED = 2**27
 BLOCKS_A_HELD_OUT, MOST_HELD_OUT = 40, 8
 # A state is taken as often as its rows to this power.
 OFTENER = 0.55
-VERY_FEW, VERY_FEW_OFTENER = 8, 3
 
 
 class SummaryBatches(ChainBatches):
@@ -80,9 +79,7 @@ class SummaryBatches(ChainBatches):
     def _keep(self, parts: list[Summaries]) -> None:
         self.summaries = Summaries.join(parts)
         chances = np.maximum(self.summaries.states[:, 0], SHORTEST, dtype=np.float64) ** OFTENER
-        # Only beside few rows does a link for data have to learn from the latents.
-        is_few = self.summaries.states[:, 0] < VERY_FEW
-        self._chances = np.cumsum(1 + VERY_FEW_OFTENER * is_few), np.cumsum(chances * ~self.summaries.buffered)
+        self._chances = np.arange(1, len(chances) + 1), np.cumsum(chances * ~self.summaries.buffered)
 
     def _observe(self, table: Table, column: Ints, length: int, rng: np.random.Generator) -> Asked:
         chosen = table.data.astype(np.int64)

@@ -115,3 +115,13 @@ def test_a_resumed_run_summarizes_the_same_tables(tmp_path):
     resumed.train()
     for name, weight in unbroken.weights().items():
         np.testing.assert_array_equal(resumed.weights()[name], weight)
+
+
+@pytest.mark.parametrize("shared", [lambda rng: (rng.normal(0, 0.3), 1), lambda rng: (0, rng.uniform(1, 3))])
+def test_trials_that_share_undeclared_noise_are_refused(shared, tmp_path):
+    @amortix.simulator(latent("level", (0, 1)), amortix.trials(data("y")))
+    def hidden(level, size, rng):
+        return level + rng.normal(*shared(rng), size)
+
+    with pytest.raises(amortix.InvalidInput, match="share noise"):
+        make_plan(hidden, {"steps": 1}, tmp_path / "unused")
