@@ -168,6 +168,11 @@ def test_scipys_other_objects_go_as_a_grid(client):
     assert client.model("gaussian").condition(mu=histogram).summary()["mu"].mean == pytest.approx(0.625, abs=0.002)
 
 
+def test_a_kernel_estimate_goes_as_draws(client):
+    found = client.model("gaussian").condition(mu=stats.gaussian_kde(SAMPLE / 2)).summary()["mu"]
+    assert found.mean == pytest.approx(0.25, abs=0.01)
+
+
 def test_a_new_prior_replaces_a_joint_one_only_as_a_whole(post):
     joint = post.condition({("beta", "gamma"): PAIR})
     assert joint.condition(beta=0.42, gamma=stats.norm(0.17, 0.01)).summary()["beta"].sd == 0
@@ -217,6 +222,7 @@ def test_the_share_that_is_cut_is_told(post, stated):
         ({"gamma": stats.norm(0.2, 1e-18)}, "too sharp"),
         ({"gamma": stats.poisson(3)}, "whole numbers"),
         ({"gamma": stats.norm}, "frozen"),
+        ({"gamma": stats.rv_discrete(values=([0, 1], [0.5, 0.5]))}, "for a count"),
         ({"gamma": {"family": "system"}}, "no family"),
         ({"gamma": PAIR}, "2 parts, for 1 latents"),
         ({"y": stats.norm()}, "priors are for latents"),

@@ -250,6 +250,8 @@ def test_a_server_and_the_command_line_answer_alike(folder, model, tmp_path):
         [marginal] = http.post("/v1/models/assay/predict", json=body).json()["predictions"]
         assert marginal["x"] == [1, "treated"]
         assert 0 < marginal["p_nan"] < 1
+        body = {"context": model.card.example, "goal": ["effect"], "candidates": [[2, "control"], [2, "treated"]]}
+        assert http.post("/v1/models/assay/suggest", json=body).json()["suggestions"][0]["x"] == [2, "treated"]
         FRAME.to_csv(tmp_path / "assay.csv")
         done = run_amortix("fit", "assay", tmp_path / "assay.csv", "--at", "1,Treated", "--url", server.url)
     assert repr(model.condition(FRAME).summary()) in done.stdout

@@ -18,6 +18,8 @@ from amortix.spec.scores import special
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Prior, Token
 
+KERNEL_DRAWS = 10_000
+
 Find = Callable[[str], list[Variable]]
 
 
@@ -60,6 +62,8 @@ def _tokens(card: Card, find: Find, names: list[str], value: Any, together: bool
     if isinstance(value, Prior) and (isinstance(value.draws, Mapping) or is_frame(value.draws)):
         columns = _columns(card, find, value.draws)
         value = msgspec.structs.replace(value, draws={name: columns[name] for name in names if name in columns})
+    if hasattr(value, "xk") and (others := [name for name in names if find(name)[0].type != "count"]):
+        raise InvalidInput(f"rv_discrete is for a count, and {others[0]} is none; use a continuous family or a grid")
     prior = as_prior(value)
     if len(names) == 1:
         return [Token(names[0], prior=prior)]
@@ -100,6 +104,11 @@ def _of_scipy(law: Any) -> Prior:
     try:
         family = Distribution.of(law)
     except InvalidInput:
+        if hasattr(law, "resample"):  # A kernel density estimate.
+            return Prior(draws=law.resample(KERNEL_DRAWS, 0).T.tolist())
+        if hasattr(law, "xk") and not (law.xk % 1).any():  # Listed whole numbers, with none between them.
+            counts = np.unique(law.xk[:, None] + [-1, 0, 1])
+            return Prior(grid=counts.tolist(), density=law.pmf(counts).tolist())
         # Histograms, mixtures and users' own classes have no JSON, so they go as a grid.
         quantiles = getattr(law, "icdf", None) or getattr(law, "ppf", None)
         is_unfrozen = hasattr(law, "freeze") and not hasattr(law, "_histogram")

@@ -154,7 +154,9 @@ def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
     elif not variable.covariates:
         values = column_of(variable, given)
         if variable.role != "data" and len(values) != 1:
-            raise InvalidInput("give one value, or a prior such as amortix.Prior(interval=(low, high))", name)
+            raise InvalidInput(
+                "give one value, or a prior such as amortix.Prior(interval=(low, high)) or Prior(draws=...)", name
+            )
         yield from map(Token, repeat(name), repeat(None), values)
     elif not isinstance(given, tuple | list) or len(given) != 2 or _is_zipped(given):
         raise InvalidInput(f"give a pair of columns: {name}=({variable.covariates[0].name}, values)", name)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amortix.spec.arrays import Floats
 from amortix.spec.scores import LOG_ROOT_TWO_PI, special
@@ -71,9 +72,8 @@ class Normals:
         best = tried = Normals._of(some, shares[None])
         scores = [tried.log_density(some) @ shares - NATS_EACH * each / effective]
         while 2 * len(tried.weights) <= min(MOST_COMPONENTS, effective / DRAWS_EACH / each):
-            axes = np.linalg.eigh(tried.covariances)[1][..., -1]
-            above = axes @ some > (axes * tried.means).sum(1)[:, None]
             parts = tried._memberships(some) * shares
+            above = np.array([_halves(some, *each) for each in zip(parts, tried.means, tried.covariances, strict=True)])
             tried = Normals._of(some, np.concatenate([parts * above, parts * ~above]))
             for _ in range(EM_STEPS):
                 tried = Normals._of(some, tried._memberships(some) * shares)
@@ -165,6 +165,18 @@ class Copula:
         own = self.normals.part([latent])
         scores = own.means + np.sqrt(own.covariances[:, 0]) * np.linspace(-6, 6, 25)
         return self.warps[latent].quantiles(special().ndtr(scores.ravel()))
+
+
+def _halves(points: Floats, weights: Floats, mean: Floats, covariance: Floats) -> NDArray[np.bool_]:
+    """A component's points, split between two humps along an axis or an eigenvector, or else across its length."""
+    along = np.r_[np.eye(len(mean)), np.linalg.eigh(covariance)[1].T] @ (points - mean[:, None])
+    squares = along * along
+    second, third, fourth = (
+        each @ weights / (weights.sum() + 1e-300) + 1e-30 for each in (squares, squares * along, squares * squares)
+    )
+    # Kurtosis less the squared skewness is 3 for a normal, 1.8 for a uniform, and 1 for two points.
+    oneness = fourth / second**2 - third**2 / second**3
+    return np.asarray(along[oneness.argmin() if oneness.min() < 1.7 else -1] > 0)
 
 
 def _scores(warps: Sequence[Univariate], places: Floats) -> Floats:

@@ -45,12 +45,16 @@ def encode(model: Model, contexts: Sequence[Context]) -> list[Encoded]:
         chosen = [rows[i] for i in group]
         found = conflict.screen(model, [encoded[row] for row in chosen], [asked[row] for row in chosen])
         screened.update(zip(chosen, found, strict=True))
+    strained = [row for row in screened if not is_shaped[row] and _is_strained(model, contexts[row], screened[row][1])]
+    bases = dict(zip(strained, model.encode([_unstated(model, contexts[row]) for row in strained]), strict=True))
     for row, context in enumerate(contexts):
         of_known, of_priors = screened.get(row, (NO_TENSION, NO_TENSION))
         if is_shaped[row]:
             encoded[row] = _reweighted(model, encoded[row], context)
-        elif of_priors.p_value < STRICTER_LEVEL:
-            encoded[row] = _second_look(model, encoded[row], of_priors)
+        elif row in bases:
+            encoded[row] = _reweighted(model, bases[row], context, encoded[row])
+        elif of_priors.p_value < ALARM_LEVEL:
+            encoded[row] = _flagged(model, encoded[row], of_priors, "prior", notices.UNTAUGHT)
         if of_known.p_value < ALARM_LEVEL:
             encoded[row] = _flagged(model, encoded[row], of_known, "value", notices.UNTAUGHT)
     return encoded
@@ -84,13 +88,13 @@ def _checked(model: Model, context: Context) -> Ints:
     return np.array([each for each in var if each not in last and len(context.points)], np.int64)
 
 
-def _second_look(model: Model, told: Encoded, tension: Tension) -> Encoded:
-    count = len(stated.with_priors(model, told.context.beliefs))
-    if count > MOST_JOINT:
-        return _flagged(model, told, tension, "prior", notices.UNTAUGHT) if tension.p_value < ALARM_LEVEL else told
-    if tension.p_value < STRAINED_LEVEL or (model.encoder == "attention" and count <= QUICK_PRIORS):
-        return _reweighted(model, model.encode([_unstated(model, told.context)])[0], told.context, told)
-    return told
+def _is_strained(model: Model, context: Context, tension: Tension) -> bool:
+    """Whether Bayes' rule should check the network's answer, and can."""
+    if tension.p_value >= STRICTER_LEVEL:
+        return False
+    count = len(stated.with_priors(model, context.beliefs))
+    is_quick = model.encoder == "attention" and count <= QUICK_PRIORS
+    return is_quick or (tension.p_value < STRAINED_LEVEL and count <= MOST_JOINT)
 
 
 def _reweighted(model: Model, base: Encoded, context: Context, told: Encoded | None = None) -> Encoded:

@@ -14,7 +14,9 @@ from scipy import special
 
 from amortix.spec.scores import MOST_SCORE
 from amortix_model.encoding import layout as col
+from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.scaling import Frame
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.links import without_faint
 from amortix_model.inference.model import Encoded, Model
@@ -39,8 +41,9 @@ def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> l
     """
     layout = model.layout
     frame = model.frame(encoded)
-    own = [_witness(model, each, var) for each, var in zip(encoded, asked, strict=True)]
-    points, counts, real = stack_points(layout, [points for points, _ in own])
+    witnesses, from_priors = _witnesses(model, encoded, asked, frame)
+    ends = np.cumsum([len(var) for var in asked])[:-1]
+    points, _, real = stack_points(layout, np.split(witnesses, ends))
     known = np.array([each.context.beliefs.known for each in encoded])
     unstated = model.reader.empty.beliefs
     beliefs = unstated.stack([unstated] * len(known)).knowing(np.where(layout.is_latent, np.nan, known))
@@ -53,10 +56,10 @@ def screen(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints]) -> l
     raw = model.runner.score(np.concatenate([header, observed, buffer], 1), queries)
     heads = model.runner.output_heads
     answers = Answers(layout, heads, without_faint(heads, raw).astype(np.float32), points, real, frame)
-    squares = np.split(_squares(answers, points[real][:, col.POINT_VALUE]), counts.cumsum()[:-1])
+    squares = np.split(_squares(answers, points[real][:, col.POINT_VALUE]), ends)
 
     found = []
-    for row, (var, (_, from_prior)) in enumerate(zip(asked, own, strict=True)):
+    for row, (var, from_prior) in enumerate(zip(asked, np.split(from_priors, ends), strict=True)):
         count = int((~np.isnan(known[row, var])).sum())
         of_known = _tension(squares[row][:count], var[:count])
         found.append((of_known, _tension(squares[row][count:] + from_prior[count:], var[count:])))
@@ -71,34 +74,46 @@ def of_priors(reweighting: Reweighting, weighed: Weighed) -> Tension:
     weights = weighed.weights
     network = reweighting.from_network
     likelihood = (reweighting.network_links.sum(1) - default(network)).mean()
-    believed = (prior.log_density(drawn) - default(drawn)).mean()
-    both = weights @ (weighed.links.sum(1) + weighed.prior - 2 * default(weighed.places))
-    total = prior.size + 2 * (likelihood + believed - both)
+    of_data = likelihood - weights @ (weighed.links.sum(1) - default(weighed.places))
+    transform = reweighting.links.plan.transform
+
+    def in_units(places: Floats) -> Floats:
+        return np.asarray(
+            -(transform.log_jacobian(transform.inverse(2 * places - 1)) * transform.warp.is_declared).sum(1)
+        )
+
+    # Beside a narrower declared prior, a vague one is highest far out. So it must fall in the user's units too.
+    fall = prior.log_density(drawn).mean() - weights @ weighed.prior
+    of_prior = min(fall - usual(drawn).mean() + weights @ usual(weighed.places) for usual in (default, in_units))
+    total = prior.size + 2 * (of_data + of_prior)
 
     # Among many latents, one that is far off would be lost in the total.
     each = reweighting.network_links.mean(0) - weights @ weighed.links
-    for j, usual in enumerate(reweighting.links.defaults):
-        each[j] += weights @ usual.log_density(weighed.places[:, j]) - usual.log_density(network[:, j]).mean()
+    for j, own in enumerate(reweighting.links.defaults):
+        each[j] += weights @ own.log_density(weighed.places[:, j]) - own.log_density(network[:, j]).mean()
     apart = np.abs(drawn.mean(0) - network.mean(0)) / np.hypot(drawn.std(0), network.std(0))
     is_named = (apart >= max(NAMED, NEARLY * apart.max())) | (apart.max() < NAMED)
     return Tension(_p_value(1 + 2 * each, total), reweighting.var[is_named])
 
 
-def _witness(model: Model, encoded: Encoded, var: Ints) -> tuple[Floats, Floats]:
-    """The latents as points, and the squares of their distances from their priors."""
+def _witnesses(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints], frame: Frame) -> tuple[Floats, Floats]:
+    """Every row's latents as points, and the squares of their distances from their priors."""
     layout = model.layout
     heads = model.runner.output_heads
-    beliefs = encoded.context.beliefs
-    raw = encoded.probed[np.searchsorted(layout.latents, var)].astype(np.float64)
+    var = np.concatenate(asked)
+    row = np.arange(len(asked)).repeat([len(own) for own in asked])
+    beliefs = Beliefs.stack([each.context.beliefs for each in encoded])
+    known = beliefs.known[row, var]
+    raw = np.array([each.probed for each in encoded], np.float64)[row, np.searchsorted(layout.latents, var)]
     head = heads.numbers(raw)
     z = (np.exp(head.log_weight) * head.mean.clip(-1, 1)).sum(1)
-    features = beliefs.features[var]
+    features = beliefs.features[row, var]
     squares = ((z - features[:, 1]) / np.maximum(features[:, 0], 1e-12)) ** 2
     for j in np.flatnonzero(layout.is_categorical[var]):
         z[j] = heads.categories(raw).log_weight[j].argmax()
         squares[j] = 2 * np.log(features[j, 2:].max() / max(features[j, 2 + int(z[j])], 1e-300))
-    values = np.where(layout.is_categorical[var], z, model.frame([encoded]).transform(0, var).to_user(z))
-    return points_of(layout, var, np.where(np.isnan(beliefs.known[var]), values, beliefs.known[var])), squares
+    values = np.where(layout.is_categorical[var], z, frame.transform(row, var).to_user(z))
+    return points_of(layout, var, np.where(np.isnan(known), values, known)), squares
 
 
 def _squares(answers: Answers, values: Floats) -> Floats:

@@ -29,6 +29,8 @@ FROM_NETWORK, FROM_PRIOR, FOR_MOMENTS = 512, 128, 2048
 ROUND, MOST_ROUNDS = 1024, 6
 # A joint prior on so many latents first tries a normal answer, from these few draws. This share of them must count.
 MANY, FEW_FROM_NETWORK, FEW_FROM_PRIOR, FEW_WEIGHED, NEARLY_NORMAL = 6, 96, 256, 256, 0.6
+# Nor may the prior rise so many nats above its approximation.
+MOST_MISSED = 2.0
 # The effective draws that end the rounds, and the fewest that are accepted: so many, and so many for each latent.
 ENOUGH, FEWEST = (450, 25), (100, 10)
 # The fitted mixture may miss so many nats.
@@ -98,12 +100,16 @@ class Reweighting:
         centre = self.from_prior.mean(0)
         step = np.minimum(self.from_prior.std(0), np.sqrt(covariance.diagonal())) / 2
         moves = np.r_[np.zeros((1, size)), np.diag(step)]
-        with np.errstate(invalid="ignore"):
-            ratio = self._log_ratio((centre + moves[:, None] + moves).reshape(-1, size)).reshape(size + 1, -1)
-            curvature = (ratio[1:, 1:] - ratio[:1, 1:] - ratio[1:, :1] + ratio[0, 0]) / np.outer(step, step)
-            slope = (ratio[0, 1:] - ratio[0, 0]) / step - step * curvature.diagonal() / 2
+        ratio = self._log_ratio((centre + moves[:, None] + moves).reshape(-1, size)).reshape(size + 1, -1)
+        if not np.isfinite(ratio).all():
+            return None
+        curvature = (ratio[1:, 1:] - ratio[:1, 1:] - ratio[1:, :1] + ratio[0, 0]) / np.outer(step, step)
+        slope = (ratio[0, 1:] - ratio[0, 0]) / step - step * curvature.diagonal() / 2
         precision = np.linalg.inv(covariance) - curvature
-        if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
+        offsets = self.from_prior - centre
+        # Weights cannot show a hump or a heavy tail that no draw comes near, but the prior's own draws do.
+        missed = self._log_ratio(self.from_prior) - ratio[0, 0] - ((slope + offsets @ curvature / 2) * offsets).sum(1)
+        if not missed.max() < MOST_MISSED or np.linalg.eigvalsh(precision)[0] <= 0:
             return None
         centre += np.linalg.solve(precision, slope + np.linalg.solve(covariance, mean - centre))
         proposal = Normals(np.ones(1), centre[None], np.linalg.inv(precision)[None])

@@ -50,6 +50,11 @@ CASES = {
     "bounded": ("buffer fixed", {"shift": stats.t(3, 1, 0.5)}, lambda d: stats.t.pdf(d["shift"], 3, 1, 0.5)),
     "log": ("links", {"rate": stats.gamma(3)}, lambda d: stats.gamma.pdf(d["rate"], 3) * d["rate"]),
     "count": ("links pooled", {"parts": stats.binom(6, 0.7)}, lambda d: stats.binom.pmf(d["parts"], 6, 0.7)),
+    "listed counts": (
+        "links",
+        {"parts": stats.rv_discrete(values=([2, 5], [0.2, 0.8]))},
+        lambda d: 0.2 * (d["parts"] == 2) + 0.8 * (d["parts"] == 5),
+    ),
     "declared": (
         "fixed",
         {"rate": stats.uniform(0.8, 1)},
