@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from processes import amortix_server, http_client, run_amortix
 from scipy import stats
 from toy_simulators import one_thread
-from trial_simulators import assay, assay_frame, exact_moments
+from trial_simulators import ARM, DOSE, assay, assay_frame, exact_moments
 
 import amortix
 from amortix import InvalidInput, data, latent
@@ -111,6 +111,49 @@ def test_training_takes_short_stretches_of_stored_tables(tmp_path):
     short, long = stored.schema.table(stored.rows), made.schema.table(made.rows)
     assert np.array_equal(stored.rows[:, :2], made.rows[:, :2])
     assert sum(np.array_equal(short, long[:, start : start + 5]) for start in range(24)) == 1
+
+
+def test_a_design_unlike_those_of_a_dataset_is_told(local, folder):
+    rng = np.random.default_rng(0)
+    dose, arm = rng.choice([0.0, 1.0, 2.0], (300, 200)), rng.choice(ARM.labels, (300, 200))
+    declared = [latent("effect", (-2, 2)), amortix.trials(data("y"), given=[DOSE, ARM])]
+    columns = {"effect": rng.uniform(-2, 2, 300), "y": rng.normal(size=(300, 200)), "dose": dose, "arm": arm}
+    plan = make_plan(amortix.Dataset.from_columns(declared, columns), {"steps": 1}, folder / ".checkpoints" / "none")
+    with one_thread():
+        (run := Run(plan.training_data, plan.config)).train()
+    Store(folder).publish(card_of(run, plan.training_data, "stored"), run.weights())
+
+    def told(frame):
+        return [n.message for n in local.model("stored").condition(frame).warnings if n.code == "untried_design"]
+
+    frame = assay_frame(200, treated=0.5).fillna(0)
+    assert not told(frame)
+    assert not told(frame[:5].assign(arm="control"))
+    assert "over arm" in told(frame.assign(arm="control"))[0]
+    assert "over dose" in told(frame.assign(dose=1))[0]
+    with pytest.raises(InvalidInput, match="y: these tables have 199 to 200 trials"):
+        amortix.Dataset.from_columns(declared, columns | {"y": [*columns["y"][1:], np.zeros(199)]})
+
+
+def test_new_trials_cannot_change_a_setting(model):
+    post = model.condition(FRAME)
+    for ask in (
+        post.predict,
+        post.log_prob,
+        lambda new: post.sample(2, y=new),
+        lambda new: post.suggest("effect", candidates=new),
+    ):
+        with pytest.raises(InvalidInput, match=r"slope: this setting is 1\.0 .* 0\.5"):
+            ask(FRAME[:2].assign(slope=[1, 0.5]))
+    assert post.log_prob(FRAME[:2]).joint == post.log_prob(FRAME[:2].drop(columns="slope")).joint
+
+
+@pytest.mark.parametrize(("column", "cause"), [("arm", r"arm\[7\]: 'sham'"), ("y", "'sham' at position 7 ")])
+def test_a_persons_wrong_row_is_counted_in_the_whole_frame(model, column, cause):
+    frame = FRAME.astype(object).assign(subject=["a", "b"] * 10)
+    frame.loc[7, column] = "sham"
+    with pytest.raises(InvalidInput, match=f"data set 'b'.*{cause}"):
+        model.condition_many(frame, by="subject", progress=False)
 
 
 def test_new_trials_are_for_their_conditions(model):
@@ -230,6 +273,11 @@ def test_figures_and_conversions_take_labels_and_nan(local, model):
     new = {"dose": 1, "arm": ["control", "treated"]}
     ticks = post.predict(y=new).plot(Figure().add_subplot()).axes[0].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == ["1, control", "1, treated"]
+    [axes] = post.predict("y", dose=[0, 2], arm="treated").plot(Figure().add_subplot()).axes
+    assert axes.get_xlabel() == "dose"
+    assert sorted(axes.lines[-1].get_xdata()) == sorted(FRAME["dose"][FRAME["arm"] == "treated"])
+    shares = post.plot(figure=Figure()).axes[1].lines[0].get_ydata()
+    assert shares[1] / sum(shares) == pytest.approx(FRAME["high"].mean())
     draws = post.sample(50, **new)
     assert "y(1, treated)" in draws.to_pandas()
     assert len(draws.plot("y", "high").axes) == 2

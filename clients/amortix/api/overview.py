@@ -125,11 +125,16 @@ class _Painter:
             observed = np.isnan(plots.positions(seen.variable, seen.values)).mean()
             title += f". NaN: {np.isnan(drawn).mean():.0%}, against {observed:.0%} observed"
         axes.set_title(title, fontsize=9)
-        if len(seen.values) and not seen.variable.labels:
-            heights = np.full(len(seen.values), 0.04)
+        if not len(seen.values):
+            return
+        if seen.variable.labels:
+            heights = [drawn.size * (seen.values == label).mean() for label in seen.variable.labels]
+            axes.plot(heights, "o", color=plots.INK, label="observed share")
+        else:
             along_the_axis = axes.get_xaxis_transform()
-            axes.plot(seen.values, heights, "|", color=plots.INK, ms=14, transform=along_the_axis, label="observed")
-            axes.legend(frameon=False, fontsize=8)
+            rug = np.full(len(seen.values), 0.04)
+            axes.plot(seen.values, rug, "|", color=plots.INK, ms=14, transform=along_the_axis, label="observed")
+        axes.legend(frameon=False, fontsize=8)
 
     def _against_expected(self, axes: Any, seen: Observed) -> None:
         """Several inputs have no one axis to lie along."""

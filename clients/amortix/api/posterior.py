@@ -13,7 +13,7 @@ from amortix.api.overview import plot_posterior
 from amortix.client import many
 from amortix.client.conditioned import Conditioned, condition, get_card, muted
 from amortix.client.exchange import Exchange, Run, RunAsync
-from amortix.client.frames import in_order
+from amortix.client.frames import check_settings, in_order
 from amortix.client.results import Draws, LogProb, Prediction, Summary, conversions, display
 from amortix.client.suggestions import Suggestions, SuggestOptions, suggest_request
 from amortix.client.tokens import Given, split
@@ -171,6 +171,7 @@ class _Posterior:
         return USUAL_DRAWS if n is None else n
 
     def _suggest(self, goal: str | Sequence[str] | None, n: int, options: SuggestOptions) -> Exchange[Suggestions]:
+        check_settings(self.card, self.tokens, options)
         request = suggest_request(self.card, goal, n, in_order(options, self._state.order))
         return self._state.suggest(in_domain(request, self._state.domain))
 

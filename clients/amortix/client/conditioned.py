@@ -15,7 +15,7 @@ import msgspec
 
 from amortix.client.domains import Domain
 from amortix.client.exchange import Exchange, Run, ask
-from amortix.client.frames import Order, by_column, column_order, in_order
+from amortix.client.frames import Order, by_column, check_settings, column_order, in_order
 from amortix.client.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
 from amortix.client.suggestions import Suggestions
 from amortix.client.tokens import Given, to_queries, to_tokens
@@ -106,6 +106,7 @@ class Conditioned:
 
     def queries(self, names: Names, located: Mapping[str, Any]) -> list[wire.Query]:
         """Of all latents, unless there are `names`."""
+        check_settings(self.card, self.tokens, *names, located)
         return to_queries(self.card, in_order(tuple(names), self.order) or self._latents, in_order(located, self.order))
 
     def summary(self, level: float) -> Exchange[Summary]:
@@ -156,6 +157,7 @@ class Conditioned:
         return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)))
 
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
+        check_settings(self.card, self.tokens, given)
         given, named = by_column(self.card, given, named, settings=False)
         request = wire.LogProbRequest(targets=to_tokens(self.card, *in_order((given, named), self.order)))
         return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))

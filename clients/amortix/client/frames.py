@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from amortix.client.columns import column_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
+from amortix.spec.wire import Token
 
 Order = tuple[Hashable, ...]
 
@@ -62,10 +64,26 @@ def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool =
     return None, found | dict(named)
 
 
+def check_settings(card: Card, tokens: Sequence[Token], *given: Any) -> None:
+    """New data have the context's settings, so a data frame that says otherwise would be answered wrongly."""
+    for frame in _frames(given):
+        settings = {v.name: v for v in card.parameters if v.role == "setting"}
+        columns = columns_named(frame, settings)
+        for token in (token for token in tokens if token.var in columns and token.prior is None):
+            variable = settings[token.var]
+            for value in set(column_of(variable, columns[token.var])) - {None, token.value}:
+                if variable.labels or not math.isclose(value, token.value, rel_tol=1e-6):  # type: ignore[arg-type]
+                    raise InvalidInput(
+                        f"this setting is {token.value} in the context, and so in new data, but their column has "
+                        f"{value}; drop the column, or declare what varies as a covariate",
+                        token.var,
+                    )
+
+
 def column_order(card: Card, *given: Any) -> Order:
     """That of the first data frame of covariates; the model's own, if there is none or it has the model's names."""
     names = tuple(covariate.name for covariate in covariates_of(card.variables))
-    first = next(_columns(given), names)
+    first = next((own for own in map(_names, _frames(given)) if len(own) > 1), names)
     return names[: len(first)] if set(first) == set(names[: len(first)]) else first
 
 
@@ -92,12 +110,12 @@ def check_rows_agree(x: Any, values: Any, name: str, both: str = "x and the valu
             )
 
 
-def _columns(given: Any) -> Iterator[Order]:
+def _frames(given: Any) -> Iterator[Any]:
     if isinstance(given, Mapping | tuple) or _is_pair(given):
         for each in given.values() if isinstance(given, Mapping) else given:
-            yield from _columns(each)
-    elif len(names := _names(given)) > 1:
-        yield names
+            yield from _frames(each)
+    elif is_frame(given):
+        yield given
 
 
 def _is_pair(given: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
 from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ Errors = Literal["raise", "skip"]
 Outcome = tuple[Conditioned, Summary] | InvalidInput
 
 IN_FLIGHT = 16
+# Where a refusal has the row of a table.
+_ROW = re.compile(r"(rows\.\S+\[| at position )(\d+)(?=\]$| is not a number$)")
 
 
 class Posteriors(Generic[P]):
@@ -127,8 +130,11 @@ class Batch:
         interval_levels(self.level)
         if self.errors not in ("raise", "skip"):
             raise InvalidInput(f"{self.errors!r:.80} does not work; use 'raise' or 'skip'", "errors")
+        self._rows: dict[Hashable, list[int]] = {}
         if self.by is not None or is_frame(self.data_sets):
-            self.data_sets = _split_frame(self.data_sets, self.by)
+            self._rows = _rows_by(self.data_sets, self.by)
+            parts: Any = getattr(self.data_sets, "iloc", self.data_sets)
+            self.data_sets = {name: parts[own] for name, own in self._rows.items()}
         pairs = self.data_sets.items() if isinstance(self.data_sets, Mapping) else enumerate(self.data_sets)
         self._named: dict[Hashable, Given] = dict(pairs)
         self._outcomes: dict[Hashable, Outcome] = {}
@@ -169,7 +175,8 @@ class Batch:
             with muted():
                 state = yield from self.condition(tokens, {**self.shared, **own})
                 self._outcomes[name] = state, (yield from state.summary(self.level))
-        except InvalidInput as error:
+        except InvalidInput as refusal:
+            error = _in_frame(refusal, self._rows[name]) if self._rows else refusal
             if self.errors == "raise":
                 place = ", ".join(filter(None, [f"data set {name!r}", error.field]))
                 raise InvalidInput(error.message, place, error.code) from None
@@ -180,8 +187,17 @@ class Batch:
         return {name: self._outcomes[name] for name in self._named}
 
 
-def _split_frame(frame: Any, by: By) -> dict[Hashable, Any]:
-    """In the order of their first rows. By several columns, a name is a tuple."""
+def _in_frame(error: InvalidInput, rows: Sequence[int]) -> InvalidInput:
+    """With a row counted in the whole data frame, since the user never saw its parts."""
+
+    def counted(text: str) -> str:
+        return _ROW.sub(lambda row: f"{row[1]}{rows[int(row[2])]}" if int(row[2]) < len(rows) else row[0], text)
+
+    return type(error)(counted(error.message), error.field and counted(error.field), error.code)
+
+
+def _rows_by(frame: Any, by: By) -> dict[Hashable, list[int]]:
+    """Each data set's positions, in the order of their first rows. By several columns, a name is a tuple."""
     if not is_frame(frame) or by is None:
         raise InvalidInput('give a data frame and its column that names the data sets, as in by="subject"', "by")
     names: list[Any] = list(by) if isinstance(by, list | tuple) else [by]
@@ -194,8 +210,7 @@ def _split_frame(frame: Any, by: By) -> dict[Hashable, Any]:
     for key, own in rows.items():
         if any(map(is_missing, key)):
             raise InvalidInput(f"the row at position {own[0]} names no data set; fill it or drop the row", "by")
-    parts = getattr(frame, "iloc", frame)
-    return {key if len(names) > 1 else key[0]: parts[own] for key, own in rows.items()}
+    return {key if len(names) > 1 else key[0]: own for key, own in rows.items()}
 
 
 def summed_up(notices: Mapping[Any, Iterable[Notice]], total: int) -> list[Notice]:
@@ -217,4 +232,4 @@ def brief(estimate: Estimate) -> str:
         label = max(estimate.probs, key=estimate.probs.__getitem__)
         return f"{label} {estimate.probs[label]:.0%}"
     digits = 1 - math.floor(math.log10(estimate.sd)) if estimate.sd else 12
-    return f"{round(estimate.mean, digits):.15g} +- {round(estimate.sd, digits):.15g}"
+    return f"{round(estimate.mean, digits):z.15g} +- {round(estimate.sd, digits):.15g}"

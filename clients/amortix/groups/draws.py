@@ -15,6 +15,7 @@ from amortix.client.results.base import Result, absent
 from amortix.client.results.estimates import as_grids
 from amortix.groups.wire import PoolReply, name_of
 from amortix.spec.cards import Card
+from amortix.spec.declarations import listed
 from amortix.spec.extras import require
 from amortix.tables import format_table
 
@@ -23,12 +24,14 @@ class GroupDraws(NamedArrays):
     """By name: [n] for a group's `drift_mean` and `drift_sd`, and [n, people] for each latent, such as `drift`.
 
     A vector's parts add a last axis. `people` names the columns, and `ess` is how many draws are effective.
+    `logs` names the latents whose group mean and SD are of their log.
     """
 
-    def __init__(self, card: Card, people: Sequence[Hashable], reply: PoolReply) -> None:
+    def __init__(self, card: Card, people: Sequence[Hashable], reply: PoolReply, logs: Sequence[str]) -> None:
         super().__init__(reply)
         self.card = card
         self.people = list(people)
+        self.logs = list(logs)
         self.seed = reply.seed
         self.ess = reply.ess
         self._group: dict[str, NDArray[Any]] = {name: np.array(row) for name, row in reply.group.items()}
@@ -94,7 +97,8 @@ class GroupDraws(NamedArrays):
                     )
                     axes.collections[-1].set_label(label)
             names = [name_of(variable.name, kind) for kind in ("mean", "sd")]
-            axes.set_title(plots.plain(", ".join(f"{name} {brief(summary[name])}" for name in names)), fontsize=9)
+            title = ", ".join(f"{name} {brief(summary[name])}" for name in names)
+            axes.set_title(plots.plain(title + ", of the log" * (variable.name in self.logs)), fontsize=9)
             axes.set_ylabel(plots.titled(variable))
             plots.name_places(axes, self.people)
         every[0].legend(frameon=False, fontsize=8)
@@ -119,11 +123,12 @@ class GroupSummary(Result, Mapping[str, Estimate]):
     """`summary["drift_sd"].median` is the group's, and `summary.people["anna"]["drift"].mean` a person's."""
 
     def __init__(
-        self, draws: Result, group: dict[str, Estimate], people: dict[Hashable, dict[str, Estimate]], level: float
+        self, draws: GroupDraws, group: dict[str, Estimate], people: dict[Hashable, dict[str, Estimate]], level: float
     ) -> None:
         self.model = draws.model
         self.fit = draws.fit
         self.warnings = draws.warnings
+        self.logs = draws.logs
         self.level = level
         self.people = people
         self._group = group
@@ -151,7 +156,11 @@ class GroupSummary(Result, Mapping[str, Estimate]):
 
     def __repr__(self) -> str:
         tables = "\n\n".join(format_table(*grid) for grid in self._grids())
-        return self._with_warnings(f"{tables}\n{display.verdict(self.model, self.fit)}")
+        return self._with_warnings(f"{tables}\n{self._footer()}")
 
     def _repr_html_(self) -> str:
-        return display.html(self._grids(), display.verdict(self.model, self.fit), self.warnings)
+        return display.html(self._grids(), self._footer(), self.warnings)
+
+    def _footer(self) -> str:
+        logs = f". The group's mean and SD are of the log for {listed(self.logs)}." if self.logs else ""
+        return display.verdict(self.model, self.fit) + logs

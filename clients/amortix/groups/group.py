@@ -58,7 +58,8 @@ class _Group:
         told = {notice.code: notice for notice in self._posteriors.warnings}
         warn([notice for notice in reply.warnings if notice.code not in told or notice.code == "poor_fit"])
         reply.warnings += [told["skipped"]] if "skipped" in told else []
-        return (yield from blocking(GroupDraws, self.card, list(self._states), reply))
+        logs = [v.name for name, each in self.across.items() if each.log for v in find_variables(self.card, name)]
+        return (yield from blocking(GroupDraws, self.card, list(self._states), reply, logs))
 
     def _ask_by_id(self, request: PoolRequest) -> Exchange[PoolReply | None]:
         """None if the server cannot keep all the contexts."""

@@ -172,11 +172,11 @@ def _with_outcomes(schema: Schema, rows: Floats, failed: NDArray[np.bool_]) -> t
 
 
 def _trials(variables: Sequence[Variable], given: Mapping[str, Any], columns: Any) -> dict[str, Series]:
-    outputs = {v.name: as_numbers(v, _listed(given[v.name])) for v in variables if v.role == "data"}
+    outputs = {v.name: as_numbers(v, _listed(v.name, given[v.name])) for v in variables if v.role == "data"}
     covariates = covariates_of(variables)
     if lacking := [c.name for c in covariates if c.name not in columns]:
         raise InvalidInput("give this condition as a column, [simulations, trials] or [trials]", lacking[0])
-    conditions = {c.name: as_numbers(c, _listed(columns[c.name])) for c in covariates}
+    conditions = {c.name: as_numbers(c, _listed(c.name, columns[c.name])) for c in covariates}
     shape = next(iter(outputs.values())).shape
     for name, array in (outputs | conditions).items():
         if len(shape) != 2 or not array.size or array.shape not in (shape, shape[name in conditions :]):
@@ -189,9 +189,13 @@ def _trials(variables: Sequence[Variable], given: Mapping[str, Any], columns: An
     return {name: (values, x) for name, values in outputs.items()}
 
 
-def _listed(column: Any) -> Any:
+def _listed(name: str, column: Any) -> Any:
     """A data frame's column of arrays, as one array can be made of it."""
-    return list(column) if getattr(column, "dtype", None) == np.dtype(object) and np.ndim(column) == 1 else column
+    column = list(column) if getattr(column, "dtype", None) == np.dtype(object) and np.ndim(column) == 1 else column
+    if isinstance(column, list) and len(lengths := set(map(np.size, column))) > 1:
+        cause = f"these tables have {min(lengths)} to {max(lengths)} trials; cut them to one length"
+        raise InvalidInput(f"{cause}, since NaN would be an outcome and not padding", name)
+    return column
 
 
 def _as_tried(variables: Sequence[Variable], series: Mapping[str, Series]) -> tuple[Variable, ...]:

@@ -177,6 +177,14 @@ class FocusCard(Struct, frozen=True):
     simulations: int
 
 
+class TriedDesign(Struct, frozen=True):
+    """A feature of the conditions of stored trials: its lowest and highest mean in a table, and its SD over all."""
+
+    low: float
+    high: float
+    sd: float
+
+
 class Card(Struct, frozen=True, kw_only=True, dict=True):
     format_version: int = FORMAT_VERSION
     name: str
@@ -196,6 +204,7 @@ class Card(Struct, frozen=True, kw_only=True, dict=True):
     field: FieldCard | None = None
     comparison: Comparison | None = None
     focus: FocusCard | UnsetType = UNSET
+    designs: tuple[TriedDesign, ...] | UnsetType = UNSET
 
     @property
     def reference(self) -> str:

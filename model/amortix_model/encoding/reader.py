@@ -151,8 +151,8 @@ class Reader:
                     raise InvalidInput(f"{target.var} has a value already, so it has no density; leave it out", "var")
                 if variable.role != "data":
                     taken.add(var)
-                x, _ = self.parts.location(variable, target.x, context.inputs, ranges)
                 value = self.parts.value(var, target.value, context.beliefs.domain)
+                x, _ = self.parts.location(variable, target.x, context.inputs, ranges)
                 rows.append((var, value, _row_number(*origin), *x))
             except InvalidInput as error:
                 raise _at("targets", origin, target, error) from None

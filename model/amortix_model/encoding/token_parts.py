@@ -68,10 +68,14 @@ class TokenParts:
             meaning = variable.description or variable.unit
             source = f", as its prior {variable.prior} gives" if variable.prior else ""
             fault = "there is no value" if value in (UNSET, None) else f"{_shown(value)} does not work"
+            advice = f"{kind} from {low:.6g} to {high:.6g}{source}"
+            is_positive = isinstance(value, float | int) and 0 < value < math.inf
+            # The ends that scaling gives to such data, like 4e-33, matter only to a value beyond them.
+            if variable.role == "data" and low > 0 and not is_positive and not range_of(variable):
+                advice = f"{kind} above 0"
+            advice += ", or NaN (null, or an empty cell), which is an outcome" if variable.nan_is_outcome else ""
             raise InvalidInput(
-                f"{fault} for {variable.name}{f' ({meaning})' if meaning else ''}; "
-                f"use {kind} from {low:.6g} to {high:.6g}{source}",
-                "value",
+                f"{fault} for {variable.name}{f' ({meaning})' if meaning else ''}; use {advice}", "value"
             )
         return value
 

@@ -18,6 +18,7 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints, Layout, Tokens
 from amortix_model.encoding.scaling import Frame
+from amortix_model.inference.tried_designs import untried_design
 from amortix_model.network.heads import OutputHeads
 
 # A posterior piles up when this much of it lies in the outer 2% of a range, and its prior does not explain that.
@@ -105,7 +106,7 @@ def general(card: Card, layout: Layout, context: Context, fit: Fit) -> list[Noti
         if not len(values) or values.min() == values.max():
             message = f"the values of {layout.variables[var].name} do not vary, so the answer's width means little"
             notices.append(Notice("constant_values", message))
-    return notices
+    return notices + untried_design(card, context)
 
 
 def cut(layout: Layout, beliefs: Beliefs) -> list[Notice]:

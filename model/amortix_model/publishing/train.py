@@ -11,11 +11,13 @@ import numpy as np
 import torch
 
 from amortix.spec.cards import Card, Training
+from amortix.spec.declarations import covariates_of
 from amortix.spec.progress import Progress, Report, ignore
 from amortix_model.drafts import tidy_models
 from amortix_model.evaluation.fit_calibration import calibrate_fit, size_ranges
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.inference.model import Model
+from amortix_model.inference.tried_designs import tried_designs
 from amortix_model.loading import load_model
 from amortix_model.publishing.advice import advice
 from amortix_model.publishing.replacing import compared, seen_in
@@ -84,8 +86,10 @@ def describe(run: Run, training_data: TrainingData, name: str, report: Report = 
 def card_of(run: Run, training_data: TrainingData, name: str) -> Card:
     """All but what is measured."""
     record = run.record
+    conditions = training_data.conditions
     return Card(
         name=name,
+        designs=tried_designs(covariates_of(record.variables), conditions()) if conditions else msgspec.UNSET,
         description=training_data.description,
         variables=record.variables,
         limits=record.limits,

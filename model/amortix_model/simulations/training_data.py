@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,8 @@ from amortix_model.tasks import Subject, is_shipped
 HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.07, 30, 4000
 # NaN is looked for in so many calls for so many tables of so many rows, and in more if the function is vectorized.
 PILOT_CALLS, PILOT_TABLES, PILOT_ROWS, PILOT_STREAM = 8, 128, 64, 6
+# So much of stored tables is read to learn their designs.
+SAMPLED_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class TrainingData:
     failed: int = 0
     # Where the rows fill only a part of the prior: it draws more values [count, parameters] as theirs were drawn.
     proposal: Callable[[int, np.random.Generator], Floats] | None = None
+    # Of stored trials: it gives the conditions [tables, trials, covariates] of a sample of them.
+    conditions: Callable[[], Floats] | None = None
 
     @property
     def trained_rows(self) -> int:
@@ -103,9 +107,18 @@ def of_rows(rows: Rows, origin: str) -> TrainingData:
     held_out = held_out_rows(usable)
     source = AllBut(rows, np.sort(held_out))
     unseen = partial(InTurn, rows, held_out)
-    return _of_schema(
+    found = _of_schema(
         schema, source, unseen, unseen, origin=origin, rows=usable, held_out=len(held_out), failed=schema.failed
     )
+    has_conditions = schema.trials and schema.covariates
+    return replace(found, conditions=partial(_conditions, rows, usable) if has_conditions else None)
+
+
+def _conditions(rows: Rows, usable: int) -> Floats:
+    schema = rows.schema
+    count = min(usable, max(SAMPLED_CELLS // (schema.points[0] * (len(schema.data) + len(schema.covariates))), 1))
+    chosen = np.sort(np.random.default_rng(0).choice(usable, count, replace=False))
+    return schema.table(rows.take(chosen))[..., len(schema.data) :]
 
 
 def held_out_rows(usable: int) -> Ints:

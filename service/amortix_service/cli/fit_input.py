@@ -185,9 +185,8 @@ def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Cova
             raise InvalidInput(f"{shown(text)} must go upwards, in fewer than {MOST_PLACES} steps", "--at")
         return [(float(f"{first + step * i:.14g}"),) for i in range(math.floor((last - first) / step + 1e-9) + 1)]
     if len(parts := text.split(",")) != len(clocks):
-        advice = (
-            f"give {len(clocks)} numbers with commas between" if len(clocks) > 1 else "use --at once for each place"
-        )
+        names = ",".join(c.name for c in covariates[: len(clocks)])
+        advice = f"give {names}, with commas between" if len(clocks) > 1 else "use --at once for each place"
         raise InvalidInput(f"{shown(text)} does not work; {advice}", "--at")
     given = zip(map(str.strip, parts), clocks, covariates, strict=False)
     return [

@@ -68,7 +68,7 @@ def fit_by(
         except PoolingFailed as error:
             raise PoolingFailed(error.message.replace("strict=False", "--no-strict"), code=error.code) from None
         summary = drawn.summary(level)
-        body |= {"fit": drawn.fit, "warnings": drawn.warnings, "ess": drawn.ess, "seed": seed}
+        body |= {"fit": drawn.fit, "warnings": drawn.warnings, "ess": drawn.ess, "seed": seed, "logs": drawn.logs}
         body["group"] = fit_output.as_records(summary)
         body["people"] = {name: fit_output.as_records(each) for name, each in summary.people.items()}
         if not as_json:

@@ -86,6 +86,8 @@ def test_the_summary_the_figure_and_the_conversions(posts, draws):
     assert summary.people["eve"]["mu"].mean == pytest.approx(draws["mu"][:, 2].mean())
     assert summary.to_pandas().loc["mu(eve)", "sd"] == pytest.approx(draws.to_pandas()["mu(eve)"].std(ddof=0))
     assert all(word in repr(summary) and word in summary._repr_html_() for word in ("mu_mean", "eve", "passed"))
+    assert "of the log" not in repr(summary)
+    assert "of the log for mu" in repr(posts.pool(mu=Across(-1.5, 0.5, log=True), strict=False).summary())
     [axes] = group.plot(figure=Figure()).axes
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["alone", "pooled"]
     assert draws.to_arviz().posterior["mu"].sel(data_set="eve").values.tolist() == [draws["mu"][:, 2].tolist()]

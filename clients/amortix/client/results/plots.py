@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from amortix.client.results.arrays import DrawArrays
@@ -83,8 +84,8 @@ def plot_prediction(prediction: Marginals, axes: Any = None) -> Any:
 
 def draw_prediction(axes: Any, prediction: Marginals, seen: Observed) -> None:
     """Bands along one input, with the observations; otherwise an interval for each query."""
+    seen, x = _along_one_condition(seen, prediction.x.reshape(len(prediction), -1))
     variable = seen.variable
-    x = prediction.x.reshape(len(prediction), -1)
     along = _has_axis(variable, x)
     order = np.argsort(x[:, 0], kind="stable") if along else np.arange(len(x))
     where = x[order, 0] if along else order + 1
@@ -112,6 +113,19 @@ def draw_prediction(axes: Any, prediction: Marginals, seen: Observed) -> None:
         axes.set_xlabel("query")
     elif not variable.labels:
         axes.set_xticks([])
+
+
+def _along_one_condition(seen: Observed, x: NDArray[Any]) -> tuple[Observed, NDArray[Any]]:
+    """New trials that differ in one number alone lie along it, as do the observed ones that agree in the rest."""
+    varies = (x != x[0]).any(0)
+    if not (seen.variable.trials and seen.inputs > 1 and varies.sum() == 1):
+        return seen, x
+    covariate = seen.variable.covariates[varies.argmax()]
+    if covariate.labels:
+        return seen, x
+    agree = (seen.x[:, ~varies] == x[0, ~varies]).all(1)
+    variable = replace(seen.variable, covariates=(covariate,))
+    return Observed(variable, seen.x[agree][:, varies].astype(float), seen.values[agree]), x[:, varies].astype(float)
 
 
 def _has_axis(variable: Variable, x: NDArray[Any]) -> bool:
