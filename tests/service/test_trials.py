@@ -276,8 +276,9 @@ def test_figures_and_conversions_take_labels_and_nan(local, model):
     [axes] = post.predict("y", dose=[0, 2], arm="treated").plot(Figure().add_subplot()).axes
     assert axes.get_xlabel() == "dose"
     assert sorted(axes.lines[-1].get_xdata()) == sorted(FRAME["dose"][FRAME["arm"] == "treated"])
-    shares = post.plot(figure=Figure()).axes[1].lines[0].get_ydata()
-    assert shares[1] / sum(shares) == pytest.approx(FRAME["high"].mean())
+    few = FRAME.dropna()[:5]
+    shares = model.condition(few).plot(figure=Figure()).axes[1].lines[0].get_ydata()
+    assert shares[1] / sum(shares) == pytest.approx(few["high"].mean())
     draws = post.sample(50, **new)
     assert "y(1, treated)" in draws.to_pandas()
     assert len(draws.plot("y", "high").axes) == 2

@@ -115,20 +115,23 @@ class _Painter:
         name = seen.variable.name
         if seen.inputs:
             most = self.posterior.card.limits.max_joint
-            asked = {name: np.random.default_rng(self.seed).permutation(seen.x)[:most]}
-            draws = self.posterior.sample(TRIAL_DRAWS, asked, seed=self.seed, refine=self.refine)
+            chosen = np.random.default_rng(self.seed).permutation(len(seen.x))[:most]
+            # Shares depend on the conditions, so they are of the same trials.
+            compared = seen.values[chosen]
+            draws = self.posterior.sample(TRIAL_DRAWS, {name: seen.x[chosen]}, seed=self.seed, refine=self.refine)
         else:
+            compared = seen.values
             draws = self.sample(name)
         drawn = plots.draw_marginal(axes, seen.variable, draws[name].ravel())
         title = "new trials, under the observed conditions" if seen.inputs else "the next observation"
         if seen.variable.nan_is_outcome and len(seen.values):
-            observed = np.isnan(plots.positions(seen.variable, seen.values)).mean()
+            observed = np.isnan(plots.positions(seen.variable, compared)).mean()
             title += f". NaN: {np.isnan(drawn).mean():.0%}, against {observed:.0%} observed"
         axes.set_title(title, fontsize=9)
         if not len(seen.values):
             return
         if seen.variable.labels:
-            heights = [drawn.size * (seen.values == label).mean() for label in seen.variable.labels]
+            heights = [drawn.size * (compared == label).mean() for label in seen.variable.labels]
             axes.plot(heights, "o", color=plots.INK, label="observed share")
         else:
             along_the_axis = axes.get_xaxis_transform()

@@ -117,7 +117,8 @@ class TokenParts:
 def _position(declared: Variable | Covariate, label: object, field: str) -> float:
     labels = declared.labels or ()
     if label not in labels:
-        raise InvalidInput(f"{_shown(label)} is no label of {declared.name}; use one of {', '.join(labels)}", field)
+        fault = "there is no value for" if label in (UNSET, None) else f"{_shown(label)} is no label of"
+        raise InvalidInput(f"{fault} {declared.name}; use one of {', '.join(labels)}", field)
     return float(labels.index(label))
 
 
