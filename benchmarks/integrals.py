@@ -15,8 +15,8 @@ from amortix.exact.integrate import EVIDENCE_ESS, integrate, searched
 from amortix.exact.run import Aim
 from amortix.exact.target import Target
 from amortix.exact.volume import find_volume
-from amortix.exact.weights import log_sum
 from amortix.spec.space import Space
+from amortix.spec.weights import log_sum
 from amortix.spec.wire import Belief
 from amortix.tables import format_table
 from amortix_model.exact.proposal import SHARES, WIDENING

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import MOST_VARIABLES
+from amortix.spec.normals import Normals
 
 Corners = NDArray[np.int64]
 
@@ -26,7 +27,7 @@ class Grid:
     @staticmethod
     def along(places: Floats, log_volume: float, rng: np.random.Generator) -> Grid:
         """Cells of this volume, stretched and turned as the places are, so that a slanted ridge fills them."""
-        edges = spread_of(places, np.ones(len(places))).T
+        edges = Normals.of(places.T, np.full((1, len(places)), 1 / len(places))).roots[0].T
         edges *= np.exp((log_volume - np.log(edges.diagonal()).sum()) / len(edges))
         return Grid(places.mean(0) + rng.random(len(edges)) @ edges, edges)
 
@@ -67,13 +68,6 @@ class Cells:
         keys = _keys(self.grid.corners(places))
         cell = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         return np.where(self._keys[cell] == keys, self._log_densities[cell], -np.inf)
-
-
-def spread_of(places: Floats, weights: Floats) -> Floats:
-    """The Cholesky factor of the weighted covariance, made regular."""
-    centred = places - weights @ places / weights.sum()
-    covariance = (centred.T * weights) @ centred / weights.sum()
-    return np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-28)).astype(np.float64)
 
 
 def _keys(corners: Corners) -> Corners:

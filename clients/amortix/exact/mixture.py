@@ -9,21 +9,35 @@ from typing import Protocol
 import numpy as np
 
 from amortix.exact.cells import Cells
-from amortix.exact.clusters import Clusters
 from amortix.exact.volume import Volume
-from amortix.exact.weights import log_sum_rows, shares_of
 from amortix.spec.arrays import Floats
+from amortix.spec.normals import Normals
 from amortix.spec.space import Cube, Space
+from amortix.spec.weights import log_sum, shares_of
 
 # Spread evenly over the parts, however little the pilot thinks of them.
 DEFENSIVE_SHARE = 0.25
 COARSENESS = 2.0
+FREEDOM = 5
 
 
 class Part(Protocol):
     def draw(self, count: int, rng: np.random.Generator) -> Floats: ...
 
     def log_density(self, places: Floats) -> Floats: ...
+
+
+class Clusters:
+    """Student's t distributions, which follow smooth shapes that a grid would need many cells for."""
+
+    def __init__(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> None:
+        self._normals = Normals.around(places.T, log_weights, rng)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._normals.draw(count, rng, FREEDOM).T
+
+    def log_density(self, places: Floats) -> Floats:
+        return self._normals.log_density(places.T, FREEDOM)
 
 
 @dataclass(frozen=True)
@@ -70,4 +84,4 @@ class Mixture:
         counts = rng.multinomial(count, self.shares)
         places = np.concatenate([part.draw(n, rng) for part, n in zip(self.parts, counts, strict=True)])
         logs = np.array([part.log_density(places) for part in self.parts])
-        return places, log_sum_rows(logs + np.log(self.shares)[:, None])
+        return places, log_sum(logs + np.log(self.shares)[:, None])

@@ -9,9 +9,9 @@ import numpy as np
 
 from amortix.exact.cells import Cells, Grid
 from amortix.exact.target import Target
-from amortix.exact.weights import effective_size, shares_of
 from amortix.spec.arrays import Floats
 from amortix.spec.space import Cube, inside
+from amortix.spec.weights import effective_size, shares_of
 
 CYCLE = 8192
 MOST_LIVE = 2 * CYCLE

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from amortix.exact.weights import resample
 from amortix.spec.arrays import Floats
+from amortix.spec.weights import resample, shares_of
 from amortix.spec.wire import EvidenceReply, Fit, Method, Notice
 
 
@@ -26,7 +26,7 @@ class Weighted:
     method: Method
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return resample(self.places, self.log_weights, count, rng)
+        return self.places.take(resample(shares_of(self.log_weights), count, rng), 0)
 
     def proof(self) -> dict[str, Any]:
         return {"ess": self.ess, "pareto_k": self.pareto_k, "evaluations": self.evaluations, "method": self.method}

@@ -8,6 +8,7 @@ import numpy as np
 
 from amortix.spec.arrays import Floats
 from amortix.spec.extras import require
+from amortix.spec.weights import log_sum
 
 # ArviZ fits the largest 3 sqrt(N) of N weights. It needs to be given only 15 sqrt(N), if told what share that is.
 # Longer runs than this have as many fitted as this one, so that memory stays flat.
@@ -32,8 +33,8 @@ class Tally:
 
     def add(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> None:
         self.count += len(places)
-        self._log_sum = log_sum(np.append(log_weights, self._log_sum))
-        self._log_squares = log_sum(np.append(2 * log_weights, self._log_squares))
+        self._log_sum = float(log_sum(np.append(log_weights, self._log_sum)))
+        self._log_squares = float(log_sum(np.append(2 * log_weights, self._log_squares)))
         largest = np.append(self._largest, log_weights)
         self._largest = np.partition(largest, -KEPT)[-KEPT:] if len(largest) > KEPT else largest
 
@@ -82,30 +83,3 @@ class Tally:
     def pool(self) -> tuple[Floats, Floats]:
         """Places and their log weights."""
         return self._places, np.maximum(self._logs, self._log_cut)
-
-
-def resample(places: Floats, log_weights: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Systematically, which adds the least noise, and then shuffled."""
-    cumulative = shares_of(log_weights).cumsum()
-    levels = (rng.random() + np.arange(count)) / count
-    return places.take(rng.permutation(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right")), 0)
-
-
-def shares_of(log_weights: Floats) -> Floats:
-    return np.exp(log_weights - log_sum(log_weights))
-
-
-def effective_size(log_weights: Floats) -> float:
-    return float(1 / (shares_of(log_weights) ** 2).sum())
-
-
-def log_sum(logs: Floats) -> float:
-    top = float(logs.max(initial=-np.inf))
-    return top + math.log(np.exp(logs - top).sum()) if top > -math.inf else top
-
-
-def log_sum_rows(logs: Floats) -> Floats:
-    """Over the first axis."""
-    top = np.maximum(logs.max(0), -1e300)
-    with np.errstate(divide="ignore"):
-        return np.asarray(top + np.log(np.exp(logs - top).sum(0)))

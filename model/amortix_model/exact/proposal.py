@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from amortix.exact.weights import log_sum_rows
 from amortix.spec.priors import DECLARED
 from amortix.spec.space import MARGIN
+from amortix.spec.weights import log_sum
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.exact.setup import space_of
 from amortix_model.inference.links import on_scale
@@ -61,7 +61,7 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
             yield
     places = places[:, order.argsort()]
     logs[PRIOR] = space.log_density(places)
-    return places, log_sum_rows(logs + np.log(SHARES)[:, None])
+    return places, log_sum(logs + np.log(SHARES)[:, None])
 
 
 def _label(plan: DrawPlan, j: int, raw: Floats, places: Floats, sources: Ints, noise: Floats) -> Floats:

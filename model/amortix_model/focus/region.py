@@ -11,13 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special, stats
 
-from amortix.exact.clusters import Clusters
 from amortix.simulate.dataset_checks import UNIFORM_LIMIT
 from amortix.spec.cards import RegionCard
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
+from amortix.spec.normals import Normals
+from amortix.spec.scores import LOG_ROOT_TWO_PI
 from amortix.spec.transforms import to_unit
 from amortix.spec.variables import Variable
+from amortix.spec.weights import resample
 from amortix_model.encoding.layout import Bools, Floats
 
 # The mixture stands for the posterior that data with so many times less information would give: twice the number of
@@ -41,10 +43,12 @@ _NO_REGION = "this is no region that a round gave for these variables"
 class Region:
     def __init__(self, card: RegionCard) -> None:
         self.card = card
-        self._centres = np.array(card.centres)
-        self._spreads = np.array(card.spreads)
-        self._whiteners = np.linalg.inv(self._spreads)
-        self._log_heights = card.log_height + np.log(card.shares) - np.linalg.slogdet(self._spreads)[1]
+        spreads = np.array(card.spreads)
+        self._mixture = Normals(np.array(card.shares), np.array(card.centres), spreads @ spreads.mT)
+        try:
+            self._size = self._mixture.roots.shape[1]
+        except np.linalg.LinAlgError:
+            raise InvalidInput(_NO_REGION, "focus") from None
 
     @staticmethod
     def whole(size: int) -> Region:
@@ -54,15 +58,15 @@ class Region:
     @staticmethod
     def around(draws: Floats, rng: np.random.Generator) -> Region:
         draws = _credible(draws, rng)
-        clusters = Clusters(draws, np.zeros(len(draws)), rng)
-        variances, axes = np.linalg.eigh(clusters.spreads @ clusters.spreads.swapaxes(1, 2))
+        clusters = Normals.around(draws.T, np.zeros(len(draws)), rng)
+        variances, axes = np.linalg.eigh(clusters.covariances)
         # Equal, since an early network can be far off about a mode's weight.
         shares = [1 / len(axes)] * len(axes)
         for temperature in np.clip(2 * draws.shape[1], *TEMPERATURES) * 4.0 ** np.arange(20):
             # Only the likelihood is tempered, so what the data leave open stays as wide as the prior.
             wider = temperature * variances / (1 + (temperature - 1) * variances) + 1e-12
             spreads = np.linalg.cholesky(axes * wider[:, None] @ axes.swapaxes(1, 2))
-            mixture = shares, clusters.centres.tolist(), spreads.tolist()
+            mixture = shares, clusters.means.tolist(), spreads.tolist()
             depths = Region(RegionCard(*mixture, 0.0, 1.0)).depth(draws)
             height = float(MARGIN / temperature - np.quantile(depths, LEFT_OUT))
             accepted = Region(RegionCard(*mixture, height, 1.0))._propose(rng)[1].mean()
@@ -72,16 +76,15 @@ class Region:
 
     def depth(self, scores: Floats) -> Floats:
         """The log of the mixture's height over the prior's density, which is positive inside."""
-        white = ((scores - centre) @ each.T for centre, each in zip(self._centres, self._whiteners, strict=True))
-        logs = self._log_heights[:, None] - np.array([(each**2).sum(1) for each in white]) / 2
-        return np.asarray(special.logsumexp(logs, 0) + (scores**2).sum(1) / 2)
+        log_prior = -(scores**2 / 2 + LOG_ROOT_TWO_PI).sum(1)
+        return np.asarray(self.card.log_height + self._mixture.log_density(scores.T) - log_prior)
 
     def share_outside(self, draws: Floats) -> float:
         return float((self.depth(draws) < 0).mean())
 
     def check_source_of(self, scores: Floats, parameters: Sequence[Variable], rng: np.random.Generator) -> None:
         """Simulations from anywhere else would teach a wrong prior."""
-        if self._centres.shape[1] != len(parameters):
+        if self._size != len(parameters):
             raise InvalidInput(_NO_REGION, "focus")
         own = scores_of(parameters, Dependence(parameters).from_unit(levels_of(self.draw(PROPOSALS, rng))), rng)
         distance = stats.ks_2samp(own, scores, method="asymp").statistic.max()
@@ -89,7 +92,7 @@ class Region:
             raise InvalidInput("these simulations were not made at the levels that the last round gave", "dataset")
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        found = np.zeros((0, self._centres.shape[1]))
+        found = np.zeros((0, self._size))
         while len(found) < count:
             scores, chances = self._propose(rng)
             if not chances.mean() > LEAST_ACCEPTED / 2:
@@ -114,27 +117,21 @@ class Region:
             lambda n: np.maximum(n - there, 0).mean() - count, count / 2, 2 * (count + there.mean())
         )
         # Each has the chance 1 - there / total, and exactly `count` are taken.
-        chances = np.maximum(1 - there / total, 0).cumsum()
-        chosen = np.searchsorted(chances, (rng.random() + np.arange(count)) / count * chances[-1])
+        chosen = resample(np.maximum(1 - there / total, 0), count, rng)
         return rng.random(len(scores)) * supply(scores) < total, new[chosen]
 
     def _propose(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draws from the mixture or the prior, whichever wastes fewer, and their chances of being accepted."""
-        scores = rng.standard_normal((PROPOSALS, self._centres.shape[1]))
         if self.card.log_height >= 0:
+            scores = rng.standard_normal((PROPOSALS, self._size))
             return scores, np.exp(np.minimum(self.depth(scores), 0))
-        chosen = rng.choice(len(self._centres), PROPOSALS, p=special.softmax(np.log(self.card.shares)))
-        for cluster, (centre, spread) in enumerate(zip(self._centres, self._spreads, strict=True)):
-            scores[chosen == cluster] = centre + scores[chosen == cluster] @ spread.T
+        scores = self._mixture.draw(PROPOSALS, rng).T
         return scores, np.exp(-np.maximum(self.depth(scores), 0))
 
 
 def _credible(draws: Floats, rng: np.random.Generator) -> Floats:
     """A young network hedges with a few draws all over the prior. Those are sparse, where a small mode is dense."""
-    clusters = Clusters(draws, np.zeros(len(draws)), rng)
-    shares = np.exp(clusters.log_shares).tolist()
-    fitted = RegionCard(shares, clusters.centres.tolist(), clusters.spreads.tolist(), 0.0, 1.0)
-    logs = Region(fitted).depth(draws) - (draws**2).sum(1) / 2
+    logs = Normals.around(draws.T, np.zeros(len(draws)), rng).log_density(draws.T)
     # A normal's log density has the variance d / 2.
     return np.asarray(draws[logs > np.quantile(logs, SPARSE_SHARE) - MARGIN - (draws.shape[1] / 2) ** 0.5])
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from amortix.spec.weights import log_sum
 from amortix_model.encoding.layout import Floats
-from amortix_model.groups.clusters import log_sum
 from amortix_model.groups.population import Normals, log_mass
 from amortix_model.groups.surrogate import Surrogate
 

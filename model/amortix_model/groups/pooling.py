@@ -14,13 +14,13 @@ from typing import Protocol
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
+from amortix.spec.weights import resample
 from amortix.spec.wire import Notice
 from amortix_model.encoding.layout import Floats
 from amortix_model.groups import checks
-from amortix_model.groups.clusters import has_humps
 from amortix_model.groups.conditional import Conditional
 from amortix_model.groups.population import Normals, Population
-from amortix_model.groups.sampler import Sampler
+from amortix_model.groups.sampler import Sampler, has_humps
 from amortix_model.groups.surrogate import Evidence, Surrogate, fit
 from amortix_model.inference.notices import FAR_SCORE
 from amortix_model.runtime.base import Steps
@@ -85,7 +85,7 @@ def pool(
     batch = yield from sampler.search(likelihood)
     for _ in range(MOST_ROUNDS):
         before = yield from sampler.adapt(likelihood, batch)
-        normals = population.normals(before.scores).take(before.resample(count, rng))
+        normals = population.normals(before.scores).take(resample(before.weights, count, rng))
         for member in members:
             yield from member.refit(population, normals, rng)
         batch = before._replace(log_likelihood=(yield from likelihood(before.scores)))
@@ -99,10 +99,10 @@ def pool(
     notices = checks.of_people(population, findings, strict)
     drawn = yield from sampler.run(likelihood, batch, max(n, checks.FEWEST_EFFECTIVE * 2))
     checks.of_group(population, drawn, moved)
-    chosen = drawn.resample(n, rng)
+    chosen = resample(drawn.weights, n, rng)
     ess = min(drawn.ess, n**2 / (np.bincount(chosen) ** 2).sum())
     every = population.normals(drawn.scores)
-    notices += checks.notices_of(population, every.take(drawn.resample(BLOCK, rng)), findings.values())
+    notices += checks.notices_of(population, every.take(resample(drawn.weights, BLOCK, rng)), findings.values())
     if ess < n / 2:
         notices.append(Notice("low_ess", f"the group's {n} draws are worth only {ess:.0f} independent ones"))
     return Pooling(every.take(chosen), [member.surrogate for member in members], float(ess), notices)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
-from amortix_model.encoding.layout import Floats, Ints
-from amortix_model.groups.clusters import Clusters, log_sum, softmax
+from amortix.spec.normals import Normals
+from amortix.spec.weights import effective_size, shares_of, tempered
+from amortix_model.encoding.layout import Floats
 from amortix_model.runtime.base import Steps
 
 LogLikelihood = Callable[[Floats], Steps[Floats]]
@@ -25,6 +25,8 @@ WIDE_SHARE = 0.1
 WIDENING = 1.6
 # The most batches, for each batch of effective draws that is wanted.
 PATIENCE = 16
+# Two clusters this many of their SDs apart have a trough between them.
+APART = 4.0
 
 
 class Weighted(NamedTuple):
@@ -34,16 +36,11 @@ class Weighted(NamedTuple):
 
     @property
     def weights(self) -> Floats:
-        return softmax(self.log_likelihood + self.log_ratio)
+        return shares_of(self.log_likelihood + self.log_ratio)
 
     @property
     def ess(self) -> float:
-        return _effective(self.log_likelihood + self.log_ratio)
-
-    def resample(self, count: int, rng: np.random.Generator) -> Ints:
-        """Systematically, which repeats the fewest."""
-        levels = (rng.random() + np.arange(count)) / count
-        return rng.permutation(np.searchsorted(self.weights.cumsum()[:-1], levels, "right"))
+        return effective_size(self.log_likelihood + self.log_ratio)
 
 
 class Sampler:
@@ -56,7 +53,7 @@ class Sampler:
         self._effort = THOROUGH if has_humps and size else 1
         self._batch = self._effort * max(1000, 14 * self._parameters)
         self._freedom = 5 + size
-        self._proposal = Clusters(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+        self._proposal = Normals.standard(size)
 
     def search(self, likelihood: LogLikelihood) -> Steps[Weighted]:
         """As `adapt`, from the prior."""
@@ -74,7 +71,7 @@ class Sampler:
             near += batch.ess > 0.1 * self._batch
             if batch.ess > KEPT * self._batch or near > 2:
                 break
-            self._refit(batch)
+            self._refit(batch, KEPT)
             batch = yield from self._draw(likelihood)
         return batch
 
@@ -84,43 +81,36 @@ class Sampler:
         joined = start
         for count in range(PATIENCE * -(-wanted // self._batch)):
             if count in (0, 2, 6) and self._size:
-                self._refit(joined, tempered=False)
+                self._refit(joined, 0.1)
             batches.append((yield from self._draw(likelihood)))
             joined = _joined(batches)
             if joined.ess >= wanted:
                 break
         return joined
 
-    def _refit(self, batch: Weighted, tempered: bool = True) -> None:
+    def _refit(self, batch: Weighted, kept: float) -> None:
         logs = batch.log_likelihood + batch.log_ratio
-        logs = np.maximum(logs - logs.max(), -1e12)
-        least = (KEPT if tempered else 0.1) * self._batch
-        if _effective(logs) < least:
-            logs *= np.exp(optimize.brentq(lambda x: _effective(np.exp(x) * logs) - least, -40, 0, xtol=0.02))
-        count = int(np.clip(_effective(logs) / (4 * self._parameters), 1, self._effort * MOST_CLUSTERS))
-        parts = Clusters.fit(batch.scores, softmax(logs), count, self._rng)
-        whole = Clusters.fit(batch.scores, softmax(logs), 1, self._rng)
-        self._proposal = Clusters(
-            np.append((1 - WIDE_SHARE) * parts.shares, WIDE_SHARE),
+        logs = tempered(np.maximum(logs - logs.max(), -1e12), kept * self._batch)
+        count = int(np.clip(effective_size(logs) / (4 * self._parameters), 1, self._effort * MOST_CLUSTERS))
+        parts = Normals.fit(batch.scores, shares_of(logs), count, self._rng, borrowed=self._size + 2)
+        whole = Normals.of(batch.scores, shares_of(logs)[None])
+        self._proposal = Normals(
+            np.append((1 - WIDE_SHARE) * parts.weights, WIDE_SHARE),
             np.concatenate([parts.means, whole.means]),
-            np.concatenate([parts.roots, WIDENING * whole.roots]),
+            np.concatenate([parts.covariances, WIDENING**2 * whole.covariances]),
         )
 
     def _draw(self, likelihood: LogLikelihood) -> Steps[Weighted]:
-        rng = self._rng
-        proposal = self._proposal
-        freedom = self._freedom
-        cluster = rng.choice(len(proposal.shares), self._batch, p=proposal.shares)
-        steps = rng.standard_normal((self._size, self._batch)) / np.sqrt(rng.chisquare(freedom, self._batch) / freedom)
-        scores = proposal.means[cluster].T + np.einsum("dij,jd->id", proposal.roots[cluster], steps)
-        distances = (proposal.standardized(scores) ** 2).sum(1)
-        each = proposal.log_heights[:, None] - (freedom + self._size) / 2 * special.log1p(distances / freedom)
-        return Weighted(scores, (yield from likelihood(scores)), -(scores**2).sum(0) / 2 - log_sum(each))
+        scores = self._proposal.draw(self._batch, self._rng, self._freedom)
+        log_ratio = -(scores**2).sum(0) / 2 - self._proposal.log_density(scores, self._freedom)
+        return Weighted(scores, (yield from likelihood(scores)), log_ratio)
+
+
+def has_humps(points: Floats, rng: np.random.Generator) -> bool:
+    size, count = points.shape
+    clusters = Normals.fit(points, np.full(count, 1 / count), 2, rng, borrowed=size + 2)
+    return bool(np.linalg.norm(clusters.standardized(clusters.means.T), axis=1).max(1).min() > APART)
 
 
 def _joined(batches: list[Weighted]) -> Weighted:
     return Weighted(*(np.concatenate(arrays, -1) for arrays in zip(*batches, strict=True)))
-
-
-def _effective(log_weights: Floats) -> float:
-    return float(1 / (softmax(log_weights) ** 2).sum())

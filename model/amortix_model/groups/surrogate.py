@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from amortix.spec.normals import Normals
+from amortix.spec.weights import log_sum
 from amortix_model.encoding.layout import Floats
-from amortix_model.groups.clusters import Clusters, log_sum
 from amortix_model.runtime.base import Steps
 
 # So many bumps are tried where fewer leave more than this misfit for each latent, in nats.
@@ -81,11 +82,11 @@ def _around(own: Evidence, bumps: int, rng: np.random.Generator) -> Surrogate:
     """A start: the clusters of the person's own posterior."""
     size, count = own.points.shape
     even = np.full(count, 1 / count)
-    whole = Clusters.fit(own.points, even, 1, rng)
+    whole = Normals.of(own.points, even[None])
     frame = np.eye(size + 1)
-    frame[:-1, :-1] = np.linalg.inv(whole.roots[0])
-    clusters = Clusters.fit(whole.standardized(own.points)[0], even, bumps, rng)
-    inverses = np.linalg.inv(clusters.roots)
+    frame[:-1, :-1] = whole.whiteners[0]
+    clusters = Normals.fit(whole.standardized(own.points)[0], even, bumps, rng, borrowed=size + 2)
+    inverses = clusters.whiteners
     roots = np.linalg.qr(np.concatenate([inverses, -inverses @ clusters.means[..., None]], 2)).R
     start = Surrogate(whole.means.T, frame, clusters.log_heights, roots)
     return replace(start, heights=start.heights + np.median(own.logs - start.logs(own.points)))

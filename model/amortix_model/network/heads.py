@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.arrays import Floats
+from amortix.spec.weights import log_sum
 from amortix_model.network.config import NetworkConfig
 
 # A NumPy array, or a tensor where the head was given torch's backend.
@@ -320,7 +321,4 @@ def _log_sum(logs: Floats) -> Floats:
     if logs.size < 512:
         return np.asarray(np.logaddexp.reduce(logs, -1))
     # NumPy is quicker with the short axis first.
-    logs = np.moveaxis(logs, -1, 0).copy()
-    top = logs.max(0).clip(min=np.finfo(logs.dtype).min)
-    with np.errstate(divide="ignore"):
-        return np.asarray(top + np.log(np.exp(logs - top).sum(0)))
+    return log_sum(np.moveaxis(logs, -1, 0).copy())
