@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from amortix.spec.arrays import Floats
-from amortix.spec.copula import Copula, Normals
+from amortix.spec.copula import Copula
 from amortix.spec.cut_family import CutFamily
+from amortix.spec.normals import Normals
 from amortix.spec.scores import LOG_ROOT_TWO_PI, MOST_SCORE, special
 from amortix.spec.transforms import Transform
 from amortix.spec.variables import Variable

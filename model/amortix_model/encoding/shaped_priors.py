@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -196,7 +197,7 @@ def _of_draws(variables: Sequence[Variable], columns: list[list[Value]]) -> list
     if len(variables) == 1:
         table, _ = Tabulated.of(fitted.seeds(0), lambda at: fitted.log_density(at[:, None]))
         return [Tabulated(table.places, table.logs, kept)]
-    weights, means, covariances = (each.tolist() for each in vars(fitted.normals).values())
+    weights, means, covariances = (each.tolist() for each in astuple(fitted.normals))
     return _joined(places, JointBelief(list(variables), normals=(weights, means, covariances)), kept)
 
 

@@ -5,17 +5,14 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from amortix.spec.priors import DECLARED
 from amortix.spec.space import MARGIN
 from amortix.spec.weights import log_sum
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.exact.setup import space_of
-from amortix_model.inference.links import on_scale
+from amortix_model.inference.links import Links, on_scale
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.plans import draw_plan
-from amortix_model.inference.rows import points_of
 from amortix_model.network.heads import Categorical
-from amortix_model.runtime.base import DrawPlan, Steps
+from amortix_model.runtime.base import Steps
 
 NETWORK, WIDENED, PRIOR = range(3)
 SHARES = np.array([0.7, 0.25, 0.05])
@@ -34,7 +31,8 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
     stated = encoded.reweighted.var if encoded.reweighted else var[:0]
     order = np.argsort(~np.isin(var, stated), kind="stable")
     places = places[:, order]
-    plan = draw_plan(model, encoded, points_of(model.layout, var[order], np.ones(space.size)))
+    links = Links.of(model, encoded, var[order])
+    plan = links.plan
     sources = rng.choice(len(SHARES), count, p=SHARES)
     noise = rng.uniform(1e-12, 1 - 1e-12, (count, space.size, 3))
     logs = np.zeros((len(SHARES), count))
@@ -57,53 +55,37 @@ def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tupl
                 raw = stepper.step(plan.buffered(j - 1, on_scale(plan, j - 1, own[:, j - 1])), plan.queries[j])
             if j >= len(stated):
                 step = _label if plan.labels[j] else _number
-                logs[:PRIOR, rows] += step(plan, j, raw.astype(np.float64), own[:, j], sources[rows], noise[rows, j])
+                logs[:PRIOR, rows] += step(links, j, raw.astype(np.float64), own[:, j], sources[rows], noise[rows, j])
             yield
     places = places[:, order.argsort()]
     logs[PRIOR] = space.log_density(places)
     return places, log_sum(logs + np.log(SHARES)[:, None])
 
 
-def _label(plan: DrawPlan, j: int, raw: Floats, places: Floats, sources: Ints, noise: Floats) -> Floats:
+def _label(links: Links, j: int, raw: Floats, places: Floats, sources: Ints, noise: Floats) -> Floats:
     """Draws the places that are not the prior's, in place, and gives their log densities [2, rows]."""
-    count = int(plan.labels[j])
+    count = int(links.plan.labels[j])
     row = np.arange(len(places))
-    log_probs = _both_weights(plan.heads.categories(raw).log_weight[:, :count])
+    log_probs = _both_weights(links.plan.heads.categories(raw).log_weight[:, :count])
     chosen = Categorical(log_probs[np.minimum(sources, WIDENED), row % len(raw)]).choose(noise[:, 0])
     places[:] = np.where(sources == PRIOR, places, (chosen + noise[:, 1]) / count)
     return np.asarray(log_probs[:, row % len(raw), (places * count).astype(np.int64)] + np.log(count))
 
 
-def _number(plan: DrawPlan, j: int, raw: Floats, places: Floats, sources: Ints, noise: Floats) -> Floats:
+def _number(links: Links, j: int, raw: Floats, places: Floats, sources: Ints, noise: Floats) -> Floats:
     """As `_label`, for a mixture."""
-    network = plan.heads.numbers(raw)
+    heads = links.plan.heads
+    network = heads.numbers(raw)
     scales = network.scale * np.array([1.0, WIDENING])[:, None, None]
-    both = plan.heads.mixture(_both_weights(network.log_weight), network.mean, scales, 1.0)
+    both = heads.mixture(_both_weights(network.log_weight), network.mean, scales, 1.0)
     copy = np.minimum(sources, WIDENED)
     row = np.arange(len(places)) % len(raw)
-    own = plan.heads.mixture(both.log_weight[copy, row], both.mean[row], both.scale[copy, row], 1.0)
+    own = heads.mixture(both.log_weight[copy, row], both.mean[row], both.scale[copy, row], 1.0)
     mean, scale = own.component(noise[:, 0])
     # Levels count from the nearer bound, which is part of what a seed repeats.
     z = own.component_quantile(mean, scale, np.where(mean < 0, noise[:, 1], 1 - noise[:, 1]))
-    z = np.where(sources == PRIOR, 2 * places - 1, z)
-
-    if plan.is_count[j]:
-        # The network learned only each count's total, so a count's draws are spread evenly over its stretch.
-        transform = plan.transform[j]
-        low, high = transform.cell(transform.to_user(z))
-        if transform.warp.declared:
-            # Evenly, that is, by the declared prior, whose outer cells are far wider than their mass.
-            start, end = (low + 1) / 2, (high + 1) / 2
-            mass = DECLARED.mass(start, end)
-            z = np.where(sources == PRIOR, z, 2 * DECLARED.quantiles(DECLARED.cdf(start) + noise[:, 2] * mass) - 1)
-            log_density = both.log_mass(low, high) + DECLARED.log_density((z + 1) / 2) - np.log(2 * mass)
-        else:
-            z = np.where(sources == PRIOR, z, low + noise[:, 2] * (high - low))
-            log_density = both.log_mass(low, high) - np.log(high - low)
-    else:
-        log_density = both.log_density(z)
-    places[:] = ((z + 1) / 2).clip(MARGIN, 1 - MARGIN)
-    return np.asarray(log_density + np.log(2.0))
+    places[:] = np.where(sources == PRIOR, places.clip(MARGIN, 1 - MARGIN), links.spread(j, (z + 1) / 2, noise[:, 2]))
+    return links.number_log_density(j, both, places)
 
 
 def _both_weights(logits: Floats) -> Floats:

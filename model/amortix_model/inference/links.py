@@ -13,7 +13,7 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
 from amortix_model.inference.rows import points_of
-from amortix_model.network.heads import OutputHeads
+from amortix_model.network.heads import Mixture, OutputHeads
 from amortix_model.runtime.base import DrawPlan, Memory, Runner
 
 # Values of the first latent that are within this share of their SD take the next step together.
@@ -95,10 +95,14 @@ class Links:
         if count := plan.labels[j]:
             return np.asarray((plan.heads.categories(raw).draw(*levels.T) + levels[:, 1]) / count)
         places = (plan.heads.numbers(raw, 1.0).draw(*levels.T) + 1) / 2
-        if plan.is_count[j]:
-            # The last digits of a level are as good as a new one.
+        # The last digits of a level are as good as a new one.
+        return self.spread(j, places, 1000 * levels[:, 1] % 1)
+
+    def spread(self, j: int, places: Floats, levels: Floats) -> Floats:
+        """The network learned only each count's total, so a count's place is drawn afresh within its stretch."""
+        if self.plan.is_count[j]:
             start, end = map(self.defaults[j].cdf, self._stretch(j, places))
-            places = self.defaults[j].quantiles(start + (end - start) * (1000 * levels[:, 1] % 1))
+            places = self.defaults[j].quantiles(start + (end - start) * levels)
         return np.asarray(places.clip(MARGIN, 1 - MARGIN))
 
     def log_density(self, j: int, raw: Floats, places: Floats) -> Floats:
@@ -108,8 +112,10 @@ class Links:
             return np.asarray(
                 logs[np.arange(len(places)) % len(raw), (places * count).astype(np.int64)] + np.log(count)
             )
-        head = plan.heads.numbers(raw, 1.0)
-        if not plan.is_count[j]:
+        return self.number_log_density(j, plan.heads.numbers(raw, 1.0), places)
+
+    def number_log_density(self, j: int, head: Mixture, places: Floats) -> Floats:
+        if not self.plan.is_count[j]:
             return np.asarray(head.log_density(2 * places - 1) + np.log(2))
         start, end = self._stretch(j, places)
         within = self.defaults[j].log_density(places) - np.log(self.defaults[j].mass(start, end))

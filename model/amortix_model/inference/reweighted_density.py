@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from amortix.spec.copula import Copula
 from amortix.spec.errors import UntrustedPrior
 from amortix.spec.space import MARGIN
+from amortix.spec.weights import effective_size, log_sum
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference import stated
@@ -41,7 +41,7 @@ def log_density(model: Model, encoded: Encoded, targets: Floats) -> float:
         z = finish(stated.spread(model, encoded, drawn, count, given))
         each = _in_turn(model, encoded, drawn, z, targets[len(latents) :])
         logs = each[:, : len(drawn)][:, np.isin(drawn, named[fixed:])].sum(1) + each[:, len(drawn) :].sum(1)
-        effective = 1 / (special.softmax(logs) ** 2).sum() if count > 1 and logs.max() > -np.inf else np.inf
+        effective = effective_size(logs) if count > 1 and logs.max() > -np.inf else np.inf
         if effective >= ENOUGH_EFFECTIVE:
             break
     if effective < FEWEST_EFFECTIVE:
@@ -50,7 +50,7 @@ def log_density(model: Model, encoded: Encoded, targets: Floats) -> float:
             "the latents; give fewer targets, or give the latents too",
             "targets",
         )
-    return float(total + special.logsumexp(logs, b=1 / count))
+    return float(total + log_sum(logs) - np.log(count))
 
 
 def _of_own(model: Model, encoded: Encoded, posterior: Copula, targets: Floats) -> tuple[float, list[float]]:
@@ -64,7 +64,7 @@ def _of_own(model: Model, encoded: Encoded, posterior: Copula, targets: Floats) 
     places = (start + (end - start) * spread_levels(stated.DRAWS, len(var))).clip(MARGIN, 1 - MARGIN)
     with np.errstate(divide="ignore"):
         slopes = np.where(end > start, np.log(end - start), transform.log_jacobian(values) - np.log(2))
-    log_mean = special.logsumexp(posterior.log_density(places), b=1 / len(places))
+    log_mean = log_sum(posterior.log_density(places)) - np.log(len(places))
     return float(log_mean + slopes.sum()), places.mean(0).tolist()
 
 

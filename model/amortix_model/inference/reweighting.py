@@ -14,9 +14,11 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from amortix.spec.copula import Copula, Normals
+from amortix.spec.copula import Copula
+from amortix.spec.normals import Normals
 from amortix.spec.priors import LatentPrior, Normal, Tabulated
 from amortix.spec.space import MARGIN, Space, inside
+from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
@@ -95,7 +97,7 @@ class Reweighting:
         """The network's normal, times the ratio of the priors to second order, if weights then find little to mend."""
         size = len(self.var)
         self._draw(max(FEW_FROM_NETWORK, 4 * size + 1), FEW_FROM_PRIOR)
-        network = Normals.of_chain(self.from_network, *self._link_moments)
+        network = _normal_of_chain(self.from_network, *self._link_moments)
         [mean], [covariance] = network.means, network.covariances
         centre = self.from_prior.mean(0)
         step = np.minimum(self.from_prior.std(0), np.sqrt(covariance.diagonal())) / 2
@@ -113,11 +115,11 @@ class Reweighting:
             return None
         centre += np.linalg.solve(precision, slope + np.linalg.solve(covariance, mean - centre))
         proposal = Normals(np.ones(1), centre[None], np.linalg.inv(precision)[None])
-        places = proposal.draw(spread_levels(FEW_WEIGHED, size + 1).T, np.zeros(0)).T
+        places = centre + special.ndtri(spread_levels(FEW_WEIGHED, size + 1)[:, 1:]) @ proposal.roots[0].T
         if not inside(places).all():
             return None
         links = self._links_at(places)
-        weights = special.softmax(links.sum(1) + self._log_ratio(places) - proposal.log_density(places.T))
+        weights = shares_of(links.sum(1) + self._log_ratio(places) - proposal.log_density(places.T))
         if not NEARLY_NORMAL * FEW_WEIGHED * (weights @ weights) < 1:
             return None
         weighed = Weighed(places, links, self.prior.log_density(places), weights)
@@ -147,16 +149,16 @@ class Reweighting:
             sources += [proposal.log_density(places) + math.log(ROUND) for proposal in proposals]
             target = network + prior - default
             logs = np.nan_to_num(target - np.logaddexp.reduce(sources), nan=-np.inf, neginf=-1e300)
-            weights = _tempered(logs, 0)
-            tempered = _tempered(logs, fewest)
-            mean = tempered @ places
-            warps = self._warps(tables, mean, np.sqrt(tempered @ (places - mean) ** 2))
-            posterior = Copula.fit(warps, places[tempered > 1e-8], tempered[tempered > 1e-8])
+            weights = shares_of(logs)
+            flat = shares_of(tempered(logs, fewest))
+            mean = flat @ places
+            warps = self._warps(tables, mean, np.sqrt(flat @ (places - mean) ** 2))
+            posterior = Copula.fit(warps, places[flat > 1e-8], flat[flat > 1e-8])
             if (effective := 1 / (weights @ weights)) >= enough:
                 break
         held = weights > 1e-8
         weighed = Weighed(places[held], links[held], prior[held], weights[held])
-        misfit = weights[held] @ (target[held] - posterior.log_density(places[held])) - np.logaddexp.reduce(logs)
+        misfit = weights[held] @ (target[held] - posterior.log_density(places[held])) - log_sum(logs)
         if not effective >= fewest:
             return posterior, weighed, f"only {effective:.0f} of {len(logs)} weighted draws count, and {fewest} must"
         return posterior, weighed, "" if misfit < MOST_MISFIT else "the posterior has a shape too intricate to follow"
@@ -243,13 +245,18 @@ def _warp(mean: float, sd: float) -> LatentPrior:
     return Tabulated(places, normal.log_density(places) - np.log(normal.mass(*places[[0, -1]])))
 
 
-def _tempered(logs: Floats, fewest: float) -> Floats:
-    """The weights, flattened until so many draws count."""
-    for power in 0.7 ** np.arange(60):
-        weights = special.softmax(power * logs)
-        if fewest * (weights @ weights) <= 1:
-            break
-    return np.asarray(weights)
+def _normal_of_chain(draws: Floats, means: Floats, variances: Floats) -> Normals:
+    """One normal, from draws [n, dimensions] and each value's moments given those before, which add no noise."""
+    size = draws.shape[1]
+    centred = draws - draws.mean(0)
+    root = np.linalg.inv(np.linalg.cholesky(centred.T @ centred / len(draws) + 1e-18 * np.eye(size)))
+    # Whitened in their order, so that one product regresses each mean on just the earlier values.
+    explained = np.tril(means.T @ centred @ root.T / len(draws), -1)
+    slopes = explained @ root
+    left = variances.mean(0) + (means.var(0) - (explained**2).sum(1)).clip(0)
+    spread = np.linalg.inv(np.eye(size) - slopes)
+    mean = spread @ (means.mean(0) - slopes @ draws.mean(0))
+    return Normals(np.ones(1), mean[None], (spread * left @ spread.T)[None])
 
 
 def _moments(priors: Sequence[LatentPrior]) -> tuple[Floats, Floats]:
