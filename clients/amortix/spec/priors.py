@@ -125,6 +125,8 @@ class Beta(LatentPrior):
     def mass(self, start: Floats, end: Floats) -> Floats:
         """Precise in the upper tail too."""
         a, b = self.a, self.b
+        if a == b == 1:
+            return end - start
         upper = special().betaincc(a, b, start) - special().betaincc(a, b, end)
         return np.where(start > a / (a + b), upper, super().mass(start, end))
 
