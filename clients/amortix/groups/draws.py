@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from amortix.client.many import brief
 from amortix.client.results import Estimate, conversions, display, interval_levels, plots
 from amortix.client.results.arrays import NamedArrays
-from amortix.client.results.base import Result, absent
+from amortix.client.results.base import Result
 from amortix.client.results.estimates import as_grids
+from amortix.client.results.predictions import NamedEstimates
 from amortix.groups.wire import PoolReply, name_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import listed
@@ -119,8 +120,10 @@ def _estimate(draws: NDArray[Any], level: float, labels: Sequence[str] = ()) -> 
     return Estimate(float(draws[0] + offsets.mean()), float(offsets.std()), median, low, high)
 
 
-class GroupSummary(Result, Mapping[str, Estimate]):
+class GroupSummary(NamedEstimates):
     """`summary["drift_sd"].median` is the group's, and `summary.people["anna"]["drift"].mean` a person's."""
+
+    _verb = "summarized for the group"
 
     def __init__(
         self, draws: GroupDraws, group: dict[str, Estimate], people: dict[Hashable, dict[str, Estimate]], level: float
@@ -131,23 +134,12 @@ class GroupSummary(Result, Mapping[str, Estimate]):
         self.logs = draws.logs
         self.level = level
         self.people = people
-        self._group = group
-
-    def __getitem__(self, name: str) -> Estimate:
-        if name not in self._group:
-            raise absent(name, self._group, "summarized for the group")
-        return self._group[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._group)
-
-    def __len__(self) -> int:
-        return len(self._group)
+        self._estimates = group
 
     def to_pandas(self) -> Any:
         """Rows named as `drift_mean` and `drift(anna)`: `summary.to_pandas().loc["drift_sd", "mean"]`."""
         own = {f"{name}({who})": each for who, latents in self.people.items() for name, each in latents.items()}
-        records = [{"variable": name, **record} for name, e in (self._group | own).items() for record in e.records()]
+        records = [{"variable": name, **record} for name, e in (dict(self) | own).items() for record in e.records()]
         return conversions.data_frame(records, ["variable"], self)
 
     def _grids(self) -> list[display.Grid]:

@@ -52,7 +52,23 @@ class Prediction(Marginals):
         return display.html(as_grids(self._estimates(0.9), 0.9), display.verdict(self.model, self.fit), self.warnings)
 
 
-class Summary(Result, Mapping[str, Estimate]):
+class NamedEstimates(Result, Mapping[str, Estimate]):
+    _estimates: dict[str, Estimate]
+    _verb = "summarized"
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in self._estimates:
+            raise absent(name, self._estimates, self._verb)
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+
+class Summary(NamedEstimates):
     """Each latent's mean, sd, median and central interval, by name: `summary["beta"].low`. It prints as a table."""
 
     def __init__(self, prediction: Prediction, level: float) -> None:
@@ -67,17 +83,6 @@ class Summary(Result, Mapping[str, Estimate]):
     def to_pandas(self) -> Any:
         """A data frame of the records, indexed by latent: `summary.to_pandas().loc["beta", "mean"]`."""
         return conversions.data_frame(self.records(), ["variable"], self)
-
-    def __getitem__(self, name: str) -> Estimate:
-        if name not in self._estimates:
-            raise absent(name, self._estimates, "summarized")
-        return self._estimates[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._estimates)
-
-    def __len__(self) -> int:
-        return len(self._estimates)
 
     def __repr__(self) -> str:
         body = as_text(list(self.items()), self.level) if self else "This model has no latents; use predict."
