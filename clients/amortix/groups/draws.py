@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from amortix.client.many import brief
 from amortix.client.results import Estimate, conversions, display, interval_levels, plots
 from amortix.client.results.arrays import NamedArrays
-from amortix.client.results.base import Result
 from amortix.client.results.estimates import as_grids
 from amortix.client.results.predictions import NamedEstimates
 from amortix.groups.wire import PoolReply, name_of

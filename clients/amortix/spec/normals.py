@@ -42,14 +42,15 @@ class Normals:
         Each has `borrowed` points' worth of their average covariance, which keeps a small one from being a spike.
         """
         totals = parts.sum(1)
-        kept = (totals > least) | (totals == totals.max())
-        weights, parts = totals[kept] / totals[kept].sum(), parts[kept] / totals[kept, None]
-        means = parts @ points.T
+        if totals.min() <= least:
+            kept = (totals > least) | (totals == totals.max())
+            parts, totals = parts[kept] / totals[kept].sum(), totals[kept] / totals[kept].sum()
+        means = parts @ points.T / totals[:, None]
         offsets = points - means[..., None]
-        own = (offsets * parts[:, None]) @ offsets.mT
-        share = (borrowed * (parts**2).sum(1)).clip(max=1)[:, None, None]
-        covariances = (1 - share) * own + share * (weights[:, None, None] * own).sum(0)
-        return Normals(weights, means, covariances + np.eye(len(points)) * (1e-10 * covariances + 1e-28))
+        squares = (offsets * parts[:, None]) @ offsets.mT
+        share = np.minimum(borrowed * np.vecdot(parts, parts) / totals**2, 1)[:, None, None]
+        covariances = (1 - share) / totals[:, None, None] * squares + share * squares.sum(0)
+        return Normals(totals, means, covariances + np.eye(len(points)) * (1e-10 * covariances + 1e-28))
 
     @staticmethod
     def fit(
@@ -109,18 +110,23 @@ class Normals:
         return np.asarray(self.whiteners @ (points - self.means[..., None]))
 
     def memberships(self, points: Floats) -> Floats:
-        logs = self.log_heights[:, None] - self._squares(points) / 2
+        white = self.standardized(points)
+        logs = self.log_heights[:, None] - 0.5 * np.einsum("kdn,kdn->kn", white, white)
         # Smaller numbers would be slow to multiply.
-        return shares_of(np.maximum(logs, logs.max(0) - 100))
+        shares = np.exp(np.maximum(logs - logs.max(0), -100.0))
+        return np.asarray(shares / shares.sum(0))
 
     def log_density(self, points: Floats, freedom: float = math.inf) -> Floats:
         size = len(points)
+        # One component at a time stays in the processor's cache.
+        white = (each @ (points - mean[:, None]) for mean, each in zip(self.means, self.whiteners, strict=True))
+        squares = np.array([np.einsum("ij,ij->j", each, each) for each in white])
         heights = self.log_heights[:, None] - size * LOG_ROOT_TWO_PI
         if freedom == math.inf:
-            return log_sum(heights - self._squares(points) / 2)
+            return log_sum(heights - squares / 2)
         power = (freedom + size) / 2
         heights += math.lgamma(power) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom / 2)
-        return log_sum(heights - power * np.log1p(self._squares(points) / freedom))
+        return log_sum(heights - power * np.log1p(squares / freedom))
 
     def draw(self, count: int, rng: np.random.Generator, freedom: float = math.inf) -> Floats:
         steps = rng.standard_normal((count, self.means.shape[1])).T
@@ -135,8 +141,3 @@ class Normals:
             own = np.flatnonzero(chosen == component)
             points[:, own] = mean[:, None] + root @ steps[:, own]
         return points
-
-    def _squares(self, points: Floats) -> Floats:
-        """Squared distances [components, n]. One component at a time stays in the processor's cache."""
-        white = (each @ (points - mean[:, None]) for mean, each in zip(self.means, self.whiteners, strict=True))
-        return np.array([np.einsum("ij,ij->j", each, each) for each in white])

@@ -35,8 +35,12 @@ def tempered(log_weights: Floats, fewest: float) -> Floats:
     return math.exp(log_power) * log_weights
 
 
-def resample(weights: Floats, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Which draws to take: systematically, which adds the least noise, and then shuffled."""
+def systematic(weights: Floats, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Which draws to take, in their order. Evenly spaced levels add the least noise."""
     cumulative = weights.cumsum()
     levels = (rng.random() + np.arange(count)) / count
-    return rng.permutation(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right"))
+    return np.asarray(np.searchsorted(cumulative[:-1], levels * cumulative[-1], "right"))
+
+
+def resample(weights: Floats, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    return rng.permutation(systematic(weights, count, rng))

@@ -19,7 +19,7 @@ from amortix.spec.normals import Normals
 from amortix.spec.scores import LOG_ROOT_TWO_PI
 from amortix.spec.transforms import to_unit
 from amortix.spec.variables import Variable
-from amortix.spec.weights import resample
+from amortix.spec.weights import systematic
 from amortix_model.encoding.layout import Bools, Floats
 
 # The mixture stands for the posterior that data with so many times less information would give: twice the number of
@@ -117,7 +117,7 @@ class Region:
             lambda n: np.maximum(n - there, 0).mean() - count, count / 2, 2 * (count + there.mean())
         )
         # Each has the chance 1 - there / total, and exactly `count` are taken.
-        chosen = resample(np.maximum(1 - there / total, 0), count, rng)
+        chosen = systematic(np.maximum(1 - there / total, 0), count, rng)
         return rng.random(len(scores)) * supply(scores) < total, new[chosen]
 
     def _propose(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
