@@ -8,7 +8,6 @@ from amortix.spec.cards import FitCalibration, Limits
 from amortix_model.encoding.layout import Floats
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.inference.model import Model
-from amortix_model.inference.table_fit import LONGEST_REPLAY
 from amortix_model.simulations.simulation import Source
 
 LEVELS = [0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005]
@@ -16,7 +15,7 @@ LEVELS = [0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005]
 STREAM = 2
 # A quantile is measured only if so many different simulations lie beyond it.
 FEWEST_BEYOND = 5
-FEWEST_LONG = 100
+LONG, FEWEST_LONG = 500, 100
 
 
 def size_ranges(limits: Limits) -> list[tuple[int, int]]:
@@ -33,11 +32,7 @@ def calibrate_fit(model: Model, source: Source, simulations: int, distinct: int 
     table = []
     for low, high in ranges:
         # Long tables are dear, so there are fewer.
-        count = (
-            min(simulations, max(FEWEST_LONG, simulations * 2 * LONGEST_REPLAY // high))
-            if model.has_long_tables
-            else simulations
-        )
+        count = min(simulations, max(FEWEST_LONG, simulations * LONG // high)) if model.has_long_tables else simulations
         batches = simulate_cases(model, source, rng.integers(low, high + 1, count), rng)
         scores = [case.encoded.fit_score for batch in batches for case in batch.cases]
         table.append(_quantiles(scores, min(count, distinct or count)).round(4).tolist())

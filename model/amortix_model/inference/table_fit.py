@@ -1,4 +1,4 @@
-"""The fit check of a long table, which is too long to replay.
+"""The fit check of a table as a whole, which costs less than a replay and sees the shape of a distribution.
 
 Each value is placed in the distribution that the whole table predicts for its row's conditions and earlier values.
 Smooth tests (Neyman 1937) then ask whether the places are uniform, and independent of all that else is in the row.
@@ -21,7 +21,7 @@ from amortix_model.runtime.base import Memory
 from amortix_model.runtime.chain import ChainRunner
 
 # Up to so many values are replayed. It ends a range of sizes, so each check has a calibration of its own.
-LONGEST_REPLAY = 243
+LONGEST_REPLAY = 27
 DEGREE = 6
 # The network's own error in a mean of these polynomials, which no number of rows averages out.
 TOLERANCE = 0.025

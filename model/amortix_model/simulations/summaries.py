@@ -27,7 +27,7 @@ LENGTHS, FEWER = 4, 0.35
 SPARE_ROWS = 12
 SHARE_WITH_GAPS = 0.4
 # Shares of the tables whose start is summarized too: as a context of few rows, and as up to so many rows in the buffer.
-SHARE_FEW, SHARE_BUFFERED, MOST_BUFFERED = 0.3, 0.2, 256
+SHARE_FEW, SHARE_BUFFERED, MOST_BUFFERED = 0.3, 0.2, 128
 # So many rows are embedded at once, which the processor's cache holds.
 ROWS_AT_ONCE = 1024
 GOLDEN = 0.6180339887498949

@@ -92,6 +92,14 @@ def test_the_fit_check_sees_noise_that_differs_by_condition(model):
         assert not model.condition(table).summary().fit.ok
 
 
+@pytest.mark.parametrize("rows", [200, 1000])
+def test_the_fit_check_sees_low_values_replaced_by_a_limit(model, rows):
+    table = table_of(rows, np.random.default_rng(5))
+    table["y"] = table["y"].clip(lower=table["y"].quantile(0.33))
+    with pytest.warns(amortix.PoorFitWarning):
+        assert not model.condition(table).summary().fit.ok
+
+
 def test_scores_of_right_predictions_seldom_surprise_and_dependent_outputs_do():
     rng = np.random.default_rng(0)
     scores = [surprise(rng.normal(size=(300, 2)), rng.random((300, 2))) for _ in range(200)]
