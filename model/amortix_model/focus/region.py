@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from scipy import optimize, special, stats
 
 from amortix.simulate.dataset_checks import UNIFORM_LIMIT
@@ -30,6 +31,12 @@ TEMPERATURES = 8, 16
 LEFT_OUT, MARGIN = 0.002, 2.0
 # A draw counts unless its density is some nats below what all but this share of the draws have.
 SPARSE_SHARE = 0.2
+# Draws within so many nats of the edge around a posterior's bulk are its tail, and no other mode.
+FAR = 8
+# Over this share of draws that lie so far may be a mode. They are wide already, so they are hardly tempered.
+FEWEST_STRAYS, STRAY_TEMPERATURE, STRAYS_LEFT_OUT = 0.005, 2, 0.2
+# A region grows up to so many times to take them in. Past that, they get so many simulations for each of its own.
+MOST_GROWTH, SCOUTS = 5, 0.5
 # A region is widened until this share of its proposals is accepted, so that drawing takes bounded time.
 LEAST_ACCEPTED = 0.02
 PROPOSALS = 20_000
@@ -59,20 +66,41 @@ class Region:
     def around(draws: Floats, rng: np.random.Generator) -> Region:
         draws = _credible(draws, rng)
         clusters = Normals.around(draws.T, np.zeros(len(draws)), rng)
-        variances, axes = np.linalg.eigh(clusters.covariances)
         # Equal, since an early network can be far off about a mode's weight.
-        shares = [1 / len(axes)] * len(axes)
-        for temperature in np.clip(2 * draws.shape[1], *TEMPERATURES) * 4.0 ** np.arange(20):
-            # Only the likelihood is tempered, so what the data leave open stays as wide as the prior.
-            wider = temperature * variances / (1 + (temperature - 1) * variances) + 1e-12
-            spreads = np.linalg.cholesky(axes * wider[:, None] @ axes.swapaxes(1, 2))
-            mixture = shares, clusters.means.tolist(), spreads.tolist()
+        shares = [1 / len(clusters.means)] * len(clusters.means)
+        for temperature in _temperature(draws) * 4.0 ** np.arange(20):
+            mixture = shares, clusters.means.tolist(), _tempered(clusters, temperature)
             depths = Region(RegionCard(*mixture, 0.0, 1.0)).depth(draws)
             height = float(MARGIN / temperature - np.quantile(depths, LEFT_OUT))
-            accepted = Region(RegionCard(*mixture, height, 1.0))._propose(rng)[1].mean()
-            if accepted >= LEAST_ACCEPTED:
-                return Region(RegionCard(*mixture, height, float(accepted * np.exp(min(height, 0)))))
+            region = Region(RegionCard(*mixture, height, 1.0))._measured(rng)
+            if region._is_quick():
+                return region
         return Region.whole(draws.shape[1])
+
+    def with_strays(self, draws: Floats, is_last: bool, rng: np.random.Generator) -> Region:
+        """Also where the draws lie that it left out, since only simulations tell a network's hedge from a mode.
+
+        A mode that few simulations have hit is at first faint, wide and out of place, just as a hedge is.
+        """
+        logs = _log_densities(draws, rng)
+        bulk = Region.around(draws[logs > np.quantile(logs, SPARSE_SHARE)], rng)
+        strays = draws[(self.depth(draws) < 0) & (bulk.depth(draws) < -FAR)]
+        if len(strays) < max(FEWEST_STRAYS * len(draws), 2 * draws.shape[1]):
+            return self
+        clusters = Normals.around(strays.T, np.zeros(len(strays)), rng)
+        shares = clusters.weights.tolist()
+        theirs = RegionCard(shares, clusters.means.tolist(), _tempered(clusters, STRAY_TEMPERATURE), 0.0, 1.0)
+
+        def joined(height: float) -> Region:
+            card = self.card
+            logs = np.append(card.log_height + np.log(card.shares), height + np.log(shares))
+            mixture = special.softmax(logs).tolist(), card.centres + theirs.centres, card.spreads + theirs.spreads
+            return Region(RegionCard(*mixture, float(special.logsumexp(logs)), 1.0))._measured(rng)
+
+        covering = joined(-np.quantile(Region(theirs).depth(strays), STRAYS_LEFT_OUT))
+        if covering.card.mass < MOST_GROWTH * self.card.mass and covering._is_quick():
+            return covering
+        return self if is_last else joined(np.log(SCOUTS * self.card.mass))
 
     def depth(self, scores: Floats) -> Floats:
         """The log of the mixture's height over the prior's density, which is positive inside."""
@@ -120,6 +148,14 @@ class Region:
         chosen = systematic(np.maximum(1 - there / total, 0), count, rng)
         return rng.random(len(scores)) * supply(scores) < total, new[chosen]
 
+    def _measured(self, rng: np.random.Generator) -> Region:
+        """With its share of the prior's mass."""
+        mass = self._propose(rng)[1].mean() * np.exp(min(self.card.log_height, 0))
+        return Region(replace(self.card, mass=float(mass)))
+
+    def _is_quick(self) -> bool:
+        return bool(self.card.mass >= LEAST_ACCEPTED * np.exp(min(self.card.log_height, 0)))
+
     def _propose(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draws from the mixture or the prior, whichever wastes fewer, and their chances of being accepted."""
         if self.card.log_height >= 0:
@@ -129,9 +165,24 @@ class Region:
         return scores, np.exp(-np.maximum(self.depth(scores), 0))
 
 
+def _temperature(draws: Floats) -> float:
+    return float(np.clip(2 * draws.shape[1], *TEMPERATURES))
+
+
+def _tempered(clusters: Normals, temperature: float) -> list[list[list[float]]]:
+    """Their spreads. Only the likelihood is tempered, so what the data leave open stays as wide as the prior."""
+    variances, axes = np.linalg.eigh(clusters.covariances)
+    wider = temperature * variances / (1 + (temperature - 1) * variances) + 1e-12
+    return list(np.linalg.cholesky(axes * wider[:, None] @ axes.swapaxes(1, 2)).tolist())
+
+
+def _log_densities(draws: Floats, rng: np.random.Generator) -> Floats:
+    return Normals.around(draws.T, np.zeros(len(draws)), rng).log_density(draws.T)
+
+
 def _credible(draws: Floats, rng: np.random.Generator) -> Floats:
     """A young network hedges with a few draws all over the prior. Those are sparse, where a small mode is dense."""
-    logs = Normals.around(draws.T, np.zeros(len(draws)), rng).log_density(draws.T)
+    logs = _log_densities(draws, rng)
     # A normal's log density has the variance d / 2.
     return np.asarray(draws[logs > np.quantile(logs, SPARSE_SHARE) - MARGIN - (draws.shape[1] / 2) ** 0.5])
 

@@ -107,10 +107,13 @@ def train_round(
         card, weights = describe(run, data, name, report)
         return replace(card, focus=FocusCard(card.example, region.card, current.number, current.spent)), weights
 
-    following = Region.around(posterior_scores(model, encoded, DRAWS), rng)
+    draws = posterior_scores(model, encoded, DRAWS)
+    core = Region.around(draws, rng)
+    following = core.with_strays(draws, False, rng)
     number = current.number + 1
     has_settled = number >= FEWEST_ROUNDS and following.card.mass > SETTLED * region.card.mass
     is_last = number >= MOST_ROUNDS or (has_settled and outside < MOST_OUTSIDE / 2)
+    following = core.with_strays(draws, True, rng) if is_last else following
     count = current.left if is_last else max(1, int(ROUND_SHARE * current.left))
     kept, scores = following.refill(region, simulated, count, rng)
     told = Round(current.context, number, current.spent + count, current.left - count, following.card)

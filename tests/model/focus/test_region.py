@@ -27,6 +27,17 @@ def test_a_small_mode_is_kept_and_each_has_its_prior_weight():
         assert share * region.card.mass == pytest.approx(prior, rel=0.1)
 
 
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_mode_that_is_still_faint_wide_and_out_of_place_is_simulated_as_the_prior_says(is_last):
+    rng = np.random.default_rng(0)
+    draws = rng.normal([-0.44, 0.0, 0.0], [0.08, 0.18, 0.13], (4000, 3))
+    draws[:100] = rng.normal([1.6, 0.0, 0.0], [0.3, 0.2, 0.15], (100, 3))
+    mode = rng.normal([1.87, 0.0, 0.0], [0.02, 0.12, 0.15], (1000, 3))
+    region = Region.around(draws, rng).with_strays(draws, is_last, rng)
+    assert region.share_outside(mode) < 0.05
+    assert region.card.mass < 0.2
+
+
 @pytest.mark.parametrize("moved", [0.0, 0.6])
 def test_kept_and_new_simulations_together_are_the_new_regions(moved):
     earlier = around([[0.0, 0.0]], [1], 0.12)[0]
@@ -50,6 +61,9 @@ def test_ten_latents_and_a_tiny_posterior_are_drawn_in_bounded_time(strays):
     assert region.card.mass < 1e-9
     assert region.share_outside(draws[strays:]) < 0.02
     assert (region.draw(2000, rng).std(0) > 3.5 * 0.02).all()
+    # A hedge is too wide to take in, so the last round spends nothing on it.
+    assert region.with_strays(draws, True, rng).card.mass < 1e-9
+    assert region.with_strays(draws, False, rng).share_outside(draws[strays:]) < 0.02
 
 
 def test_a_posterior_that_has_moved_is_seen_to_lie_outside():
