@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from amortix.spec.cards import Card
@@ -53,9 +53,7 @@ class Observations:
     paired_rows: dict[int, list[int]] = field(default_factory=dict)  # each `rows` token's rows in the table
 
     def note_unused(self) -> None:
-        used = {column.place for column in (*self.x.values(), *self.y.values(), *(cell[0] for cell in self.cells))}
-        if unused := [column for column in self.table.columns if column.header and column.place not in used]:
-            self.table.source.note(f"did not use {replace(self.table, columns=unused).listing()}")
+        self.table.note_unused([*self.x.values(), *self.y.values(), *(cell[0] for cell in self.cells)])
 
     def locate(self, error: AmortixError) -> AmortixError:
         """An error about `context[3].value` as one about a row. The context must start with `tokens`."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
@@ -28,6 +29,15 @@ class Table:
     def notes(self) -> list[str]:
         """What was skipped or assumed so far, for the user to see."""
         return self.source.notes
+
+    def print_notes(self, is_named: bool = False) -> None:
+        for note in self.notes:
+            print(f"Note{f' on {self.source.name}' if is_named else ''}: {note}.", file=sys.stderr)
+
+    def note_unused(self, used: Iterable[Column]) -> None:
+        places = {column.place for column in used}
+        if unused := [column for column in self.columns if column.header and column.place not in places]:
+            self.source.note(f"did not use {replace(self, columns=unused).listing()}")
 
     def find(self, name: str) -> Column | None:
         """By name, whatever its case, spaces or unit in brackets."""

@@ -103,8 +103,8 @@ def fit(
             cure = f" ({_CURES[error.code]})" if error.code in _CURES else ""
             raise amortix.InvalidInput(error.message + cure, error.field, error.code) from None
         finally:
-            for note in table.notes if table else ():
-                print(f"Note: {note}.", file=sys.stderr)
+            if table:
+                table.print_notes()
         posterior = fit_answer.condition(subject, found, stated, fit_input.domain(card, found, bounds or [], goal))
         wanted = fit_input.places(posterior, found, forecast, at or [])
         with fit_answer.blaming_gaps(found):

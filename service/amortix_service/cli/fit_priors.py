@@ -56,9 +56,15 @@ def of_file(card: Card, variables: Sequence[Variable], path: str, options: dict[
     found = [(v, column) for v in latents if (column := table.column(v.name) if variables else table.find(v.name))]
     if not found:
         raise table.refusal(f"no column is named after a latent of {card.name}; the columns are {table.listing()}")
-    columns = {v.name: _filled(column, v) for v, column in found}
-    if (density := table.find("density")) and "density" not in columns:
-        return list(columns), Prior(grid=columns[found[0][0].name], density=_filled(density))
+    density = None if any(v.name == "density" for v, _ in found) else table.find("density")
+    table.note_unused([column for _, column in found] + ([density] if density else []))
+    try:
+        columns = {v.name: _filled(column, v) for v, column in found}
+        heights = _filled(density) if density else None
+    finally:
+        table.print_notes(is_named=True)
+    if heights:
+        return list(columns), Prior(grid=columns[found[0][0].name], density=heights)
     if weights := next(
         (c for name in ("weight", "weights") if name not in card.named and (c := table.find(name))), None
     ):

@@ -54,4 +54,10 @@ def _read(path: Path, simulator: Simulator) -> Any:
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{path.name} is no JSON: {error}", "focus") from None
     card = untrained_card(simulator.schema)
-    return observations(card, read_table(content, str(path), expect=expected_names(card))).tokens
+    table = read_table(content, str(path), expect=expected_names(card))
+    try:
+        found = observations(card, table)
+        found.note_unused()
+    finally:
+        table.print_notes()
+    return found.tokens

@@ -135,7 +135,7 @@ def test_a_dataset_cannot_be_focused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("seen.csv", "t,y\n0,1.5\n2,0.5\n"), ("seen.json", '{"y": [[0, 2], [1.5, 0.5]]}')]
+    ("name", "text"), [("seen.csv", "t,y,z\n0,1.5,7\n2,0.5,8\n"), ("seen.json", '{"y": [[0, 2], [1.5, 0.5]]}')]
 )
 def test_the_command_line_reads_a_table_or_json(tmp_path, monkeypatch, name, text):
     (tmp_path / name).write_text(text)
@@ -147,3 +147,4 @@ def test_the_command_line_reads_a_table_or_json(tmp_path, monkeypatch, name, tex
     task = f"{level.function.__code__.co_filename}:level"
     result = CliRunner().invoke(app, ["train", task, "--focus", str(tmp_path / name), "--models", str(tmp_path)])
     assert "[(0.0, 1.5), (2.0, 0.5)]" in result.output
+    assert ("did not use 'z'" in result.output) == (name == "seen.csv")

@@ -208,6 +208,9 @@ def test_a_prior_may_be_a_family_a_density_or_an_earlier_fits_draws(fit, client,
     fit("gaussian", content, "--draws", "earlier.csv", "-n", 500)
     (tmp_path / "pdf.csv").write_text("mu,pdf\n" + "".join(f"{i / 200},{i}\n" for i in range(200)))
     assert "like a grid" in fit("gaussian", content, "--prior", "mu=pdf.csv", status=1)
+    (tmp_path / "misspelt.csv").write_text((tmp_path / "earlier.csv").read_text().replace("log_sigma", "sd"))
+    fit("gaussian", content, "--prior", "misspelt.csv")
+    assert "Note on misspelt.csv: did not use 'sd'" in fit.notes
     pair = stats.multivariate_normal([0.5, -1], [[0.1, 0.02], [0.02, 0.04]])
     for option, stated in {
         "mu=t(3, 0.4, scale=0.1)": {"mu": stats.t(3, 0.4, 0.1)},
