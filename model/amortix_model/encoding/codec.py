@@ -32,7 +32,7 @@ class Codec:
         """Points [rows, n, columns] as tokens that carry their values."""
         layout = self.layout
         var = points[..., col.POINT_VAR].astype(np.int64)
-        tokens = self.blanks(points, frame, role)
+        tokens = self._blanks(points, frame, role)
         z = frame.transform(np.arange(len(var))[:, None], var).forward(points[..., col.POINT_VALUE])
         if layout.most_labels:
             categorical = layout.is_categorical[var]
@@ -46,7 +46,7 @@ class Codec:
     def queries(self, points: Floats, frame: Frame, header: Tokens) -> Tokens:
         """Points as questions. A question about a latent repeats that latent's prior."""
         var = points[..., col.POINT_VAR].astype(np.int64)
-        tokens = self.blanks(points, frame, col.QUERY)
+        tokens = self._blanks(points, frame, col.QUERY)
         row, place = np.nonzero(self.layout.is_latent[var])
         if len(row):
             stated = header[row, self.layout.slot[var[row, place]]]
@@ -83,7 +83,7 @@ class Codec:
             tokens[is_known] = given[is_known]
         return header
 
-    def blanks(self, points: Floats, frame: Frame, role: int) -> Tokens:
+    def _blanks(self, points: Floats, frame: Frame, role: int) -> Tokens:
         """Points as tokens without their values."""
         layout = self.layout
         var = points[..., col.POINT_VAR].astype(np.int64)

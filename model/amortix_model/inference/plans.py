@@ -16,7 +16,7 @@ def draw_plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
     turn = np.arange(len(points))
     var = points[:, col.POINT_VAR].astype(np.int64)
     queries = model.codec.queries(points[None], frame, model.header([encoded]))[0]
-    buffer = model.codec.blanks(points[None], frame, col.BUFFERED)[0]
+    buffer = model.codec.tokens(points[None], frame, col.BUFFERED)[0]
     queries[:, col.STAGE] = turn
     buffer[:, col.STAGE] = turn + 1
     return DrawPlan(

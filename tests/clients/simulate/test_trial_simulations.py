@@ -9,6 +9,7 @@ from trial_simulators import ARM, DOSE, OUTPUTS, PARAMETERS, VARIABLES, assay
 import amortix
 from amortix import Covariate, Dataset, InvalidInput, data, latent, trials
 from amortix.simulate.designs import draw_trials
+from amortix_model.publishing.declared import PAIRED_TRIALS
 from amortix_model.publishing.plan import make_plan
 
 MEAN = latent("mean", (-2, 2))
@@ -79,7 +80,7 @@ def test_a_plain_function_gets_labels_and_is_asked_for_few_trials(tmp_path):
         return rng.normal(mean, size=len(arm)), np.where(arm == "treated", "yes", None)
 
     plan = make_plan(echo, {"minutes": 1}, tmp_path / "none")
-    assert max(lengths) <= 64
+    assert max(lengths) <= PAIRED_TRIALS
     assert outcomes(plan.training_data.variables) == ["said"]
     made = echo.simulate(3, progress=False)
     assert made["y"].shape[1] >= 10_000

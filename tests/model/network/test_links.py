@@ -105,7 +105,8 @@ def test_draws_of_latents_run_no_pass_but_the_link(monkeypatch):
     run = MODEL.runner.graphs.run
     monkeypatch.setattr(MODEL.runner.graphs, "run", lambda name, inputs: passes.append(name) or run(name, inputs))
     finish(joint.sample(MODEL, encoded, MODEL.reader.queries(LATENTS, encoded.context), 1000, 0))
-    assert passes == ["link"] * 4
+    # The encoding has already asked for the first of the four.
+    assert passes == ["link"] * 3
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])

@@ -73,7 +73,8 @@ def test_concurrent_requests_share_one_pass_of_each_kind(engine, model):
     with busy(engine):
         futures = [ask(engine, model, seed, size=seed) for seed in range(20)]
     together = [future.result()[1][1].mean for future in futures]
-    assert model.runner.calls == {"encode": 1, "score": 1, "decode": 1}
+    # One score checks the data's fit, and the other their conflict with the stated prior.
+    assert model.runner.calls == {"encode": 1, "score": 2, "decode": 1}
     engine.call(lambda: engine.cache.shrink(0)).result()
     assert together == pytest.approx(
         [ask(engine, model, seed, size=seed).result()[1][1].mean for seed in range(20)], rel=1e-4
@@ -85,7 +86,7 @@ def test_ten_questions_and_a_draw_cost_one_encode_and_one_fit_check(engine, mode
         encoded, _ = ask(engine, model, 0).result()
     points = model.reader.queries(QUERIES, encoded.context)
     engine.stepped(model, encoded.context, lambda e: joint.sample(model, e, points, 50, 0), 500).result()
-    assert model.runner.calls == {"encode": 1, "score": 1, "decode": 10, "draw": 1}
+    assert model.runner.calls == {"encode": 1, "score": 2, "decode": 10, "draw": 1}
 
 
 def test_the_cache_stays_within_its_bytes_and_a_lost_entry_costs_one_encode(model):
