@@ -119,7 +119,7 @@ def card_of(run: Run, training_data: TrainingData, name: str) -> Card:
 def _notes(record: Record, training_data: TrainingData) -> list[str]:
     notes = list(record.notes)
     if failed := training_data.failed or record.dropped:
-        share = failed / (failed + (training_data.rows or record.simulations))
+        share = failed / (failed + (training_data.rows or record.summarized_tables or record.simulations))
         notes.append(
             f"{failed} simulations ({100 * share:.2g}%) gave NaN or infinity and were dropped. The model takes it as "
             "given that the simulation succeeded, so its prior has less weight, or none, where simulations fail."

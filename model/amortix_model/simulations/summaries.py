@@ -41,12 +41,14 @@ class Summaries(NamedTuple):
     states: Tokens
     spare: Tokens
     buffered: Bools
+    tables: int
     dropped: int
 
     @staticmethod
     def join(parts: list[Summaries]) -> Summaries:
         parameters, states, spare, buffered = (np.concatenate([part[i] for part in parts]) for i in range(4))
-        return Summaries(parameters, states, spare, buffered, sum(part.dropped for part in parts))
+        tables = sum(part.tables for part in parts)
+        return Summaries(parameters, states, spare, buffered, tables, sum(part.dropped for part in parts))
 
     @property
     def size(self) -> int:
@@ -94,7 +96,7 @@ class Summarizer:
         table = np.concatenate([np.arange(len(data)), few, buffered])
         is_buffered = np.arange(len(table)) >= len(data) + len(few)
         return Summaries(
-            parameters[table], np.concatenate(states), data[table, -SPARE_ROWS:], is_buffered, stored.dropped
+            parameters[table], np.concatenate(states), data[table, -SPARE_ROWS:], is_buffered, len(data), stored.dropped
         )
 
     def _states(self, observed: PooledRows, tables: Tokens, in_context: Ints | None = None) -> Tokens:

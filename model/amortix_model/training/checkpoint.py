@@ -67,6 +67,7 @@ class Record(HeldOutState, kw_only=True):
     emulated_rows: int = 0
     summary_blocks: int = 0
     block_tables: int = 0
+    summarized_tables: int = 0
     notes: list[str] = []
 
 

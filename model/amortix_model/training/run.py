@@ -112,12 +112,9 @@ class Run(Trainer[AnyBatch]):
         self._codec = Codec(training_data.variables, self.record.scaling, config.network.rows)
         self._frequencies = tensors.get(f"network.{FREQUENCIES}")
         self.batches = self._batches_of(training_data.source)
-        different = training_data.trained_rows
         if isinstance(self.batches, SummaryBatches):
             self.batches.summarize(workers, report)
             self.workers = 0
-            self.record.dropped = self.batches.summaries.dropped
-            different = different or len(self.batches.summaries.states)
         network = network_for(self._codec.layout, config.network)
         self.learner = Learner(network, config.seed, tuning_of(config, self.record.limits), self.device, processes)
         if self._frequencies is not None:
@@ -127,6 +124,7 @@ class Run(Trainer[AnyBatch]):
         }
         self.callbacks = list[Callback](self.plugins.values())
         self._stopping: EarlyStopping | None = None
+        different = training_data.trained_rows or self.record.summarized_tables
         if different or self.record.budget:
             unseen = self._batches_of(training_data.unseen())
             if isinstance(unseen, SummaryBatches):

@@ -57,12 +57,14 @@ class SummaryBatches(ChainBatches):
                 spent = time.monotonic() - began
                 done = count / wanted if wanted else spent / (SUMMARY_SHARE * (record.budget or 1))
                 done = min(max(done, count * block.size / MOST_SUMMARIZED), 1)
-                tables = count * len(block.states)
+                tables = count * block.tables
                 report(Progress(tables, round(tables / done), None, spent / done - spent, "simulating"))
                 if done == 1:
                     break
-        record.summary_blocks = len(parts)
         self._keep(parts)
+        record.summary_blocks = len(parts)
+        record.summarized_tables = self.summaries.tables
+        record.dropped = self.summaries.dropped
 
     def hold_out(self) -> None:
         """Summarize a few blocks that come after those of training."""

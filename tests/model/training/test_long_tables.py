@@ -9,6 +9,7 @@ import amortix
 from amortix import Covariate, data, latent
 from amortix_model.inference.table_fit import surprise
 from amortix_model.publishing.plan import make_plan
+from amortix_model.publishing.train import card_of
 from amortix_model.training.run import Run
 
 NOISE = 3.0
@@ -123,6 +124,18 @@ def test_a_resumed_run_summarizes_the_same_tables(tmp_path):
     resumed.train()
     for name, weight in unbroken.weights().items():
         np.testing.assert_array_equal(resumed.weights()[name], weight)
+
+
+def test_the_card_has_the_share_of_tables_that_failed(tmp_path):
+    @amortix.simulator(latent("level", (0, 1)), amortix.trials(data("y"), most=200))
+    def failing(level, size, rng):
+        return rng.normal(level, size=size) if level > 0.25 else None
+
+    plan = make_plan(failing, {"steps": 32}, tmp_path / "unused")
+    run = Run(plan.training_data, plan.config)
+    run.train()
+    [note] = card_of(run, plan.training_data, "failing").training.notes
+    assert float(note.split("(")[1].split("%")[0]) == pytest.approx(25, abs=4)
 
 
 @pytest.mark.parametrize("shared", [lambda rng: (rng.normal(0, 0.3), 1), lambda rng: (0, rng.uniform(1, 3))])
