@@ -62,6 +62,9 @@ def _tokens(card: Card, find: Find, names: list[str], value: Any, together: bool
     if isinstance(value, Prior) and (isinstance(value.draws, Mapping) or is_frame(value.draws)):
         columns = _columns(card, find, value.draws)
         value = msgspec.structs.replace(value, draws={name: columns[name] for name in names if name in columns})
+    if isinstance(value, Prior) and getattr(value.draws, "shape", ())[1:] == (len(names),):
+        # A list for each draw would keep the garbage collector busy for longer than the answer takes.
+        value = msgspec.structs.replace(value, draws=dict(zip(names, np.asarray(value.draws).T.tolist(), strict=True)))
     if hasattr(value, "xk") and (others := [name for name in names if find(name)[0].type != "count"]):
         raise InvalidInput(f"rv_discrete is for a count, and {others[0]} is none; use a continuous family or a grid")
     prior = as_prior(value)
