@@ -1,4 +1,4 @@
-# Needs a .env file with keys and passwords: see docs/deployment.md.
+# Needs a .env file with keys and passwords: see docs/how-to/deployment.md.
 name: amortix
 
 x-amortix: &amortix

@@ -7,7 +7,7 @@ from browsers import launched, tab
 from PIL import Image
 from processes import amortix_server
 
-PICTURE = Path(__file__).parents[1] / "docs" / "playground.png"
+PICTURE = Path(__file__).parents[1] / "docs/images/playground.png"
 WINDOW = {"width": 1400, "height": 900}
 
 

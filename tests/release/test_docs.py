@@ -8,7 +8,7 @@ from paths import ROOT
 
 
 def test_the_tutorial(tmp_path, server):
-    printed = run_page("docs/tutorial.md", tmp_path, server.url)
+    printed = run_page("docs/tutorial/first-posterior.md", tmp_path, server.url)
     verdicts = re.findall(r"epidemic@\d+:.* fit check (\w+)", printed)
     assert (verdicts[0], verdicts[-1]) == ("passed", "FAILED")
     from_file, from_python = re.findall(r"^beta .*", printed, re.MULTILINE)[:2]
@@ -23,19 +23,19 @@ def test_the_tutorial(tmp_path, server):
     ("page", "expected"),
     [
         ("README.md", "fit check passed"),
-        ("docs/files.md", "2024-03-19"),
-        ("docs/groups.md", "log_sigma_mean"),
-        ("docs/notebooks.md", "fit_p_value"),
-        ("docs/priors.md", "fit check passed"),
-        ("docs/sdk.md", "dispersion"),
-        ("docs/workflow.md", "elpd_loo"),
+        ("docs/how-to/files.md", "2024-03-19"),
+        ("docs/how-to/groups.md", "log_sigma_mean"),
+        ("docs/how-to/notebooks.md", "fit_p_value"),
+        ("docs/how-to/priors.md", "fit check passed"),
+        ("docs/how-to/ask.md", "dispersion"),
+        ("docs/how-to/workflow.md", "elpd_loo"),
     ],
 )
 def test_a_page(page, expected, tmp_path, server):
     assert expected in run_page(page, tmp_path, server.url)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         linked = page.parent / target if target else page

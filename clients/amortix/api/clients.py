@@ -89,7 +89,7 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
         """Each parameter's centre and spread between patients, from a table of the summaries that papers print.
 
         `subject` is a simulator of one patient, or a pool of its simulations. `centres` and `spreads` hold priors or
-        known values by name, and `settings` what the table leaves out. docs/populations.md has every option.
+        known values by name, and `settings` what the table leaves out. docs/how-to/populations.md has every option.
 
             population = client.population(bolus, "summaries.csv", settings={"dose": 200}, seed=0)
         """

@@ -123,4 +123,4 @@ def test_an_optuna_study_is_maximized(client):
 
 
 def test_the_manual_runs(tmp_path, server):
-    assert '"suggestions"' in run_page("docs/optimization.md", tmp_path, server.url)
+    assert '"suggestions"' in run_page("docs/how-to/optimization.md", tmp_path, server.url)

@@ -287,7 +287,7 @@ def test_bad_settings_are_refused(settings, message):
 
 
 def test_the_example_in_the_docs(capsys):
-    page = (ROOT / "docs" / "tracewall.md").read_text()
+    page = (ROOT / "docs/how-to/tracewall.md").read_text()
     torch.manual_seed(0)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert capsys.readouterr().out == "5 of 5 accepted\n"
