@@ -67,7 +67,12 @@ def compare(
         if runs.training_data.rows:
             notes.append("The cases are the dataset's held-out rows, which also chose the weights that each run kept.")
         comparison = summarize(runs.training_data.name, (a.name, b.name), seeds, *results, notes)
-        save(comparison, folder)
+        histories = {
+            (arm, seed): result.history
+            for arm, finished in zip("AB", results, strict=True)
+            for seed, result in zip(seeds, finished, strict=True)
+        }
+        save(comparison, histories, folder)
     return comparison
 
 

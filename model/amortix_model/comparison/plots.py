@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from amortix.spec.extras import require
 from amortix_model.comparison.paired import Paired
+from amortix_model.comparison.spectrum_log import History
 from amortix_model.encoding.layout import Floats
+from amortix_model.evaluation.spectra import TITLES
 
 COLOURS = {"a": "#0072B2", "b": "#D55E00", "difference": "0.15"}
 COLUMNS = 6
+BY_STEP = ("ecs_rank", "stable_rank", "alpha", "erg_gap")
 
 
 def scores(rows: Sequence[Paired], title: str) -> bytes:
@@ -62,6 +65,38 @@ def curves(times: Floats, rows: Sequence[Paired], time_name: str, title: str) ->
     for axes in (above, below):
         axes.locator_params("x", integer=True)
     below.set_xlabel(time_name)
+    return _png(figure)
+
+
+def spectra_by_step(histories: Mapping[tuple[str, int], History], title: str) -> bytes:
+    """A row for each layer, and a line for each run, by its arm and seed. Runs may differ in length and in layers."""
+    names = list(dict.fromkeys(layer for history in histories.values() for layer in history))
+    every = [s for history in histories.values() for spectra in history.values() for s in spectra.values()]
+    measures = [measure for measure in BY_STEP if any(getattr(s, measure) is not None for s in every)]
+    height = 1.5 + 1.15 * len(names)
+    figure = require("matplotlib.figure", "plot").Figure((10, height))
+    figure.suptitle(f"{title}\nOne line for each seed", y=1 - 0.1 / height, fontsize=11, parse_math=False)
+    # A layout that measures so many panels would take seconds.
+    margins = {"left": 0.08, "right": 0.98, "top": 1 - 0.9 / height, "bottom": 0.6 / height, "wspace": 0.25}
+    grid = figure.subplots(len(names), len(measures), squeeze=False, gridspec_kw=margins)
+    last = max(step for history in histories.values() for spectra in history.values() for step in spectra)
+    lines = {}
+    for (row, column), axes in np.ndenumerate(grid):
+        for (arm, _), history in histories.items():
+            spectra = history.get(names[row], {})
+            values = np.array([getattr(s, measures[column]) for s in spectra.values()], np.float64)
+            style = "-" if arm == "A" else "--"
+            [lines[arm]] = axes.plot(list(spectra), values, style, color=COLOURS[arm.lower()], linewidth=0.9)
+        axes.set_xlim(0, last)
+        axes.locator_params(nbins=3)
+        axes.tick_params(labelsize=8)
+        axes.xaxis.set_visible(row == len(names) - 1)
+    for axes, name in zip(grid[:, 0], names, strict=True):
+        axes.set_ylabel(name, fontsize=8)
+    for above, below, measure in zip(grid[0], grid[-1], measures, strict=True):
+        above.set_title(TITLES[measure], fontsize=10)
+        below.set_xlabel("steps")
+    figure.legend(lines.values(), lines, loc="upper right", frameon=False)
     return _png(figure)
 
 

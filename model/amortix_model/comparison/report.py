@@ -13,6 +13,7 @@ from amortix.spec.errors import MissingExtra
 from amortix.storage.files import write_atomically
 from amortix_model.comparison import plots
 from amortix_model.comparison.paired import as_csv, table
+from amortix_model.comparison.spectrum_log import History, history_csv
 from amortix_model.comparison.summary import Comparison
 
 WITHOUT_PLOTS = "Plots need matplotlib; install it, or Amortix with the extra [plot], and run this again."
@@ -28,13 +29,14 @@ def text(comparison: Comparison) -> str:
     return "\n\n".join([*map("\n".join, parts), comparison.verdict])
 
 
-def save(comparison: Comparison, folder: Path) -> None:
+def save(comparison: Comparison, histories: Mapping[tuple[str, int], History], folder: Path) -> None:
     """Adds a note to the comparison if it cannot be drawn."""
     title = _title(comparison)
     progress = 100 * np.array(comparison.progress)
     figures = {
         "scores.png": lambda: plots.scores(comparison.scores, title),
         "spectra.png": lambda: plots.layers(comparison.spectra, title),
+        "spectra-by-step.png": lambda: plots.spectra_by_step(histories, title),
         "losses.png": lambda: plots.curves(progress, comparison.losses, "% of the run", title),
     }
     if not save_figures(figures, folder):
@@ -43,6 +45,7 @@ def save(comparison: Comparison, folder: Path) -> None:
         "report.txt": f"{text(comparison)}\n\n{table(comparison.spectra)}\n",
         "scores.csv": as_csv(comparison.scores, comparison.seeds),
         "spectra.csv": as_csv(comparison.spectra, comparison.seeds),
+        "spectra-by-step.csv": history_csv(histories),
         "comparison.json": msgspec.json.encode(comparison).decode(),
     }
     for name, content in tables.items():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +22,7 @@ from amortix.spec.progress import Progress, Report
 from amortix.storage.checksums import seal_json, seal_tensors, verify_json, verify_tensors
 from amortix.storage.files import write_atomically
 from amortix_model.comparison.digests import DigestedSource, DigestLog
+from amortix_model.comparison.spectrum_log import History, SpectrumLog, read_history
 from amortix_model.encoding.layout import Layout
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.loading import load_model
@@ -37,8 +39,9 @@ from amortix_model.training.config import TrainConfig
 from amortix_model.training.run import Run, check_sections
 
 # Part of each folder's name, so no release reads another's runs.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUMMARY = "run.json"
+SPECTRA = "spectra.safetensors"
 
 Kept = TypeVar("Kept", bound=Struct)
 
@@ -67,6 +70,7 @@ class Result:
     score: Score
     digests: DigestLog
     weights: Weights
+    history: History
 
 
 class Runs:
@@ -111,13 +115,12 @@ class Runs:
             self._train(settings, digests, summary, stored, report)
         cases = min(cases, self.training_data.held_out or cases)
         scored = folder / f"score-{cases}.json"
-        try:
+        with _refusing_damage(folder):
             trained = _read(summary, Trained)
             verify_tensors(stored, ())
             weights = {name: array.astype(np.float32) for name, array in safetensors.numpy.load_file(stored).items()}
             score = _read(scored, Score) if scored.exists() else None
-        except (OSError, ValueError, msgspec.MsgspecError, safetensors.SafetensorError) as error:
-            raise BadModel(f"{folder} is damaged ({error}); delete it to train that run again") from error
+            history = read_history(folder / SPECTRA, weights)
         if not trained.card.training or digests.steps != trained.card.training.steps:
             raise BadModel(f"{digests.path} lacks some steps; delete its folder to train that run again")
         if score is None:
@@ -125,7 +128,7 @@ class Runs:
             source = DigestedSource(self.training_data.unseen())
             quality = evaluate(load_model(trained.card, weights), source, self.training_data.task, cases, seed)
             _write(scored, score := Score(quality, source.digest.hex()))
-        return Result(folder, trained, score, digests, weights)
+        return Result(folder, trained, score, digests, weights, history)
 
     def _folder(self, settings: Mapping[str, Any]) -> Path:
         return self.folder / f"{settings['seed']}-{self.key(settings)}"
@@ -139,7 +142,9 @@ class Runs:
         plan = make_plan(self.subject, settings, checkpoint, workers=self.workers, report=report)
         run = Run(plan.training_data, plan.config, checkpoint, self.device, plan.workers)
         digests.start(run.learner.network, run.record.step)
-        run.train(report, [digests])
+        with _refusing_damage(summary.parent):
+            spectra = SpectrumLog(summary.with_name(SPECTRA), run.learner.network, run.record)
+        run.train(report, [digests, spectra])
         trained = Trained(
             card_of(run, plan.training_data, "compared"),
             run.record.losses,
@@ -150,6 +155,14 @@ class Runs:
         write_atomically(stored, seal_tensors(safetensors.numpy.save(run.weights())))
         _write(summary, trained)
         checkpoint.unlink()
+
+
+@contextmanager
+def _refusing_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, msgspec.MsgspecError, safetensors.SafetensorError) as error:
+        raise BadModel(f"{folder} is damaged ({error}); delete it to train that run again") from error
 
 
 def _write(path: Path, kept: Struct) -> None:

@@ -18,6 +18,8 @@ from amortix_model.encoding.layout import Floats
 from amortix_model.evaluation.ecs import ecs_rank
 
 WITHOUT_EXTRA = "Alpha and the ERG gap need weightwatcher; install it, or Amortix with the extra [spectra]."
+# As in WeightWatcher's `analyze`, which fits no smaller layer and ignores smaller squared values.
+FEWEST_VALUES, LEAST_SQUARE = 8, 1e-5
 TITLES = {
     "ecs_rank": "ECS rank",
     "retained_energy": "retained energy",
@@ -33,7 +35,7 @@ class Spectrum(Struct, frozen=True):
     """A matrix of zeros has only a rank. The last three are WeightWatcher's, where it is installed and finds a fit."""
 
     layer: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     ecs_rank: int
     retained_energy: float | None = None
     stable_rank: float | None = None
@@ -48,14 +50,27 @@ def has_weightwatcher() -> bool:
 
 
 def spectra(weights: Mapping[str, np.ndarray]) -> list[Spectrum]:
-    """Of each array named `weight` that has two or more rows and columns. A kernel has one row for each output."""
+    return [spectrum_of(name, matrix.shape, np.linalg.svdvals(matrix)) for name, matrix in matrices_of(weights).items()]
+
+
+def matrices_of(weights: Mapping[str, np.ndarray]) -> dict[str, Floats]:
+    """Each array named `weight` that has two or more rows and columns. A kernel has one row for each output."""
     layers = {
         name.removesuffix("weight").rstrip("._") or name: array.reshape(len(array), -1).astype(np.float64)
         for name, array in weights.items()
         if name.endswith("weight") and array.ndim >= 2
     }
     names = sorted(layers, key=lambda name: [part.zfill(9) if part.isdigit() else part for part in name.split(".")])
-    return [_spectrum(name, layers[name]) for name in names if min(layers[name].shape) >= 2]
+    return {name: layers[name] for name in names if min(layers[name].shape) >= 2}
+
+
+def spectrum_of(layer: str, shape: tuple[int, ...], values: Floats) -> Spectrum:
+    """From its singular values, in falling order."""
+    if not (rank := ecs_rank(values)):
+        return Spectrum(layer, shape, rank)
+    shares = values**2 / (values**2).sum()
+    own = float(shares[:rank].sum()), float(1 / shares[0]), float(1 / (shares**2).sum())
+    return Spectrum(layer, shape, rank, *own, *_power_law(values[::-1] ** 2))
 
 
 def table(layers: Sequence[Spectrum]) -> str:
@@ -68,32 +83,19 @@ def _cell(number: float | None) -> str:
     return "-" if number is None else str(number) if isinstance(number, int) else f"{number:.3f}"
 
 
-def _spectrum(name: str, matrix: Floats) -> Spectrum:
-    values = np.linalg.svd(matrix, compute_uv=False)
-    rank = ecs_rank(values)
-    shape = (matrix.shape[0], matrix.shape[1])
-    if not rank:
-        return Spectrum(name, shape, rank)
-    shares = values**2 / (values**2).sum()
-    own = float(shares[:rank].sum()), float(1 / shares[0]), float(1 / (shares**2).sum())
-    return Spectrum(name, shape, rank, *own, *(_power_law(matrix) if has_weightwatcher() else (None, None, None)))
-
-
-def _power_law(matrix: Floats) -> tuple[float, int, int] | tuple[None, None, None]:
-    """Alpha, how many values it was fitted to, and the ERG gap."""
-    import torch
-
-    # WeightWatcher reads torch layers. It prints as it goes, and sets up the root logger unless that has a handler.
-    layer = torch.nn.utils.skip_init(torch.nn.Linear, *matrix.shape[::-1], bias=False)  # type: ignore[no-untyped-call]
-    layer.weight.data = torch.tensor(matrix, dtype=torch.float32)
+def _power_law(squares: Floats) -> tuple[float, int, int] | tuple[None, None, None]:
+    """Alpha, how many of these rising values it was fitted to, and the ERG gap."""
+    fitted = squares[squares > LEAST_SQUARE]
+    if len(squares) < FEWEST_VALUES or len(fitted) < 2 or not has_weightwatcher():
+        return None, None, None
+    # WeightWatcher prints as it goes, and sets up the root logger unless that has a handler.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-            watcher = require("weightwatcher", "spectra").WeightWatcher(torch.nn.Sequential(layer))
-            rows = watcher.analyze(ERG=True, svd_method="accurate").to_dict("records")
+            library = require("weightwatcher", "spectra")
+            fit = library.WW_powerlaw.pl_fit(fitted)
+            within, _ = library.RMT_Util.detX_constraint(squares)
     finally:
         logging.root.removeHandler(placeholder)
-    # It skips a small layer. Where its fit fails it gives an alpha of -1, and a gap that means nothing.
-    if not rows or not 1 < rows[0].get("alpha", -1) < np.inf:
-        return None, None, None
-    return float(rows[0]["alpha"]), int(rows[0]["num_pl_spikes"]), int(rows[0]["ERG_gap"])
+    tail = int((squares >= fit.xmin).sum())
+    return (float(fit.alpha), tail, int(within) - tail) if 1 < fit.alpha < np.inf else (None, None, None)

@@ -12,6 +12,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
+import safetensors.numpy
 import toy_simulators
 import yaml
 from scipy import stats
@@ -90,7 +91,16 @@ def test_the_command_writes_its_tables_and_plots(tmp_path):
     assert float(rows["KL from exact"]["a_mean"]) > 0.1
     assert (rows["corrections tried"]["a_mean"], rows["corrections tried"]["b_seed_2027"]) == ("", "2")
     assert re.search(r"No policy was trained.*alpha, blocks\.1\.qkv", (out / "report.txt").read_text(), re.DOTALL)
-    assert [path.read_bytes()[:4] for path in out.glob("*.png")] == [b"\x89PNG"] * 3
+    assert [path.read_bytes()[:4] for path in out.glob("*.png")] == [b"\x89PNG"] * 4
+    with (out / "spectra-by-step.csv").open() as file:
+        along = [row for row in csv.DictReader(file) if (row["seed"], row["layer"]) == ("2027", "blocks.1.qkv")]
+    assert [row["arm"] + row["step"] for row in along] == [f"{arm}{step}" for arm in "AB" for step in range(5)]
+    assert along[0] | {"arm": "B"} == along[5]
+    for run, row in zip(found["runs"][2:4], along[4::5], strict=True):
+        weight = safetensors.numpy.load_file(out / run["folder"] / "weights.safetensors")["blocks.1.qkv.weight"]
+        stable_rank = (np.linalg.norm(weight.astype(float)) / np.linalg.norm(weight.astype(float), 2)) ** 2
+        assert float(row["stable_rank"]) == pytest.approx(stable_rank, rel=1e-3)
+        assert float(row["alpha"]) > 1
 
 
 @pytest.mark.usefixtures("_without_extras")
@@ -102,8 +112,13 @@ def test_an_interrupted_comparison_goes_on_and_ends_as_an_unbroken_one(tmp_path,
     [checkpoint] = tmp_path.glob("runs/*/checkpoint.safetensors")
     with checkpoint.with_name("digests.bin").open("ab") as trail:
         trail.write(b"steps that a killed process took after its checkpoint")
+    shutil.copy(tmp_path / "unbroken" / unbroken.runs[-1].folder / "spectra.safetensors", checkpoint.parent)
     steps_taken.clear()
     assert repeatable(compared(tmp_path, b=b)) == repeatable(unbroken)
+    resumed, whole = ((folder / "spectra-by-step.csv").read_text() for folder in (tmp_path, tmp_path / "unbroken"))
+    assert resumed == whole
+    steps = {int(row["step"]) for row in csv.DictReader(whole.splitlines()) if row["arm"] == "B"}
+    assert steps == {*range(0, 70, 4), 70}
     assert len(steps_taken) == 6
     assert "initial weights, batches (as far as the shorter run goes), held-out cases" in unbroken.notes[0]
     assert unbroken.verdict.startswith(("B is better", "No difference"))
