@@ -43,7 +43,7 @@ ASKED = {
 def random_chain(encoder, components=3, variables=None):
     variables = variables or (*PARAMETERS, *DATA[encoder])
     config = NetworkConfig(16, 2, hidden=24, components=components, rows=True, encoder=encoder)
-    layout = Layout(variables, True)
+    layout = Layout(variables, config)
     rng = np.random.default_rng(0)
     weights = {
         name: rng.normal(size=shape) * 0.4 / np.sqrt(max(shape[-2:]))

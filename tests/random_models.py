@@ -31,7 +31,7 @@ QUERIES = [*LATENTS, *(Query(name, [4.0, 1.0]) for name in ("level", "mass", "ca
 def random_card_and_weights(variables=EVERY_KIND, scaling=SCALING, seed=0, name="random", **options):
     config = NetworkConfig(32, 3, heads=2, hidden=48, components=3, x_octaves=2, value_octaves=2, **options)
     rng = np.random.default_rng(seed)
-    declared = Transformer(Layout(variables, cycles=config.reads_cycles), config).weights
+    declared = Transformer(Layout(variables, config), config).weights
     weights = {
         key: (rng.normal(size=weight.shape) * 0.6 / np.sqrt(weight.shape[-1])).astype(np.float32)
         for key, weight in sorted(declared.items(), key=lambda item: item[0].startswith("blocks"))

@@ -87,8 +87,8 @@ def _described(card: Card, weights: Weights) -> tuple[Layout, AnyNetwork]:
     if card.architecture != "amortix":
         raise BadModel(f"{card.reference} has the architecture {card.architecture!r}; upgrade Amortix to serve it")
     try:
-        config = msgspec.convert(card.network, NetworkConfig)
-        layout = Layout(card.variables, config.rows, config.reads_cycles)
+        config = NetworkConfig.of(card)
+        layout = Layout(card.variables, config)
     except (InvalidInput, msgspec.ValidationError) as error:
         raise BadModel(f"the card of {card.reference} describes no network: {error}") from error
     network = network_for(layout, config)

@@ -14,10 +14,9 @@ from amortix.client.exchange import Exchange, blocking
 from amortix.client.results import Draws, conversions
 from amortix.client.results.observed import observations
 from amortix.client.results.plots import positions
-from amortix.client.simulated import OwnSimulator, values_of
+from amortix.client.simulated import OwnSimulator, parameters_of, values_of
 from amortix.exact.pointwise import are_rows, pointwise
 from amortix.exact.refining import LocalLikelihood, Refine, as_likelihood
-from amortix.simulate.dataset_checks import as_numbers
 from amortix.simulate.simulators import Simulator
 from amortix.spec import wire
 from amortix.spec.arrays import Floats
@@ -104,8 +103,7 @@ def _log_likelihood(
             pieces.append(np.nan_to_num(np.array(reply.log_likelihood, np.float64), nan=-np.inf))
         logs = np.concatenate(pieces)
     else:
-        drawn = dict(draws) | {name: np.full(draws.n, value) for name, value in values_of(state.tokens, card).items()}
-        parameters = {v.name: as_numbers(v, drawn[v.name]) for v in card.parameters}
+        _, parameters = parameters_of(card.parameters, draws, values_of(state.tokens, card))
         logs = yield from blocking(pointwise, as_likelihood(likelihood), card.variables, series, parameters)
     groups["log_likelihood"] = _as_observed(state, series, logs, groups["observed_data"])
 

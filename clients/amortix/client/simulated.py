@@ -80,8 +80,7 @@ class Scenario:
 
     def _simulate(self, latents: Draws, series: wire.Series | None, is_prior: bool) -> Draws:
         simulator = self.simulator
-        drawn = dict(latents) | {name: np.full(latents.n, value) for name, value in self.values.items()}
-        parameters = {v.name: as_numbers(v, drawn[v.name]) for v in simulator.schema.parameters}
+        drawn, parameters = parameters_of(simulator.schema.parameters, latents, self.values)
         table = np.column_stack(list(parameters.values()))
         told: list[wire.Notice] = []
         if series and (forecast := simulator.exact_forecast):
@@ -129,6 +128,14 @@ def values_of(tokens: Sequence[wire.Token], card: Card, takes_priors: bool = Tru
     if not takes_priors and (stated := [token for token in own if token.prior or token.value is None]):
         raise InvalidInput("give one value here; a simulator has only its declared priors", stated[0].var or "context")
     return {token.var: token.value for token in own if token.prior is None}
+
+
+def parameters_of(
+    variables: Sequence[Variable], draws: Draws, values: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """The draws with these fixed values among them; and of that, these variables as numbers."""
+    drawn = dict(draws) | {name: np.full(draws.n, value) for name, value in values.items()}
+    return drawn, {v.name: as_numbers(v, drawn[v.name]) for v in variables}
 
 
 def simulated(

@@ -18,7 +18,7 @@ from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import encode
 from amortix.simulate.rehearsal import rehearse
 from amortix.simulate.simulators import Simulator
-from amortix.spec.cards import Card
+from amortix.spec.cards import Card, none_learned
 from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed
 from amortix.spec.job_wire import (
     USUAL_BYTES,
@@ -230,7 +230,7 @@ def outcome_of(card: Card, current: bool) -> Outcome:
 def notices(outcome: Outcome) -> list[Notice]:
     found = [Notice("training", note) for note in outcome.notes]
     kept = f"{outcome.model.partition('@')[0]} stays as it was unless you force it"
-    if set(outcome.verdicts.values()) == {"not learned"}:
+    if none_learned(outcome.verdicts):
         problem = f"{outcome.model} learned nothing from its data, and answers with the priors"
         found.append(Notice("learned_nothing", f"{problem}. {outcome.advice}".strip()))
     if not outcome.calibrated:

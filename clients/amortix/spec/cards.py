@@ -142,7 +142,7 @@ class Quality(Struct, frozen=True):
 
     @property
     def learned_nothing(self) -> bool:
-        return set(self.verdicts.values()) == {"not learned"}
+        return none_learned(self.verdicts)
 
     @property
     def verdict(self) -> str:
@@ -150,6 +150,10 @@ class Quality(Struct, frozen=True):
         if self.learned_nothing:
             return "LEARNED NOTHING" + " and NOT CALIBRATED" * (not self.calibrated)
         return "Calibrated" if self.calibrated else "NOT CALIBRATED"
+
+
+def none_learned(verdicts: dict[str, Verdict]) -> bool:
+    return set(verdicts.values()) == {"not learned"}
 
 
 class Estimate(Struct, frozen=True):

@@ -99,9 +99,7 @@ class Runs:
                 config = possible_configs(self.subject, settings)[0]
             else:
                 config = make_plan(self.subject, settings, self.folder).config
-            network_for(
-                Layout(self.training_data.variables, config.network.rows, config.network.reads_cycles), config.network
-            )
+            network_for(Layout(self.training_data.variables, config.network), config.network)
             check_sections(self.training_data, config)
 
     def result(self, settings: Mapping[str, Any], cases: int, report: Report) -> Result:

@@ -100,7 +100,7 @@ def add_policy(
     told = card.training.config | {"policy": msgspec.to_builtins(config)}
     training = msgspec.structs.replace(card.training, run=secrets.token_hex(8), config=told)
     card = msgspec.structs.replace(card, name=name, training=training)
-    kind = msgspec.convert(card.network, NetworkConfig).stored_as
+    kind = NetworkConfig.of(card).stored_as
     stored = {key: array.astype(kind) for key, array in weights.items()}
     card, arrays = with_policy(card, stored, training_data, config, report)
     return release(store, compared(store, card, arrays, training_data), arrays, force)

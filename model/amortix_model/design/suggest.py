@@ -107,9 +107,7 @@ def choose(model: Model, design: Design, encoded: Encoded) -> Steps[Chosen]:
             scores = yield from _drawn_scores(model, worlds, design, goal, candidates, rng)
         else:
             scores = yield from _scores(Scenarios.of(model, worlds), design, goal, candidates, rng)
-        best = int(scores.mean(0).argmax())
-        if design.method == "policy":
-            best = yield from _repeat_or_next(model, worlds, design, goal, candidates, scores.mean(0), rng)
+        best = yield from _best(model, worlds, design, goal, candidates, scores.mean(0), rng)
         new = places[best : best + 1]
         places = places if search.repeats else np.delete(places, best, 0)
         chosen.append(new[0])
@@ -117,7 +115,7 @@ def choose(model: Model, design: Design, encoded: Encoded) -> Steps[Chosen]:
     return Chosen(np.array(chosen), design.method, np.array(gains) if design.method == "information_gain" else None)
 
 
-def _repeat_or_next(
+def _best(
     model: Model,
     worlds: list[Encoded],
     design: Design,
@@ -126,11 +124,14 @@ def _repeat_or_next(
     scores: Floats,
     rng: np.random.Generator,
 ) -> Steps[int]:
-    """The policy's choice. It hardly meets a measured place in training, so information gain judges such a repeat."""
+    """A policy hardly meets a measured place in training, so information gain judges such a repeat."""
+    best = int(scores.argmax())
+    if design.method != "policy":
+        return best
     is_repeat = np.asarray(design_scores.same_place(candidates[:, 0], worlds[0].context.points).any(1))
-    pair = [int(scores.argmax()), int(np.where(is_repeat, -np.inf, scores).argmax())]
-    if not is_repeat[pair[0]] or is_repeat.all():
-        return pair[0]
+    if not is_repeat[best] or is_repeat.all():
+        return best
+    pair = [best, int(np.where(is_repeat, -np.inf, scores).argmax())]
     by_gain = replace(design, method="information_gain")
     gains = yield from _scores(Scenarios.of(model, worlds), by_gain, goal, candidates[pair], rng)
     return pair[int(gains.mean(0).argmax())]

@@ -14,20 +14,16 @@ from amortix_model import plugins
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.calendar import CalendarScaler
 from amortix_model.encoding.context import Beliefs
-from amortix_model.encoding.layout import Floats, Layout, Tokens
+from amortix_model.encoding.layout import Floats, Layout, Reading, Tokens
 from amortix_model.encoding.scaling import Frame, Scaler
 
 
 class Codec:
     def __init__(
-        self,
-        variables: Sequence[Variable],
-        scaling: Mapping[str, tuple[float, float]],
-        reads_rows: bool = False,
-        cycles: bool = False,
+        self, variables: Sequence[Variable], scaling: Mapping[str, tuple[float, float]], network: Reading | None = None
     ) -> None:
         """`scaling` holds the centre and spread of data variables; bounds map the rest to [-1, 1]."""
-        self.layout = layout = Layout(variables, reads_rows, cycles)
+        self.layout = layout = Layout(variables, network)
         self.transform = Transform.of_all(variables, scaling)
         usual = CalendarScaler if layout.has_calendar else Scaler
         self.scaler: Scaler = plugins.first("scalers", layout, self.transform) or usual(layout, self.transform)

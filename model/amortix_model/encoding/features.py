@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Protocol
 
 import numpy as np
 
 from amortix.spec.scores import MOST_SCORE
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined
 from amortix_model.encoding.fixed_shape import FixedShape, column_variables
-from amortix_model.encoding.layout import Bools, Ints, Layout, Tokens
+from amortix_model.encoding.layout import Bools, Ints, Layout, Reading, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
 
@@ -25,19 +24,6 @@ CENTRES, SPREADS, KNEES, ROOTS, SLOPES, ERRORS = (
 )
 # Only where the simulations fill a part of the prior: the centre and spread that each latent and setting has there.
 ZOOM = "scales.zoom"
-
-
-class Reading(Protocol):
-    """What the features follow of a network's settings."""
-
-    @property
-    def encoder(self) -> str: ...
-
-    @property
-    def row_width(self) -> int: ...
-
-    @property
-    def long_tables(self) -> bool: ...
 
 
 # For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.

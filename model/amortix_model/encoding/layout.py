@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,13 +41,31 @@ PADDING_STAGE = 1e6
 LARGEST_VALUE = 50.0
 
 
+class Reading(Protocol):
+    """What the encoding follows of a network's settings."""
+
+    @property
+    def rows(self) -> bool: ...
+
+    @property
+    def reads_cycles(self) -> bool: ...
+
+    @property
+    def encoder(self) -> str: ...
+
+    @property
+    def row_width(self) -> int: ...
+
+    @property
+    def long_tables(self) -> bool: ...
+
+
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""
 
-    def __init__(self, variables: Sequence[Variable], reads_rows: bool = False, cycles: bool = False) -> None:
-        """They say whether the network knows which values share a row, and whether it is told of cycles."""
-        self.cycles = cycles
-        self.reads_rows = reads_rows
+    def __init__(self, variables: Sequence[Variable], network: Reading | None = None) -> None:
+        self.cycles = bool(network and network.reads_cycles)
+        self.reads_rows = bool(network and network.rows)
         self.variables = tuple(variables)
         self.index = {variable.name: i for i, variable in enumerate(variables)}
         if len(self.index) != len(variables):
@@ -59,7 +78,7 @@ class Layout:
             raise InvalidInput("declare at least one data variable", "variables")
         self.numbers_rows = len(self.data) > 1
         # Whether a row's values go through the buffer one directly after another.
-        self.by_row = reads_rows and self.numbers_rows
+        self.by_row = self.reads_rows and self.numbers_rows
         self.row_groups = [[self.index[v.name] for v in group] for group in row_groups(variables)]
         self.row_group = np.arange(len(variables))
         for group in self.row_groups:

@@ -27,6 +27,7 @@ from amortix_model.encoding.reader import Reader
 from amortix_model.focus.guard import MOST_OUTSIDE, posterior_scores, share_outside
 from amortix_model.focus.region import Region, levels_of, scores_of
 from amortix_model.inference import beliefs
+from amortix_model.network.config import NetworkConfig
 from amortix_model.publishing.declared import ANY_SIZE
 from amortix_model.publishing.defaults import suited_config
 from amortix_model.publishing.plan import within_reach
@@ -125,7 +126,7 @@ def _checked(schema: Schema, current: Round, settings: Mapping[str, Any]) -> tup
     if sections := to_config(settings).sections():
         raise InvalidInput("this does not go with focus; leave one of the two out", min(sections))
     tokens = tokens_for(schema, current.context)
-    codec = Codec(schema.variables, dict.fromkeys((v.name for v in schema.data), ANY_SIZE), True)
+    codec = Codec(schema.variables, dict.fromkeys((v.name for v in schema.data), ANY_SIZE), NetworkConfig(rows=True))
     if not (observations := len(Reader(codec, schema.limits).context(tokens).points)):
         raise InvalidInput(f'give the data to focus on, such as {{"{schema.data[0].name}": ...}}', "focus")
     return tokens, observations

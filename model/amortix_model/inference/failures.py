@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from amortix.spec.cards import FailedRegion
+from amortix.spec.priors import weighted_moments
 from amortix.spec.wire import Notice
 from amortix_model.encoding.layout import Floats
 from amortix_model.inference import stated
@@ -47,9 +48,7 @@ def _masses(model: Model, encoded: Encoded, regions: tuple[FailedRegion, ...]) -
     else:
         answers = model.probed([encoded])
     for places, distributions in answers.numeric(np.searchsorted(answers.var, named[unknown])):
-        z, weights = distributions.z_nodes()
-        weights = weights / weights.sum(-1, keepdims=True)
-        sd = np.sqrt((weights * (z - (weights * z).sum(1, keepdims=True)) ** 2).sum(1, keepdims=True))
+        sd = weighted_moments(*distributions.z_nodes())[1][:, None]
         own = np.moveaxis(ends[unknown[places]], -1, 0)
         is_open = np.isinf(own)
         low, high = np.where(is_open, own, distributions.transform.forward(np.where(is_open, 1.0, own)))

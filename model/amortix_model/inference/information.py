@@ -58,7 +58,7 @@ def information(model: Model, encoded: Encoded, answers: Answers, rows: Ints) ->
     for row in rows[layout.is_categorical[answers.var[rows]]].tolist():
         count = layout.label_counts[answers.var[row]]
         before = np.diff(priors[answers.var[row]].cdf(np.linspace(0, 1, count + 1)))
-        found[row] = float(_divergence(np.exp(answers.label_log_probs[row, :count]), before))
+        found[row] = float(binned_divergence(np.exp(answers.label_log_probs[row, :count]), before))
     levels = np.arange(1, BINS) / BINS
     for places, distributions in answers.numeric(rows):
         own = [priors[each] for each in answers.var[rows[places]].tolist()]
@@ -68,7 +68,7 @@ def information(model: Model, encoded: Encoded, answers: Answers, rows: Ints) ->
         edges = np.pad(edges.clip(-1, 1), ((0, 0), (1, 1)), constant_values=(-1, 1))
         masses = np.array([np.diff(prior.cdf((each + 1) / 2)) for prior, each in zip(own, edges, strict=True)])
         after = np.exp(distributions.z_log_mass(edges[:, :-1], edges[:, 1:]))
-        found.update(zip(rows[places].tolist(), _divergence(after, masses).tolist(), strict=True))
+        found.update(zip(rows[places].tolist(), binned_divergence(after, masses).tolist(), strict=True))
     return found
 
 
@@ -87,5 +87,6 @@ def _priors(model: Model, context: Context, latents: Sequence[int]) -> dict[int,
     return priors
 
 
-def _divergence(after: Floats, before: Floats) -> Floats:
+def binned_divergence(after: Floats, before: Floats) -> Floats:
+    """The KL between two sets of masses, over the last axis."""
     return np.asarray(special.rel_entr(after, before.clip(min=1e-9)).sum(-1).clip(min=0))

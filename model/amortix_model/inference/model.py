@@ -10,7 +10,6 @@ import numpy as np
 
 from amortix.spec.cards import Card
 from amortix.spec.copula import Copula
-from amortix.spec.declarations import Encoder
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
@@ -23,6 +22,7 @@ from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import SCORE
 from amortix_model.inference.rows import PASS_TOKENS, passes, points_of, stack_points, staged
 from amortix_model.inference.table_fit import check_for
+from amortix_model.network.config import NetworkConfig
 from amortix_model.runtime.base import Memory, Runner
 from amortix_model.runtime.chain import ChainRunner
 
@@ -69,14 +69,13 @@ class Model:
         self.extensions: dict[str, Any] = {}
         # It sees each context that a user asks about, and may refuse it.
         self.guard: Callable[[Encoded], Encoded] = lambda encoded: encoded
-        self.codec = Codec(
-            card.variables, card.scaling, bool(card.network.get("rows")), bool(card.network.get("cycles"))
-        )
+        config = NetworkConfig.of(card)
+        self.codec = Codec(card.variables, card.scaling, config)
         self.layout = self.codec.layout
         self.reader = Reader(self.codec, card.limits)
-        self.encoder: Encoder = card.network.get("encoder", "attention")
+        self.encoder = config.encoder
         self.fit_check = check_for(self.codec, card, runner, self.encoder)
-        self.has_long_tables = bool(card.network.get("long_tables"))
+        self.has_long_tables = config.long_tables
         self.hides_rows = isinstance(runner, ChainRunner) and runner.features.hides_rows
         self.pass_tokens = PASS_TOKENS * (1 if runner.device == "cpu" else 16)
         # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
+from amortix.spec.cards import Card
 from amortix.spec.declarations import Encoder
 from amortix.spec.errors import InvalidInput
 
@@ -53,6 +54,11 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput("cycles need attention, no window, and a width of 4 or more a head", "network.cycles")
         if self.long_tables and self.encoder != "pooled":
             raise InvalidInput("only pooled rows make long tables; leave this out", "network.long_tables")
+
+    @staticmethod
+    def of(card: Card) -> NetworkConfig:
+        """An imported model has none of these features."""
+        return convert(card.network if card.architecture == "amortix" else {}, NetworkConfig)
 
     @property
     def reads_cycles(self) -> bool:

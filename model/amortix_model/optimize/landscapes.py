@@ -6,6 +6,7 @@ import numpy as np
 
 from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.optimize.planted import FREEDOM, KERNEL_SHARES, Process
+from amortix_model.tasks.chances import Chances
 
 WAVES = 48
 # A minimum this far out may lie at the foot of a slope, as it does where the bounds cut a function short.
@@ -16,24 +17,7 @@ DECOYS = 5
 KIND_SHARES = (0.54, 0.24, 0.22)
 
 
-class Rows:
-    """Random choices, one for each row: [rows, 1]."""
-
-    def __init__(self, rows: int, rng: np.random.Generator) -> None:
-        self.rows = rows
-        self.rng = rng
-
-    def vary(self, probability: Floats | float, then: Floats | float, otherwise: Floats | float = 0.0) -> Floats:
-        return np.where(self.rng.random((self.rows, 1)) < probability, then, otherwise)
-
-    def size(self, low: float, high: float) -> Floats:
-        return np.exp(self.rng.uniform(np.log(low), np.log(high), (self.rows, 1)))
-
-    def normal(self, *shape: int) -> Floats:
-        return self.rng.standard_normal((self.rows, *shape))
-
-
-class Landscapes(Rows):
+class Landscapes(Chances):
     """One function a row on [-1, 1] in each `used` input. It is 0 at `x_opt` [rows, inputs], and nowhere less.
 
     Minima are smooth or creased, lie in bowls, wells and curved valleys, and have rivals that are nearly as deep.
@@ -49,53 +33,57 @@ class Landscapes(Rows):
         is_rough, is_well, is_bowl = np.eye(3)[rng.choice(3, self.rows, p=KIND_SHARES)].T[..., None]
 
         # Inputs differ in how much they matter, and some hardly do.
-        stretch = np.exp(self.vary(0.85, self.size(0.2, 1.0)) * self.normal(width))
-        stretch *= np.where(rng.random(used.shape) < self.vary(0.12, 0.4), self.size(3.0, 50.0), 1.0)
+        stretch = np.exp(self.sometimes(0.85, self.size(0.2, 1.0)) * self.normal(width))
+        stretch *= np.where(rng.random(used.shape) < self.sometimes(0.12, 0.4), self.size(3.0, 50.0), 1.0)
         stretch /= np.sqrt(inputs / (used / stretch**2).sum(1, keepdims=True))
         # Space itself is uneven: finer towards one end of an input, and curved.
-        self.skew = self.vary(0.5, self.size(0.15, 1.2) * self.normal(width), 1e-3).astype(np.float32)
-        curved = self.vary(0.35, self.size(0.15, 2.0) / inputs)[..., None] * self.normal(width, width)
+        self.skew = self.sometimes(0.5, self.size(0.15, 1.2) * self.normal(width), 1e-3).astype(np.float32)
+        curved = self.sometimes(0.35, self.size(0.15, 2.0) / inputs)[..., None] * self.normal(width, width)
         self.curve = (curved * (1 - np.eye(width)) * used[:, None]).astype(np.float32)
 
         smooth = rng.choice([FREEDOM[0], FREEDOM[3]], (self.rows, 1), p=[0.7, 0.3])
-        freedom = self.vary(0.8, smooth, rng.choice(FREEDOM, (self.rows, 1), p=KERNEL_SHARES))
-        level = self.vary(0.65, 1.0) > 0
+        freedom = self.sometimes(0.8, smooth, rng.choice(FREEDOM, (self.rows, 1), p=KERNEL_SHARES))
+        level = self.sometimes(0.65, 1.0) > 0
         lengths = np.where(used, self.size(0.06, 1.1) * inputs**0.6 * stretch, np.inf)
         self.process = Process.draw(lengths, freedom[:, 0], inputs[:, 0], level[:, 0], WAVES, rng)
-        self.rounding = ~level * self.vary(0.7, self.size(0.05, 1.5))
-        self.relief = self.vary(0.25 + 0.75 * is_well, self.size(0.01, 0.5), 1.0)
-        self.relief *= self.vary(is_rough + 0.25 * is_well, 1.0)
+        self.rounding = ~level * self.sometimes(0.7, self.size(0.05, 1.5))
+        self.relief = self.sometimes(0.25 + 0.75 * is_well, self.size(0.01, 0.5), 1.0)
+        self.relief *= self.sometimes(is_rough + 0.25 * is_well, 1.0)
 
-        turn = self.vary(0.55, self.size(0.15, 1.5))[..., None] * self.normal(width, width)
+        turn = self.sometimes(0.55, self.size(0.15, 1.5))[..., None] * self.normal(width, width)
         axes = (np.eye(width) + turn) * used[:, None] / np.sqrt(1 + np.square(turn[:, :1]).mean(2, keepdims=True))
         self.axes = (axes / stretch[..., None]).astype(np.float32)
         radius = self.size(0.1, 0.6) * inputs**0.5
         self.bowl = np.where(is_well, (radius * np.exp(0.3 * self.normal(1))) ** -2, self.size(0.01, 1.5) / inputs**0.5)
-        self.power = self.vary(0.25 - 0.15 * is_well, rng.uniform(0.35, 1.0, level.shape), self.vary(0.06, 2.0, 1.0))
-        self.slopes = (np.abs(x_opt) > EDGE) * np.sign(x_opt) * self.vary(0.8, self.size(0.1, 3.0))
+        self.power = self.sometimes(
+            0.25 - 0.15 * is_well, rng.uniform(0.35, 1.0, level.shape), self.sometimes(0.06, 2.0, 1.0)
+        )
+        self.slopes = (np.abs(x_opt) > EDGE) * np.sign(x_opt) * self.sometimes(0.8, self.size(0.1, 3.0))
         self.is_well = is_well > 0
-        self.tails = self.vary(0.9 * (radius > 0.2 * inputs**0.7), 30.0, self.size(0.6, 3.0)).astype(np.float32)
+        self.tails = self.sometimes(0.9 * (radius > 0.2 * inputs**0.7), 30.0, self.size(0.6, 3.0)).astype(np.float32)
 
-        ripple = self.vary((0.25 + 0.25 / inputs) * (1 - 0.6 * is_well), self.size(0.01, 0.7))
+        ripple = self.sometimes((0.25 + 0.25 / inputs) * (1 - 0.6 * is_well), self.size(0.01, 0.7))
         self.ripple = (ripple * used / inputs**0.5).astype(np.float32)[..., None]
         self.pitch = (self.size(4.0, 100.0) / stretch**0.5).astype(np.float32)[:, None]
-        self.swell = self.vary(0.5, 0.7 * self.normal(width) / inputs**0.5).astype(np.float32)[..., None]
+        self.swell = self.sometimes(0.5, 0.7 * self.normal(width) / inputs**0.5).astype(np.float32)[..., None]
 
         # Decoys are wells that take away some share of the value.
-        count = self.vary(0.85 * is_well + 0.2 * is_rough + 0.1 * is_bowl, DECOYS * rng.random(level.shape))
+        count = self.sometimes(0.85 * is_well + 0.2 * is_rough + 0.1 * is_bowl, DECOYS * rng.random(level.shape))
         self.depths = (rng.uniform(0.05, 1, (self.rows, DECOYS)) ** 0.6 * (np.arange(DECOYS) < count))[:, None]
         radii = (radius * stretch)[..., None] * np.exp(0.3 * (self.normal(1, DECOYS) + self.normal(width, DECOYS)))
         self.sharpness = used[..., None] / radii**2
         self.centres = rng.uniform(-1, 1, radii.shape)
 
         typical = self._terrain(rng.uniform(-1, 1, (self.rows, PROBES, width)) * used[:, None]).mean(1, keepdims=True)
-        steep = self.vary(0.25, rng.uniform(3.0, 12.0, level.shape), rng.uniform(1.2, 3.0, level.shape))
-        self.bend = self.vary(0.25 * (1 - is_well), steep, self.vary(0.3 * (1 - is_well), -self.size(0.1, 4.0), 1.0))
+        steep = self.sometimes(0.25, rng.uniform(3.0, 12.0, level.shape), rng.uniform(1.2, 3.0, level.shape))
+        self.bend = self.sometimes(
+            0.25 * (1 - is_well), steep, self.sometimes(0.3 * (1 - is_well), -self.size(0.1, 4.0), 1.0)
+        )
         self.knee = typical * self.size(0.1, 1.0) * np.maximum(-self.bend, 1)
         self.typical = np.minimum(self._bent(typical / 2), typical / 2)
-        self.noise = self.typical * self.vary(0.7, self.size(1e-4, 2e-3), self.size(0.003, 0.5))
-        self.relative_noise = self.vary(0.07, self.size(0.01, 0.4))
-        self.resolution = self.typical * self.vary(0.03, self.size(0.01, 0.3), 1e-9)
+        self.noise = self.typical * self.sometimes(0.7, self.size(1e-4, 2e-3), self.size(0.003, 0.5))
+        self.relative_noise = self.sometimes(0.07, self.size(0.01, 0.4))
+        self.resolution = self.typical * self.sometimes(0.03, self.size(0.01, 0.3), 1e-9)
 
     def observe(self, x: Floats) -> Floats:
         exact = self._bent(self._terrain(x))
@@ -122,7 +110,7 @@ class Landscapes(Rows):
         return np.asarray(self.knee * np.expm1(self.bend * np.log1p(values / self.knee)) / self.bend)
 
 
-class Failures(Rows):
+class Failures(Chances):
     """Evaluations that give a penalty: beyond some planes, or by accident. `observed` is the size of each context.
 
     None fails after a context that holds no failure. Otherwise every prediction would have a tail of penalties.
@@ -133,13 +121,15 @@ class Failures(Rows):
         self.landscapes = landscapes
         self.observed = observed[:, None]
         used = landscapes.used
-        steepness = self.vary(0.13, self.size(0.7, 10.0) / used.sum(1, keepdims=True) ** 0.5)
+        steepness = self.sometimes(0.13, self.size(0.7, 10.0) / used.sum(1, keepdims=True) ** 0.5)
         self.planes = (steepness * used)[..., None] * self.normal(used.shape[1], 3)
-        self.planes[..., 1:] *= self.vary(0.4, 1.0)[..., None]
-        self.accidents = self.vary(0.06, self.size(0.02, 0.6))
-        powers = self.vary(0.3, self.size(0.3, 1.0), self.vary(0.85, self.size(1.0, 12.0), self.size(12.0, 100.0)))
+        self.planes[..., 1:] *= self.sometimes(0.4, 1.0)[..., None]
+        self.accidents = self.sometimes(0.06, self.size(0.02, 0.6))
+        powers = self.sometimes(
+            0.3, self.size(0.3, 1.0), self.sometimes(0.85, self.size(1.0, 12.0), self.size(12.0, 100.0))
+        )
         self.penalty = landscapes.typical * 10**powers
-        self.scatter = self.vary(0.3, self.size(0.01, 0.5)) * powers
+        self.scatter = self.sometimes(0.3, self.size(0.01, 0.5)) * powers
         self.done = 0
         self.has_failed = np.zeros((self.rows, 1), bool)
 

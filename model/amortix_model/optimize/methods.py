@@ -13,7 +13,7 @@ from amortix_model.inference.rows import points_of
 from amortix_model.inference.scenarios import even_levels
 from amortix_model.inference.search import even_points
 from amortix_model.optimize.domain import x_opt, y_opt
-from amortix_model.optimize.views import View, is_thorough
+from amortix_model.optimize.views import View
 from amortix_model.runtime.base import Steps
 
 Scored = tuple[Floats, Floats]
@@ -21,7 +21,7 @@ Scored = tuple[Floats, Floats]
 # Expected improvement tries so many places for each input, of each kind, and takes them in pieces of PIECE.
 TRIED = 12
 PIECE = 256
-# A thorough search spreads at least so many places, and then takes these sizes of steps from the winners in turn.
+# A model that can be magnified is searched more finely: at least so many places, and then steps of these sizes in turn.
 FEWEST_SPREAD = 64
 STEPS = ((0.02, 0.2), (0.004, 0.05))
 # Thompson sampling asks for an optimum that beats the best value by this share of the values' range.
@@ -38,19 +38,19 @@ def expected_improvement(view: View, rng: np.random.Generator) -> Steps[Scored]:
     if search.candidates is not None:
         return search.candidates, (yield from _improvement(view, search.candidates))
     count = TRIED * (inputs + 1)
+    is_fine = view.model.codec.scaler.takes_domain
     # A little wider than the bounds, so that their faces are tried too.
-    thorough = is_thorough(view.model)
-    units = [1.1 * even_points(max(count, FEWEST_SPREAD * thorough), inputs, rng) - 0.05]
+    units = [1.1 * even_points(max(count, FEWEST_SPREAD * is_fine), inputs, rng) - 0.05]
     if len(view.places):
         units.append(_around(search.to_unit(view.best_place), count, (0.005, 0.3), rng))
     if plants_optimum(view):
         units.append(search.to_unit((yield from _likely_optima(view, count, rng))))
     places = search.from_unit(np.concatenate(units))
     scores = yield from _improvement(view, places)
-    for sizes in STEPS if thorough else [(0.005, 0.1)]:
+    for sizes in STEPS if is_fine else [(0.005, 0.1)]:
         ranked = search.to_unit(places[np.argsort(-scores)])
         winners = ranked[rng.integers(3, size=count)]
-        if thorough:
+        if is_fine:
             # In many inputs, an average of good places is better than any of them.
             means = ranked[: count // 4].cumsum(0) / np.arange(1, count // 4 + 1)[:, None]
             winners[: 2 * len(means)] = np.tile(means, (2, 1))

@@ -19,13 +19,13 @@ from amortix_model.inference.search import Chosen, Search, is_among
 from amortix_model.optimize.domain import x_opt
 from amortix_model.optimize.methods import METHODS, Scored
 from amortix_model.optimize.quadratic import lowest_point
-from amortix_model.optimize.views import View, close_view, distances, goal_sign, is_thorough, whole_view
+from amortix_model.optimize.views import View, close_view, distances, goal_sign, whole_view
 from amortix_model.runtime.base import Steps
 
 DEFAULT_METHOD = "expected_improvement"
 # Turn by turn, the search looks at everything (0), or at the best point and about so many others for each input.
 LOOKS = (0, 4, 2)
-# While close looks see to small gains, a thorough look at everything seeks gains above this, on the network's scale.
+# While close looks see to small gains, a look at everything seeks gains above this, on the network's scale.
 MARGIN = 0.05
 # Below these shares of the whole's knee and squared width, a close look gives up every other turn, and then all.
 SETTLED, CONVERGED = 1e-3, 1e-6
@@ -97,7 +97,7 @@ def choose(model: Model, context: Context, search: Search, encoded: Encoded) -> 
             region = view.search
             scored = yield from METHODS[method](view, rng)
             is_closest = view is views.get(LOOKS[-1])
-            if is_closest and is_thorough(model) and method == DEFAULT_METHOD and not len(pending):
+            if is_closest and method == DEFAULT_METHOD and not len(pending):
                 scored = _fitted_first(search, context, scored)
         place = _first_free(search, region, scored, earlier, len(failed), pending, rng)
         pending = np.concatenate([pending, place[None]])
@@ -164,7 +164,7 @@ def _look(
             if 4 * APART * close.search.holds(pending).sum() < width and not _is_spent(close, width, encoded, turn):
                 return close
     views[0] = whole = views.get(0) or whole_view(model, search, encoded)
-    if free and is_thorough(model):
+    if free:
         whole.margin = MARGIN
     return whole
 
@@ -180,8 +180,6 @@ def _fitted_first(search: Search, context: Context, scored: Scored) -> Scored:
 
 def _is_spent(close: View, width: float, encoded: Encoded, turn: int) -> bool:
     """Whether so little is left to gain there that this turn is better spent on other basins."""
-    if not is_thorough(close.model):
-        return False
     near, whole = (frame.spread[0, close.search.var] for frame in (close.scenarios.frame, close.model.frame([encoded])))
     return bool(max(near / whole, width**2) < (SETTLED if turn // len(LOOKS) % 2 else CONVERGED))
 

@@ -26,10 +26,9 @@ from amortix_model.runtime.base import Steps, finish
 # Pending points get so many drawn outcomes.
 FANTASIES = 4
 LATENT_DRAWS = 32
-# Values go on a log scale from this share of their knee, or of their median gap to the best.
+# Values go on a log scale from this share of their knee.
 KNEE = 0.3
-# As shares of the bounds: points this close are a bunch, and in a box this small the search has converged.
-BUNCH = 0.05
+# In a box of this share of the bounds, the search has converged.
 SMALLEST_BOX = 1e-5
 
 
@@ -136,11 +135,6 @@ def close_view(model: Model, search: Search, context: Context, neighbours: int) 
     return replace(_view(search, _encode(model, points, beliefs), points), magnified=True)
 
 
-def is_thorough(model: Model) -> bool:
-    """Whether a search looks harder and further afield. Models from before `outliers` keep their seeded suggestions."""
-    return model.codec.scaler.takes_outliers
-
-
 def goal_sign(search: Search) -> float:
     return 1.0 if search.goal == "minimize" else -1.0
 
@@ -172,19 +166,12 @@ def _results(model: Model, search: Search, context: Context) -> Floats:
 def _tamed(model: Model, search: Search, points: Floats) -> Floats:
     """A few huge values would squeeze all the good ones together. Their order, and so the optimum's place, stays."""
     costs = goal_sign(search) * points[:, col.POINT_VALUE]
-    places = _places(search, points)
+    places = search.to_unit(_places(search, points))
     gaps = costs - costs.min()
+    # Even where the network reads any values, its widest components would promise gains in the worst places.
+    [unit] = KNEE * knee(gaps[None], places[None], np.ones((1, len(gaps)), bool), np.ones(1))
     tamed = points.copy()
-    if is_thorough(model):
-        # The network reads any values, but its widest components would promise gains in the worst places.
-        [unit] = KNEE * knee(gaps[None], search.to_unit(places)[None], np.ones((1, len(gaps)), bool), np.ones(1))
-        tamed[:, col.POINT_VALUE] = goal_sign(search) * unit * np.log1p(gaps / unit)
-        return tamed
-    # A bunch of points counts once, or a search that has settled would take all else for a plateau.
-    leads = ~((distances(search, places, places) < BUNCH) & (gaps < gaps[:, None])).any(1) & (gaps > 0)
-    unit = max(KNEE * np.median(gaps[leads if leads.any() else gaps > 0]), 1e-300)
-    logs = np.log(np.maximum(gaps, unit)) - np.log(unit)
-    tamed[:, col.POINT_VALUE] = goal_sign(search) * (np.minimum(gaps, unit) / unit + logs)
+    tamed[:, col.POINT_VALUE] = goal_sign(search) * unit * np.log1p(gaps / unit)
     return tamed
 
 

@@ -24,6 +24,7 @@ from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Token, Value
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Layout
+from amortix_model.network.config import NetworkConfig
 from amortix_model.publishing.declared import check_declared
 from amortix_model.publishing.defaults import suited_config
 from amortix_model.simulations.manifest import Manifest
@@ -114,7 +115,7 @@ def make_plan(
             if config.network.long_tables and cores() > processes.size and not config.steps:
                 workers = cores() // processes.size * ((config.minutes or DEFAULT_MINUTES) >= PARALLEL_MINUTES)
     training_data = within_reach(training_data, config)
-    example = training_data.example or _example(training_data, config.network.rows)
+    example = training_data.example or _example(training_data, config.network)
     return Plan(
         replace(training_data, example=example, simulator=subject), config, max(workers, 0), time.monotonic() - began
     )
@@ -168,14 +169,14 @@ def _pool_size(
     return int(np.clip(affordable, FEWEST_POOLED, MOST_POOLED)) // FEWEST_POOLED * FEWEST_POOLED
 
 
-def _example(training_data: TrainingData, reads_rows: bool) -> list[dict[str, Any]]:
+def _example(training_data: TrainingData, network: NetworkConfig) -> list[dict[str, Any]]:
     """One simulation as tokens, for whoever wants to try the model."""
     limits = training_data.limits
     variables = training_data.variables
     size = np.array([np.clip(EXAMPLE_POINTS, limits.min_observations, limits.max_observations)])
     if most_trials(variables) or any(v.nan_is_outcome for v in variables):
         return list(msgspec.to_builtins(_example_table(training_data, int(size[0]))))
-    by_row = Layout(variables, reads_rows).by_row
+    by_row = Layout(variables, network).by_row
     drawn = training_data.unseen().draw(size, size, int(size[0]), np.random.default_rng(0), by_row)
     settings = [[i, drawn.parameters[0, i], 0] for i, v in enumerate(variables) if v.role == "setting"]
     groups = paired_groups(variables)

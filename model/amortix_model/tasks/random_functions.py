@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from amortix_model.encoding.layout import Bools, Floats
+from amortix_model.encoding.layout import Floats
+from amortix_model.tasks.chances import Chances
 
 WAVES = 96
 HARMONICS = 8
@@ -16,13 +17,13 @@ HARMONICS = 8
 COMMON_PERIODS = (2, 3, 4, 4, 5, 6, 7, 7, 7, 12, 12, 12, 24, 24, 48, 52)
 
 
-class RandomFunctions:
+class RandomFunctions(Chances):
     """One function for each row of x [rows, points, inputs], where the data span about [-1, 1]."""
 
     def __init__(self, x: Floats, rng: np.random.Generator) -> None:
+        super().__init__(len(x), rng)
         self.x = x
-        self.rng = rng
-        self.rows, self.points, self.inputs = x.shape
+        self.points, self.inputs = x.shape[1:]
         used = (x != 0).any(1)
         # Every function depends on one leading input; each of the others may not matter at all.
         self.lead = np.argmax(used * rng.random(used.shape), 1)
@@ -166,15 +167,6 @@ class RandomFunctions:
         values = np.zeros((self.rows, self.points))
         values[rows] = term(some)
         return values
-
-    def chance(self, probability: Floats | float) -> Bools:
-        return self.rng.random((self.rows, 1)) < probability
-
-    def sometimes(self, probability: Floats | float, then: Floats | float, otherwise: Floats | float = 0.0) -> Floats:
-        return np.where(self.chance(probability), then, otherwise)
-
-    def size(self, low: float, high: float) -> Floats:
-        return np.exp(self.rng.uniform(np.log(low), np.log(high), (self.rows, 1)))
 
     def sign(self) -> Floats:
         return self.sometimes(0.5, 1.0, -1.0)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from amortix_model.encoding.layout import Bools, Floats, Tokens
+from amortix_model.tasks.chances import Chances
 
 # Hardly any generation time is longer.
 LAGS = 80
@@ -14,24 +15,6 @@ LEAD = 14
 # The position of day 0 in a history.
 DAY_ZERO = LAGS + LEAD
 LEAST_R, MOST_R = 0.03, 25.0
-
-
-class Chances:
-    """Each method draws one number for each of so many outbreaks."""
-
-    def __init__(self, count: int, rng: np.random.Generator) -> None:
-        self.count = count
-        self.rng = rng
-
-    def share(self, share: float | Floats) -> Bools:
-        return self.rng.random(self.count) < share
-
-    def between(self, low: float, high: float) -> Floats:
-        """On a log scale."""
-        return np.exp(self.rng.uniform(np.log(low), np.log(high), self.count))
-
-    def normal(self, mean: float, sd: float) -> Floats:
-        return self.rng.normal(mean, sd, self.count)
 
 
 def generation_weights(mean: Floats, sd: Floats) -> Floats:
@@ -47,37 +30,35 @@ def outbreaks(mean: Floats, sd: Floats, reported: Floats, days: int, rng: np.ran
     The share that is `reported` only sets their size, so that the counts that people see are of every size.
     """
     count = len(mean)
-    draw = Chances(count, rng)
+    draw = Chances(count, rng, flat=True)
     steps = LEAD + days
     weights = generation_weights(mean, sd)[::-1].astype(np.float32)
 
     # R may jump, swing, drift, and fall as the susceptible run out. Many outbreaks have just one of these.
     kind = rng.choice(5, count, p=[0.2, 0.14, 0.1, 0.1, 0.46])
-    jumps, swings, drifts, depletes = ((kind == own) | ((kind == 4) & draw.share(0.55)) for own in range(4))
-    size = draw.between(0.15, 0.7)
-    hazard = jumps * draw.between(1 / 120, 1 / 15)
-    easing = np.where(draw.share(0.55), 1.0, 1 / draw.between(1.3, 10))
+    jumps, swings, drifts, depletes = ((kind == own) | ((kind == 4) & draw.chance(0.55)) for own in range(4))
+    size = draw.size(0.15, 0.7)
+    hazard = jumps * draw.size(1 / 120, 1 / 15)
+    easing = np.where(draw.chance(0.55), 1.0, 1 / draw.size(1.3, 10))
     # People act when there are many cases, and relax when there are few.
-    alarm = draw.between(10, 3e4) / reported
+    alarm = draw.size(10, 3e4) / reported
     reaction = rng.uniform(0, 1, count) * size
     noise = rng.standard_normal((steps, count), np.float32)
-    drift = (drifts * draw.between(0.01, 0.1) + draw.share(0.3) * draw.between(0.002, 0.015)) * noise
-    memory = 1 - draw.between(0.003, 0.05)
+    drift = (drifts * draw.size(0.01, 0.1) + draw.chance(0.3) * draw.size(0.002, 0.015)) * noise
+    memory = 1 - draw.size(0.003, 0.05)
     # An endemic disease neither dies out nor explodes.
-    damping = (swings | drifts) * draw.share(0.45) * rng.uniform(0.1, 0.6, count)
+    damping = (swings | drifts) * draw.chance(0.45) * rng.uniform(0.1, 0.6, count)
     swing = swings * size * _waves(steps, draw)
-    population = np.where(depletes, draw.between(300, 3e6), draw.between(1e6, 3e7)) / reported
-    waning = draw.share(0.4) * draw.between(1 / 1000, 1 / 100)
+    population = np.where(depletes, draw.size(300, 3e6), draw.size(1e6, 3e7)) / reported
+    waning = draw.chance(0.4) * draw.size(1 / 1000, 1 / 100)
 
     # Half are seen from their first cases, and half are under way.
-    is_new = draw.share(0.5)
-    rises = draw.share(np.where(is_new, 0.85, 0.3) * np.where(jumps | depletes, 1.0, 0.25)) | (kind == 3)
-    target = np.where(rises, draw.normal(0.62, 0.3), 0.08 + 0.5 * size * draw.normal(0, 1))
-    target += (is_new & draw.share(0.05)) * rng.uniform(0, 1.8, count)
+    is_new = draw.chance(0.5)
+    rises = draw.chance(np.where(is_new, 0.85, 0.3) * np.where(jumps | depletes, 1.0, 0.25)) | (kind == 3)
+    target = np.where(rises, 0.62 + 0.3 * draw.normal(), 0.08 + 0.5 * size * draw.normal())
+    target += (is_new & draw.chance(0.05)) * rng.uniform(0, 1.8, count)
     infections = np.zeros((LAGS + steps, count), np.float32)
-    usual = np.minimum(
-        np.where(draw.share(0.8), draw.between(2, 500), draw.between(0.3, 1e5)) / reported, population / 300
-    )
+    usual = np.minimum(np.where(draw.chance(0.8), draw.size(2, 500), draw.size(0.3, 1e5)) / reported, population / 300)
     spread = (sd / mean).clip(max=1) ** 2
     growth = np.expm1((target + swing[0] - damping * _concern(usual, alarm)) * spread) / (mean * spread)
     earlier = growth.clip(-0.04, 0.6) * np.arange(-LAGS, 0)[:, None] - growth.clip(-0.1, 0.25) * LEAD
@@ -85,8 +66,8 @@ def outbreaks(mean: Floats, sd: Floats, reported: Floats, days: int, rng: np.ran
     arrivals = _arrivals(steps, is_new, reported, draw)
 
     # People differ in how many they infect, and days in how much they favour infection.
-    superspreading = draw.share(0.35) * draw.between(0.3, 8) + 1e-6
-    daily_variance = draw.share(0.25) * draw.between(0.002, 0.25) + 1e-7
+    superspreading = draw.chance(0.35) * draw.size(0.3, 8) + 1e-6
+    daily_variance = draw.chance(0.25) * draw.size(0.002, 0.25) + 1e-7
     log_r = np.empty((steps, count), np.float32)
     jumping = rng.random((steps, count), np.float32)
     level = eased = target.copy()
@@ -118,13 +99,13 @@ def _concern(infections: Floats, alarm: Floats) -> Floats:
 
 def _waves(steps: int, draw: Chances) -> Floats:
     """[steps, outbreaks]: one to three waves, of periods from weeks to a year."""
-    total = np.zeros((steps, draw.count), np.float32)
+    total = np.zeros((steps, draw.rows), np.float32)
     for share in (1.0, 0.5, 0.3):
-        period = draw.between(24, 400)
-        angle = np.arange(steps)[:, None] * (2 * np.pi / period) + draw.rng.uniform(0, 2 * np.pi, draw.count)
+        period = draw.size(24, 400)
+        angle = np.arange(steps)[:, None] * (2 * np.pi / period) + draw.rng.uniform(0, 2 * np.pi, draw.rows)
         # Slow waves are low, or counts would leave every range.
         height = (
-            draw.share(share) * share**0.5 * draw.rng.uniform(0.5, 1.4, draw.count) * (90 / period).clip(max=1) ** 0.5
+            draw.chance(share) * share**0.5 * draw.rng.uniform(0.5, 1.4, draw.rows) * (90 / period).clip(max=1) ** 0.5
         )
         total += height.astype(np.float32) * np.sin(angle.astype(np.float32))
     return total.astype(np.float64)
@@ -132,10 +113,10 @@ def _waves(steps: int, draw: Chances) -> Floats:
 
 def _arrivals(steps: int, is_new: Bools, reported: Floats, draw: Chances) -> Floats:
     """[steps, outbreaks]: the expected infections from outside, which are a new outbreak's first, and any imports."""
-    first = np.where(draw.share(0.5), LEAD, draw.rng.integers(0, LEAD + 10, draw.count))
-    first += draw.share(0.1) * draw.between(5, 200).astype(np.int64)
-    lasting = np.where(draw.share(0.5), 1, draw.rng.integers(2, 11, draw.count))
+    first = np.where(draw.chance(0.5), LEAD, draw.rng.integers(0, LEAD + 10, draw.rows))
+    first += draw.chance(0.1) * draw.size(5, 200).astype(np.int64)
+    lasting = np.where(draw.chance(0.5), 1, draw.rng.integers(2, 11, draw.rows))
     since = np.arange(steps)[:, None] - first
-    seeds = is_new * draw.between(2, 100) / reported**0.7 / np.sqrt(lasting)
-    imports = draw.share(0.3) * draw.between(0.01, 3) / np.sqrt(reported)
+    seeds = is_new * draw.size(2, 100) / reported**0.7 / np.sqrt(lasting)
+    imports = draw.chance(0.3) * draw.size(0.01, 3) / np.sqrt(reported)
     return np.asarray(((since >= 0) & (since < lasting)) * seeds + imports)

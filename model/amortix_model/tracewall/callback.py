@@ -55,9 +55,7 @@ class TraceWallCallback(RunCallback):
 
     @staticmethod
     def check(settings: TraceWallConfig, training_data: TrainingData, config: TrainConfig) -> None:
-        network = network_for(
-            Layout(training_data.variables, config.network.rows, config.network.reads_cycles), config.network
-        )
+        network = network_for(Layout(training_data.variables, config.network), config.network)
         _corrected(Module(network), settings)
 
     def state(self) -> dict[str, Tensor]:

@@ -111,9 +111,7 @@ class Run(Trainer[AnyBatch]):
         self.record, tensors = self._begin(training_data, config, report)
         is_new = not self.record.total_steps
         self._scales = {name: tensor for name, tensor in tensors.items() if name.startswith("scales.")}
-        self._codec = Codec(
-            training_data.variables, self.record.scaling, config.network.rows, config.network.reads_cycles
-        )
+        self._codec = Codec(training_data.variables, self.record.scaling, config.network)
         self._frequencies = tensors.get(f"network.{FREQUENCIES}")
         self.batches = self._batches_of(training_data.source)
         if isinstance(self.batches, SummaryBatches):
@@ -272,7 +270,7 @@ def _new_record(
     )
     arrays = pilot.scales
     if config.network.long_tables:
-        codec = Codec(record.variables, record.scaling, config.network.rows)
+        codec = Codec(record.variables, record.scaling, config.network)
         features = Features(codec.layout, config.network, arrays)
         tuning = tuning_of(config, record.limits)
         arrays |= learn_embedding(training_data.source, record, codec, features, tuning, device, report)

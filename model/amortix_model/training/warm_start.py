@@ -50,7 +50,7 @@ def carried_over(card: Card, new: Transformer, batches: Batches) -> dict[str, Fl
         for name in old.weights.keys() & new.weights.keys()
         if not name.startswith(tuple(f"blocks.{layer}." for layer in moved))
     }
-    codec = Codec(card.variables, card.scaling, old.config.rows, old.config.reads_cycles)
+    codec = Codec(card.variables, card.scaling, old.config)
     before = _inputs(old, Batches(batches.source, codec, batches.limits, batches.config))
     after = _inputs(new, batches)
     gram = after.T @ after + RIDGE * len(after) * np.eye(after.shape[1])

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, RefinementFailed, Summary
 from amortix.client.results.observed import Observed
@@ -17,7 +16,7 @@ from amortix.spec.arrays import Floats
 from amortix.spec.wire import Notice, Token
 from amortix.table_tokens import Observations
 from amortix.tables.cells import is_missing
-from amortix_model.inference.information import BINS, LEAST_INFORMATION
+from amortix_model.inference.information import BINS, LEAST_INFORMATION, binned_divergence
 
 FITTED_PLACES = 11
 PLAIN_DRAWS = 4000
@@ -100,7 +99,7 @@ def _still_uninformed(posterior: Posterior, exact: Draws) -> list[str]:
             np.bincount(np.searchsorted(edges, each[name], "right").clip(min=1) - 1, minlength=len(edges)) / each.n
             for each in (exact, plain)
         )
-        return bool(special.rel_entr(after, before).sum() > LEAST_INFORMATION + chance * len(edges))
+        return bool(binned_divergence(after, before) > LEAST_INFORMATION + chance * len(edges))
 
     return [name for name in names if not differs(name)]
 

@@ -58,7 +58,7 @@ def with_values(points, values):
 
 def batch_of_shares(tmp_path):
     plan = make_plan(shares, {"steps": 1}, tmp_path / "run")
-    codec = Codec(plan.training_data.variables, {"y": (0.0, 1.0)}, True)
+    codec = Codec(plan.training_data.variables, {"y": (0.0, 1.0)}, plan.config.network)
     batches = Batches(plan.training_data.source, codec, plan.training_data.limits, plan.config)
     return batches.build(400, 8, np.random.default_rng(0))[0]
 
