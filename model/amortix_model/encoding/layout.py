@@ -120,8 +120,8 @@ class Layout:
         self.probs = X + self.x_size
         self.prior_labels = int((self.label_counts * self.is_latent).max())
         self.cycle_start = self.probs + self.prior_labels
-        self.token_size = self.cycle_start + CYCLE_COLUMNS * cycles
-        if cycles and (len(variables) > 1 or self.most_labels or self.is_count[0] or not self.covariates):
+        self.token_size = self.cycle_start + CYCLE_COLUMNS * self.cycles
+        if self.cycles and (len(variables) > 1 or self.most_labels or self.is_count[0] or not self.covariates):
             raise InvalidInput("cycles need a model of one continuous variable with covariates", "network.cycles")
 
         self.is_declared = np.array([bool(v.prior) for v in variables])

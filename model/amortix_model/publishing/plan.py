@@ -188,7 +188,7 @@ def _example(training_data: TrainingData, network: NetworkConfig) -> list[dict[s
         variable = variables[int(var)]
         place = (x if len(x) > 1 else x[0]) if variable.covariates else None
         token = Token(variable.name, place, _shown(variable, value))
-        if variable.name in paired and reads_rows:
+        if variable.name in paired and network.rows:
             rows.setdefault(row, {})[variable.name] = token
         # A network that cannot read rows does not answer for paired outputs at one place.
         elif variable.name not in paired or first_at.setdefault(tuple(x), variable.name) == variable.name:
