@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint
+.PHONY: install run test lint docs
 
 install: .venv/installed
 
@@ -21,3 +21,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	rm -rf docs/_build docs/reference/python
+	$(BIN)/sphinx-build -M html docs docs/_build --quiet --fail-on-warning

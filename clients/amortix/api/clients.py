@@ -14,6 +14,7 @@ from amortix.client.conditioned import get_card
 from amortix.client.connection import Connection
 from amortix.client.exchange import Exchange, ask, blocking, run, run_async
 from amortix.client.loop_pools import LoopPools
+from amortix.client.twins import documented_as
 from amortix.exact.divergence import after_training
 from amortix.fields.trajectories import Trajectories
 from amortix.focus import calls as focus
@@ -45,11 +46,19 @@ class _Remote:
 
 
 class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
-    """A connection to the server at `url`, which threads may share. `amortix.connect` is this class.
+    """A connection to a server, which threads may share. `amortix.connect` is this class.
 
-    `api_key` defaults to AMORTIX_API_KEY. A reply may take `timeout` seconds, and a busy or unreachable server is
-    tried `retries` more times.
+    Any call may also raise `Unavailable` if the server is down or busy, and `Unauthorized` or `Forbidden` for its key.
 
+    Args:
+        url: The server's address, with any path prefix.
+        api_key: The default is the variable AMORTIX_API_KEY.
+        timeout: The seconds that a reply may take.
+        retries: How many more times a busy or unreachable server is tried.
+        transport: An httpx transport, in place of the network.
+    Raises:
+        InvalidInput: The address or the key is malformed.
+    Example:
         with amortix.connect("http://127.0.0.1:8000") as client:
             model = client.model("epidemic")
     """
@@ -57,32 +66,78 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
     _kind = httpx.Client
 
     def models(self) -> list[Card]:
-        """The cards of the models that are served: `[card.name for card in client.models()]`."""
+        """List the models.
+
+        Returns:
+            The `Card` of each name's current version.
+        Example:
+            [card.name for card in client.models()]
+        """
         return self.run(ask("GET", "/v1/models", ModelList)).models
 
     def model(self, reference: str) -> Model:
-        """The current version of a name, or one version: `client.model("epidemic")`, `client.model("epidemic@2")`."""
+        """Choose a model.
+
+        Args:
+            reference: A name for its current version, or "name@version".
+        Returns:
+            The `Model`, which stays on that version.
+        Raises:
+            NotFound: There is no such name or version.
+            BadModel: Its files are damaged.
+        Example:
+            client.model("epidemic@2")
+        """
         return Model(self.run, self.run(get_card(reference)))
 
     def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> Model:
-        """Train a model, and return it once it is served.
+        """Train a model, and wait until it is served. A simulator runs here: a server gets only its simulations.
 
-        `subject` is a simulator, a dataset, an uploaded dataset or an installed task's name. A simulator runs here,
-        `simulations` times on `workers` processes, and only its simulations are sent. The budget is `minutes` or
-        `steps`, and `config` has other training settings. `force` makes the model current even if it fails its checks.
-        `focus` takes what `condition` takes: the simulations then go where those data point, for a model of them alone.
-
-            model = client.train(decay, name="decay", minutes=2, seed=0)
-            model = client.train(decay, focus={"level": (days, levels)}, minutes=3)
+        Args:
+            subject: A `Simulator`, a `Dataset`, an uploaded one, or the name of a task that the workers have.
+            name: The model's name. The default is the subject's.
+            minutes: The budget. The default is 5.
+            steps: A budget that gives the same weights however busy the machine is.
+            seed: Decides the simulations, the batches and the first weights.
+            simulations: Simulate only so many. For a server the default is 10,000.
+            workers: Processes that simulate. The default is as many as help.
+            focus: What `Model.condition` takes. The simulations then go where those data point, for a model of them.
+            config: Other training settings, by name.
+            force: Make it the current version even if it is uncalibrated or clearly worse.
+            progress: Show a bar.
+        Returns:
+            The `Model`.
+        Raises:
+            InvalidInput: An option is wrong, or the simulator disagrees with its declaration.
+            TrainingFailed: The run cannot go on.
+        Example:
+            model = client.train(decay, minutes=2, seed=0)
         """
         return Model(self.run, self.run(self._train(subject, options)))
 
     def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
-        """As `train`, but it returns the queued job: `job = client.submit(decay, minutes=30)`."""
+        """Queue a training job on a server, without waiting. `subject` and `options` are as for `train`.
+
+        Returns:
+            The `JobInfo`.
+        Raises:
+            InvalidInput: An option is wrong.
+            Unavailable: The server has no Redis, as `amortix.local()` has none.
+        Example:
+            job = client.submit(decay, minutes=30)
+        """
         return self.run(self._submit(subject, options))
 
     def wait(self, job: JobInfo | str, progress: bool = True) -> Model:
-        """The model that a job makes, or else `TrainingFailed`: `client.wait(job)`. `progress` shows a bar."""
+        """Wait for a training `job`, given as itself or its id. `progress` shows a bar.
+
+        Returns:
+            The `Model` that it made.
+        Raises:
+            TrainingFailed: It failed, or was cancelled.
+        Example:
+            model = client.wait(job)
+        """
         return Model(self.run, self.run(training.wait(job, progress)))
 
     def population(self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]) -> Population:
@@ -106,31 +161,82 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
         return self.run(calls.wait(job, progress))
 
     def job(self, job: JobInfo | str) -> JobInfo:
-        """A job's present state, progress and result, given the job or its id: `client.job(job).state`."""
+        """Look up a `job`, given as itself or its id.
+
+        Returns:
+            A `JobInfo` with its present state, progress and result.
+        Raises:
+            NotFound: This key has no such job.
+        Example:
+            client.job(job).state
+        """
         return self.run(training.get(job))
 
     def jobs(self) -> list[JobInfo]:
-        """This key's jobs: `[job.id for job in client.jobs() if not job.done]`."""
+        """List this key's jobs.
+
+        Returns:
+            A `JobInfo` for each, the newest first.
+        Example:
+            [job.id for job in client.jobs() if not job.done]
+        """
         return self.run(training.jobs())
 
     def cancel(self, job: JobInfo | str) -> JobInfo:
-        """Stop a job, and return its state: `client.cancel(job)`. Submitted again, it resumes."""
+        """Stop a `job`, given as itself or its id. Submitted again, it resumes.
+
+        Returns:
+            Its `JobInfo`.
+        Raises:
+            NotFound: This key has no such job.
+        Example:
+            client.cancel(job)
+        """
         return self.run(training.cancel(job))
 
     def upload(self, dataset: Dataset | Trajectories) -> DatasetInfo:
-        """Keep simulations on the server. The result stands for them: `client.train(client.upload(dataset))`."""
+        """Keep a `dataset` of simulations, or trajectories, on the server.
+
+        Returns:
+            A `DatasetInfo`, which stands for it in `train` and `submit`.
+        Raises:
+            TooLarge: It is over the server's limit.
+        Example:
+            uploaded = client.upload(decay.simulate(10_000))
+        """
         return self.run(training.upload(dataset))
 
     def datasets(self) -> list[DatasetInfo]:
-        """This key's uploads: `[dataset.name for dataset in client.datasets()]`."""
+        """List this key's uploads.
+
+        Returns:
+            A `DatasetInfo` for each.
+        Example:
+            [dataset.name for dataset in client.datasets()]
+        """
         return self.run(training.datasets())
 
     def delete_dataset(self, dataset: DatasetInfo | str) -> None:
-        """Remove an upload, given it or its id: `client.delete_dataset(uploaded)`."""
+        """Remove an uploaded `dataset`, given as its `DatasetInfo` or its id.
+
+        Raises:
+            NotFound: This key has no such upload.
+        Example:
+            client.delete_dataset(uploaded)
+        """
         self.run(training.delete_dataset(dataset))
 
     def restore(self, reference: str) -> Model:
-        """Make a version the current one of its name, and return it: `client.restore("decay@2")`."""
+        """Make the version `reference`, written "name@version", the current one of its name.
+
+        Returns:
+            That `Model`.
+        Raises:
+            NotFound: There is no such version.
+            Forbidden: The name belongs to another key.
+        Example:
+            client.restore("decay@2")
+        """
         return Model(self.run, self.run(training.restore(reference)))
 
     def run(self, exchange: Exchange[T]) -> T:
@@ -138,7 +244,11 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
         return run(exchange, self._http, self._retries)
 
     def close(self) -> None:
-        """Close the connections, as leaving a `with` block does."""
+        """Close the connections, as leaving a `with` block does.
+
+        Example:
+            amortix.connect().close()
+        """
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -148,10 +258,12 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
         self.close()
 
 
+@documented_as(Client)
 class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport], _Remote):
-    """`Client`, which documents each call, with `await`. It works on any event loop, and on several at once.
+    """`Client`, with the same arguments, and `await` on every call that asks something. It works on any event loop.
 
-    For example: `posterior = await amortix.connect_async().model("gaussian").condition(y=[0.3, 1.2])`.
+    Example:
+        posterior = await amortix.connect_async().model("gaussian").condition(y=[0.3, 1.2])
     """
 
     _kind = httpx.AsyncClient
@@ -263,17 +375,32 @@ class AsyncLocalClient(_Local, AsyncClient):
 
 
 def local(models: str | Path | None = None, device: str = "auto") -> Client:
-    """A `Client` that needs no server, and runs its models on `device`.
+    """Work without a server: the server's own code runs in this process.
 
-    `models` is a folder of your own, served beside the shipped ones.
-
+    Args:
+        models: The folder of your own models, beside the shipped ones. The default is the variable AMORTIX_MODELS,
+            or ~/.local/share/amortix/models.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    Returns:
+        A `Client`.
+    Raises:
+        MissingExtra: Only the SDK is installed.
+    Example:
         model = amortix.local().model("epidemic")
     """
     return LocalClient(models, device)
 
 
 def local_async(models: str | Path | None = None, device: str = "auto") -> AsyncClient:
-    """As `local`, for an `AsyncClient`."""
+    """As `local`, with the same `models` and `device`, for use with `await`.
+
+    Returns:
+        An `AsyncClient`.
+    Raises:
+        MissingExtra: Only the SDK is installed.
+    Example:
+        posterior = await amortix.local_async().model("gaussian").condition(y=[0.3, 1.2])
+    """
     return AsyncLocalClient(models, device)
 
 

@@ -16,6 +16,7 @@ from amortix.api.clients import AsyncClient, Client, local, local_async
 from amortix.api.posterior import AsyncPosterior, Posterior
 from amortix.client.conditioned import warn
 from amortix.client.tokens import to_numbers
+from amortix.client.twins import documented_as
 from amortix.optimize.campaign import Campaign, CampaignOptions
 from amortix.spec import wire
 from amortix.spec.arrays import Floats, whole
@@ -25,11 +26,21 @@ Function = Callable[[Floats], Any]
 
 
 class Optimizer(Campaign):
-    """Ask where to evaluate, evaluate wherever you like, and tell the result. Without a `client` it runs here.
+    """Ask where to evaluate, evaluate wherever you like, and tell the result.
 
-    `bounds` has a (low, high) for each of one to six inputs, and `goal` is "minimize" or "maximize". `prior` has a
-    `Prior` or None for each input, on where the optimum is. The same `seed` repeats a search.
+    `pending` is the list of points that were asked for and not yet told, which you may edit.
 
+    Args:
+        bounds: A (low, high) for each of one to six inputs.
+        goal: "minimize" or "maximize".
+        client: Whom to ask. The default runs here.
+        prior: A `Prior` or None for each input, on where the optimum is. A number fixes that input.
+        seed: The same one repeats a search.
+        method: "expected_improvement", which is the default, "thompson" or "entropy_search".
+        model: The default is "optimize".
+    Raises:
+        InvalidInput: The bounds, the goal or an option is wrong.
+    Example:
         optimizer = amortix.Optimizer([(0, 10), (100, 400)], seed=0)
         x = optimizer.ask()
         optimizer.tell(x, cost(x))
@@ -43,18 +54,38 @@ class Optimizer(Campaign):
         self._asking = threading.Lock()
 
     def ask(self, n: int | None = None) -> Floats:
-        """One point [inputs], or `n` different ones [n, inputs], pending until told: `batch = optimizer.ask(4)`."""
+        """Get the next point to evaluate, or `n` different ones. They are pending until told.
+
+        Returns:
+            An array [inputs], or [n, inputs].
+        Raises:
+            InvalidInput: With those pending, there would be more than the model's `max_joint`.
+        Example:
+            batch = optimizer.ask(4)
+        """
         with self._asking:
             return self._client.run(self._ask(n))
 
     def posterior(self) -> Posterior:
-        """Of the optimum's place `x_opt`, its value `y_opt`, and the function `y`: `optimizer.posterior().plot()`."""
+        """Say what the results show so far.
+
+        Returns:
+            A `Posterior` of the optimum's place `x_opt`, its value `y_opt`, and the function `y`.
+        Example:
+            print(optimizer.posterior().summary())
+        """
         return Posterior(self._client.run, self._client.run(self._condition()))
 
     def run(self, function: Function, evaluations: int = 50) -> Optimum:
-        """Evaluate `function` so many more times, and return the best of all: `optimizer.run(cost, 10).x`.
+        """Ask, evaluate `function` and tell, for so many more `evaluations`. One that raises an exception has failed.
 
-        An evaluation that raises an exception has failed; if all do, the last is raised.
+        Returns:
+            The `Optimum` of all results so far.
+        Raises:
+            InvalidInput: The function does not give one number.
+            Exception: The function's own, if every evaluation failed.
+        Example:
+            optimizer.run(cost, 3).x
         """
         if whole(evaluations, "evaluations") < 1:
             raise InvalidInput("ask for one evaluation or more", "evaluations")
@@ -85,8 +116,9 @@ class Optimizer(Campaign):
         return None
 
 
+@documented_as(Optimizer)
 class AsyncOptimizer(Campaign):
-    """`Optimizer`, which documents each call, with `ask` and `posterior` awaited."""
+    """`Optimizer`, with `await` on `ask` and `posterior`, and without `run`."""
 
     def __init__(
         self,
@@ -113,7 +145,7 @@ class AsyncOptimizer(Campaign):
 
 @dataclass(frozen=True)
 class Optimum:
-    """The best point that was evaluated. Its `optimizer` has every evaluation and the posterior, and can go on."""
+    """The best point `x` that was evaluated, its `value`, and the `optimizer`, which has every result and can go on."""
 
     x: Floats
     value: float
@@ -128,13 +160,20 @@ def minimize(
     client: Client | None = None,
     **options: Unpack[CampaignOptions],
 ) -> Optimum:
-    """The least of so many `evaluations` of a costly function, and where it was found.
+    """Search for the least value of a costly function.
 
-    `function` takes an array of one to six inputs, with one (low, high) in `bounds` for each. `client` and the
-    options are as for `Optimizer`.
-
-        best = amortix.minimize(lambda x: (x[0] - 3) ** 2, [(0, 10)], evaluations=20, seed=0)
-        print(best.x, best.value)
+    Args:
+        function: Takes an array of one to six inputs, and returns a number.
+        bounds: A (low, high) for each input.
+        evaluations: How many times to call it.
+        client: As for `Optimizer`, and so are the `options`.
+    Returns:
+        The `Optimum`.
+    Raises:
+        InvalidInput: The bounds or an option is wrong. Any exception that ends the search has the results so far in
+            its attribute `optimizer`.
+    Example:
+        best = amortix.minimize(lambda x: (x[0] - 3) ** 2, [(0, 10)], evaluations=10, seed=0)
     """
     return Optimizer(bounds, "minimize", client=client, **options).run(function, evaluations)
 
@@ -147,7 +186,15 @@ def maximize(
     client: Client | None = None,
     **options: Unpack[CampaignOptions],
 ) -> Optimum:
-    """As `minimize`, for the greatest value: `amortix.maximize(profit, [(0, 10)]).x`."""
+    """Search for the greatest value. `function`, `bounds`, `evaluations`, `client` and `options` are `minimize`'s.
+
+    Returns:
+        The `Optimum`.
+    Raises:
+        InvalidInput: As for `minimize`.
+    Example:
+        best = amortix.maximize(lambda x: x[0] * np.exp(-x[0]), [(0, 10)], evaluations=10)
+    """
     return Optimizer(bounds, "maximize", client=client, **options).run(function, evaluations)
 
 

@@ -23,6 +23,7 @@ from amortix.client.results.suspects import cells_of
 from amortix.client.simulated import OwnSimulator, Scenario
 from amortix.client.suggestions import Suggestions, SuggestOptions, suggest_request
 from amortix.client.tokens import Given, split
+from amortix.client.twins import documented_as
 from amortix.exact.divergence import with_divergence
 from amortix.exact.refining import LocalLikelihood, Refine, Refining, off_the_loop
 from amortix.exact.results import Evidence
@@ -45,20 +46,26 @@ USUAL_DRAWS = 1000
 
 
 class Model:
-    """The version of a model that was current when it was asked for. Its `card` says what it takes."""
+    """One version of a model, from `Client.model` or `Client.train`. Its `card` says what it takes."""
 
     def __init__(self, run: Run, card: Card) -> None:
         self._run = run
         self.card = card
 
     def condition(self, given: Given = None, /, **named: Any) -> Posterior:
-        """The posterior, given what you know by variable name. `given` is the same as a dictionary, or tokens.
+        """Say what you know: observations, settings, known latents and priors.
 
-        Data are `(x, values)`, or `values` where there are no covariates; NaN and None are missing values.
-        A setting takes its value, and a latent its value, a `Prior` or a scipy.stats distribution. A tuple of names
-        takes a joint prior, and `given` may be one of draws. `optimize` also takes `bounds` and a `goal`.
-        A model of fields takes a whole recording as `field`.
-
+        Args:
+            given: What `named` takes, as a dictionary or a data frame; or tokens; or draws, as a prior. In a
+                dictionary, a tuple of names takes a joint prior.
+            named: Data as `(x, values)`, or `values` where there are no covariates; NaN and None are missing. A setting
+                takes its value, and a latent its value, a `Prior` or a scipy.stats distribution. The model `optimize`
+                also takes `bounds` and `goal`, and a model of fields takes a recording as `field`.
+        Returns:
+            The `Posterior`. If the fit check fails, it comes with a `PoorFitWarning`.
+        Raises:
+            InvalidInput: The input is malformed, or outside what the model was trained for.
+        Example:
             posterior = model.condition(infected=([0, 1, 2], [3, 8, 26]), population=763)
         """
         return Posterior(self._run, self._run(_condition(self.card, given, named)))
@@ -82,24 +89,37 @@ class Model:
         progress: bool = True,
         **named: Any,
     ) -> Posteriors[Posterior]:
-        """A posterior, and its summary at `level`, for each of a list or a dictionary of data sets.
+        """Condition on many data sets, each by itself.
 
-        A data frame is split `by` a column, or several, and a setting's column gives each data set its value.
-        What is in `shared` or named here holds for all. With `errors="skip"`, a data set that is refused is left out.
-
-            model.condition_many({"a": {"y": [0.3, 1.2]}, "b": {"y": [2.5]}}).to_pandas()
-            model.condition_many(frame, by="subject")
+        Args:
+            data_sets: A list or a dictionary of what `condition` takes, or a data frame.
+            shared: What holds for all, as does what is `named` here.
+            by: The column, or columns, that split a data frame. A setting's column gives each data set its value.
+            level: The probability of the intervals in the summaries.
+            errors: With "skip", a data set that is refused is left out.
+            progress: Show a bar.
+        Returns:
+            The `Posteriors`, by name or position.
+        Raises:
+            InvalidInput: A data set is refused. The message names it.
+        Example:
+            client.model("gaussian").condition_many(frame, by="subject").to_pandas()
         """
         common = {**(shared or {}), **named}
         batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
         return Posteriors(batch.on_threads(self._run, progress), partial(Posterior, self._run))
 
     def diagnose(self, simulator: Simulator | None = None) -> Diagnosis:
-        """Whether it learned: each latent's recovery, contraction and calibration, as its card has them.
+        """Say whether it learned: each latent's recovery, contraction and calibration, as its card has them.
 
-        With a `simulator` that has a likelihood, the KL from exact is measured anew, and both run here.
-
-            model.diagnose().plot()
+        Args:
+            simulator: If it states a likelihood, the KL from exact is measured anew. Both run here.
+        Returns:
+            The `Diagnosis`.
+        Raises:
+            InvalidInput: The simulator has no likelihood, or other variables than the model.
+        Example:
+            print(model.diagnose())
         """
         return Diagnosis(self._run(with_divergence(self.card, simulator)))
 
@@ -110,8 +130,9 @@ class Model:
         return display.card_html(self.card)
 
 
+@documented_as(Model)
 class AsyncModel:
-    """`Model`, which documents each call, with `await`. Its card is fetched on first use, or by awaiting it."""
+    """`Model`, with `await` on each call. Its card is fetched on first use, or by awaiting it."""
 
     card: Card
 
@@ -178,10 +199,7 @@ class _Posterior:
 
     @property
     def suspects(self) -> dict[str, list[int]]:
-        """By variable, the positions among its given values of those that `fit.misfits` lists.
-
-        frame.iloc[posterior.suspects["rt"]]
-        """
+        """By variable, the positions of the values that `fit.misfits` lists, as for `frame.iloc[suspects["rt"]]`."""
         found: dict[str, set[int]] = {}
         for cell in (cell for misfit in self.fit.misfits for cell in cells_of(self.card, self.tokens, misfit)):
             found.setdefault(cell.var, set()).add(cell.position)
@@ -220,21 +238,41 @@ class Posterior(_Posterior):
         self._state = state
 
     def condition(self, given: Given = None, /, **named: Any) -> Posterior:
-        """A new posterior that knows these too, given as for `Model.condition`: `posterior.condition(gamma=0.4)`.
+        """Add to what is known. `given` and `named` are as for `Model.condition`.
 
-        Observations are added; a latent's or setting's earlier value or prior is replaced.
+        Returns:
+            A new `Posterior`. Observations are added; a latent's or setting's earlier value or prior is replaced.
+        Raises:
+            InvalidInput: The input is malformed, or outside what the model was trained for.
+        Example:
+            informed = posterior.condition(gamma=amortix.Prior(mean=0.5, sd=0.05))
         """
         return Posterior(self._run, self._run(_condition(self.card, given, named, self._state)))
 
     def summary(self, level: float = 0.9) -> Summary:
-        """Each latent's mean, sd, median and central interval of probability `level`: `print(posterior.summary())`."""
+        """Summarize the latents, with central intervals of probability `level`.
+
+        Returns:
+            A `Summary` of each one's mean, SD, median and interval, or of its labels' probabilities.
+        Raises:
+            InvalidInput: The level is not between 0 and 1.
+        Example:
+            posterior.summary()["beta"].median
+        """
         return self._run(self._state.summary(level))
 
     def predict(self, /, *names: Name, quantiles: Sequence[float] = (), **located: Any) -> Prediction:
-        """Marginals of variables by name, and of data at covariates. The default is all latents.
+        """Get marginal distributions, each by itself. For several quantities together, use `sample`.
 
-        `quantiles` are fetched beside the median and the usual intervals.
-
+        Args:
+            names: Variables, or a dictionary or data frame of places. The default is all latents.
+            quantiles: Levels to fetch beside the median and the 50, 68, 80, 90, 95 and 99% intervals.
+            located: The places at which to predict, by variable.
+        Returns:
+            The `Prediction`.
+        Raises:
+            InvalidInput: A name is unknown, or a place is outside the model's range.
+        Example:
             low, high = posterior.predict(infected=[14, 15]).interval(0.9)
         """
         return self._run(self._state.predict(names, located, quantiles, self._run))
@@ -249,14 +287,24 @@ class Posterior(_Posterior):
         simulator: OwnSimulator | None = None,
         **located: Any,
     ) -> Draws:
-        """`n` joint draws, or 1,000, of the named variables (all latents by default), and of data at covariates.
+        """Draw latents and data jointly.
 
-        The same `seed` repeats them. `refine` makes them exact: True uses the server's likelihood, a function runs
-        here, and `Refine` has options. A `simulator` runs here and makes the data from each draw's latents, so it
-        takes places beyond the model's, and other values of settings and latents by name.
-
-            peaks = posterior.sample(2000, seed=0, infected=range(14))["infected"].max(axis=1)
-            larger = posterior.sample(1000, simulator=outbreak, infected=range(60), population=5000)
+        Args:
+            n: How many draws. The default is 1,000.
+            names: The variables to draw. The default is all latents.
+            seed: The same one repeats the draws.
+            refine: Make them exact. True uses the server's likelihood, a function runs here, and `Refine` has options.
+            simulator: It runs here, and makes the data from each draw's latents. Places may then lie beyond the
+                model's range, and settings and latents may be given other values by name.
+            located: The places at which to draw data, by variable.
+        Returns:
+            The `Draws`.
+        Raises:
+            InvalidInput: A name is unknown, a place is out of range, or there are more values than `max_joint`.
+            NoLikelihood: With `refine`, the server has no likelihood for this model.
+            RefinementFailed: No exact answer that can be trusted was reached.
+        Example:
+            peaks = posterior.sample(500, seed=0, infected=range(14))["infected"].max(axis=1)
         """
         n = self._count(n, seed, located)
         if simulator is not None:
@@ -275,53 +323,103 @@ class Posterior(_Posterior):
         seed: int | None = None,
         refine: How | bool = False,
     ) -> Replicates:
-        """Data sets at the observed places and conditions, for a predictive check: `posterior.replicates().plot()`.
+        """Draw data sets at the observed places, for a predictive check.
 
         Args:
             n: How many. The default is 1,000, or fewer of long tables.
             simulator: It makes the data, here. Without it the server's exact forecast does, or else the network.
             prior: The latents come from the priors that this posterior was told.
             seed: As for `sample`, and so is `refine`.
-
         Returns:
-            The `Replicates`, to print, to `plot` or to convert.
+            The `Replicates`, to print, to plot or to convert.
+        Raises:
+            InvalidInput: The simulator does not suit this model.
+        Example:
+            print(posterior.replicates(200))
         """
         n = affordable(self.card, self.tokens, simulator) if n is None else n
         latents = self._run(prior_draws(self._state, n, seed)) if prior else self.sample(n, seed=seed, refine=refine)
         return self._run(replicates(self._state, latents, simulator, prior))
 
     def evidence(self, how: How | None = None, /, *, seed: int | None = None) -> Evidence:
-        """The log marginal likelihood of the observations: `posterior.evidence(seed=0).log_evidence`.
+        """Estimate the log marginal likelihood of the observations, to compare models or priors.
 
-        `how` is a likelihood function that runs here, or a `Refine`. Without it, the server uses its own.
+        Args:
+            how: A likelihood that runs here, or a `Refine`. The default is the server's likelihood.
+            seed: The same one repeats the estimate.
+        Returns:
+            The `Evidence`.
+        Raises:
+            NoLikelihood: None was given, and the server has none for this model.
+            RefinementFailed: No estimate that can be trusted was reached.
+        Example:
+            posterior.evidence(seed=0).log_evidence
         """
         return Refining(self._state, Refine.of(how), self._run).evidence(seed)
 
     def log_prob(self, given: Given = None, /, **named: Any) -> LogProb:
-        """The log density of values, given as for `condition`: `posterior.log_prob(beta=1.8, gamma=0.5).joint`."""
+        """Get the log density of values, which `given` and `named` hold as for `condition`.
+
+        Returns:
+            The `LogProb`.
+        Raises:
+            InvalidInput: A name is unknown, a place is out of range, or there are more values than `max_joint`.
+        Example:
+            posterior.log_prob(beta=1.8, gamma=0.5).joint
+        """
         return self._run(self._state.log_prob(given, named))
 
     def suggest(
         self, goal: str | Sequence[str] | None = None, n: int = 1, **options: Unpack[SuggestOptions]
     ) -> Suggestions:
-        """The `n` places to measure next: to "minimize", to "maximize", to "predict", or to learn the named latents.
+        """Choose where to measure next.
 
-        Places lie within `bounds` or among `candidates`, and differ from each other and from the `pending` ones.
-        `var` is what will be measured, `targets` what is to be predicted, and `method` how to choose.
-
-            days = posterior.suggest("beta", n=2, candidates=range(6, 14), seed=0).x
+        Args:
+            goal: "minimize", "maximize", "predict", or the names of the latents to learn.
+            n: How many different places.
+            bounds: A (low, high) for each covariate, to search within.
+            candidates: The only places allowed.
+            pending: Places whose results are not in yet.
+            var: What will be measured, if the model has several outputs.
+            targets: What "predict" is about, as places by variable.
+            method: To optimize, "expected_improvement", "thompson" or "entropy_search". To learn, "information_gain",
+                "policy" or "uncertainty".
+            seed: The same one repeats the suggestions.
+        Returns:
+            The `Suggestions`.
+        Raises:
+            InvalidInput: The model has no covariates, or the method cannot serve this goal.
+        Example:
+            days = posterior.suggest(["gamma"], n=2, candidates=range(10, 14), seed=0).x
         """
         return self._run(self._suggest(goal, n, options))
 
     def plot(self, *, seed: int = 0, refine: How | bool = False, figure: Any = None, **reach: Any) -> Any:
-        """A matplotlib figure of the data within the model's bands, and of each latent. It draws on `figure` if given.
+        """Plot the data within the model's bands, and each latent.
 
-        `seed` and `refine` are as for `sample`. `posterior.plot(infected=21)` draws the bands as far as 21.
+        Args:
+            seed: As for `sample`, and so is `refine`.
+            figure: A matplotlib figure to draw on.
+            reach: How far to draw the bands, by variable.
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            figure = posterior.plot(infected=21)
         """
         return plot_posterior(self, reach, seed, refine, figure)
 
     def to_pandas(self, level: float = 0.9) -> Any:
-        """The summary at `level` as a data frame: `posterior.to_pandas().loc["beta", "mean"]`."""
+        """Convert the summary, with intervals of probability `level`.
+
+        Returns:
+            A data frame with a row for each latent.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            posterior.to_pandas().loc["beta", "mean"]
+        """
         return self.summary(level).to_pandas()
 
     def to_arviz(
@@ -336,20 +434,20 @@ class Posterior(_Posterior):
         checks: bool = True,
         **located: Any,
     ) -> Any:
-        """Draws, with the observations, the prior, replicates and the pointwise log likelihood, for ArviZ.
+        """Export draws with the observations, the prior, replicates and the pointwise log likelihood.
 
         Args:
-            n: The draws are asked for as with `sample`. Or give `Draws` of this posterior, with their derived
-                quantities. Data that are asked for take the place of replicates; those of `Draws` are `predictions`.
+            n: With `names`, `seed`, `refine` and `located`, as for `sample`; data that are asked for take the place of
+                replicates. Or `Draws` of this posterior, whose data become the group `predictions`.
             simulator: It makes the data and, if it states one, gives the likelihood.
             likelihood: A function that runs here. The default is that of `refine`, the simulator's or the server's.
             checks: False gives only the draws and the observations.
-
         Returns:
             An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
-
+        Raises:
+            MissingExtra: ArviZ is not installed.
         Example:
-            arviz.loo(posterior.to_arviz(refine=True))
+            for_loo = posterior.to_arviz(refine=True)
         """
         were_given = isinstance(n, Draws)
         if not isinstance(n, Draws):
@@ -363,8 +461,9 @@ class Posterior(_Posterior):
         return None
 
 
+@documented_as(Posterior)
 class AsyncPosterior(_Posterior):
-    """`Posterior`, which documents each call, with `await`. Its results make the plots and conversions."""
+    """`Posterior`, with `await` on each call. It has no `plot` or `to_pandas`: its results have."""
 
     def __init__(self, run: RunAsync, state: Conditioned) -> None:
         self._run = run
@@ -442,7 +541,10 @@ class AsyncPosterior(_Posterior):
 
 
 class Posteriors(many.Posteriors[P]):
-    """What `Model.condition_many` gives: index it by a data set's name, iterate over it, or `pool` it."""
+    """What `Model.condition_many` gives. As with a pandas Series, index it by name and iterate over the posteriors.
+
+    `summaries` has each one's summary, and `errors` the data sets that were refused and skipped.
+    """
 
     @overload
     def pool(
@@ -455,17 +557,18 @@ class Posteriors(many.Posteriors[P]):
     ) -> AsyncGroup: ...
 
     def pool(self: Posteriors[Any], across: Pooled = None, /, *, strict: bool = True, **named: Across) -> Any:
-        """The data sets as one group, in which each named latent has a normal distribution in place of its prior.
+        """Treat the data sets as one group, in which each pooled latent is normal over the people.
 
         Args:
-            across: The same as a dictionary. The latents that are not named keep their priors.
+            across: What `named` takes, as a dictionary.
             strict: Data that fail the fit check, or that disagree with the group, are an error and not a warning.
-
+            named: An `Across` for each latent to pool. The others keep their priors.
         Returns:
-            The `Group`, to `sample`, to `plot` or for a `summary`.
-
+            The `Group`.
+        Raises:
+            InvalidInput: There are under two data sets, or no latent is named.
         Example:
-            posteriors.pool(drift=Across(mean=stats.norm(0.4, 1), sd=stats.halfnorm(scale=0.5), log=True))
+            group = posteriors.pool(mu=amortix.Across(mean=stats.norm(0, 0.5), sd=stats.halfnorm(scale=0.3)))
         """
         if len(self) < 2:
             raise InvalidInput("a group needs two or more data sets", "data_sets")

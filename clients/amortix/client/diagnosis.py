@@ -51,7 +51,13 @@ class Diagnosis(Mapping[str, LatentRecovery]):
         return len(self._latents)
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each latent, under the column names of `to_pandas`."""
+        """Convert without pandas.
+
+        Returns:
+            A dictionary for each latent, with the columns of `to_pandas`.
+        Example:
+            model.diagnose().records()[0]["contraction"]
+        """
         figures = ("verdict", "calibration", "recovery", "contraction")
         return [
             {"variable": name}
@@ -61,15 +67,28 @@ class Diagnosis(Mapping[str, LatentRecovery]):
         ]
 
     def to_pandas(self) -> Any:
-        """A data frame of the records, indexed by latent: `diagnosis.to_pandas()["contraction"]`."""
+        """Convert to a table.
+
+        Returns:
+            A data frame with a row for each latent.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            model.diagnose().to_pandas()["contraction"]
+        """
         return conversions.data_frame(self.records(), ["variable"])
 
     def plot(self, *names: str, figure: Any = None) -> Any:
-        """A matplotlib figure of recovery, contraction and calibration. It draws on `figure` if given.
+        """Plot recovery, contraction and calibration, on `figure` if given.
 
-        The named latents get panels of their own; by default all do, or the eight that did worst.
-
-            model.diagnose().plot().savefig("diagnosis.png")
+        Args:
+            names: The latents that get panels of their own. By default all do, or the eight that did worst.
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            model.diagnose().plot("beta")
         """
         every = self._names()
         if not every:

@@ -60,15 +60,35 @@ class Posteriors(Generic[P]):
         return len(self._posteriors)
 
     def keys(self) -> KeysView[Any]:
-        """The names or positions of the data sets that were answered."""
+        """List the data sets that were answered.
+
+        Returns:
+            Their names or positions.
+        Example:
+            list(posteriors.keys())
+        """
         return self._posteriors.keys()
 
     def items(self) -> ItemsView[Any, P]:
-        """Each name with its posterior: `for name, posterior in posteriors.items()`."""
+        """Go through the data sets.
+
+        Returns:
+            Each name with its posterior.
+        Example:
+            [name for name, each in posteriors.items() if not each.fit.ok]
+        """
         return self._posteriors.items()
 
     def to_pandas(self) -> Any:
-        """A row for each data set and latent, with the fit check: `posteriors.to_pandas().loc["a"]`."""
+        """Convert the summaries.
+
+        Returns:
+            A data frame with a row for each data set and latent, and the fit check.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            posteriors.to_pandas().xs("mu", level="variable")
+        """
         records = [
             {"data_set": name, **record, "fit_ok": summary.fit.ok, "fit_p_value": summary.fit.p_value}
             for name, summary in self.summaries.items()
@@ -77,7 +97,15 @@ class Posteriors(Generic[P]):
         return conversions.data_frame(records, ["data_set", "variable"])
 
     def plot(self) -> Any:
-        """A matplotlib figure of each numeric latent by data set, in red where the fit check failed."""
+        """Plot each numeric latent by data set, in red where the fit check failed.
+
+        Returns:
+            The matplotlib figure.
+        Raises:
+            InvalidInput: The model has no numeric latents.
+        Example:
+            posteriors.plot()
+        """
         summaries = list(self.summaries.values())
         latents = [name for first in summaries[:1] for name, estimate in first.items() if not estimate.probs]
         if not latents:

@@ -108,20 +108,20 @@ def _without_data(state: Conditioned, request: wire.SampleRequest) -> Exchange[w
 def prior_predictive(
     simulator: Simulator, given: Given = None, /, *, n: int | None = None, seed: int | None = None, **named: Any
 ) -> Replicates:
-    """Data sets from a simulator's declared priors, to hold against your own before any training.
+    """Draw data sets from a simulator's declared priors, to hold against your own before any training.
 
     Args:
-        simulator: A function that was declared with `@simulator`.
-        given: Your data, settings and known latents, here or by name, as for `Model.condition`. The simulations have
-            the same places and conditions. Without data they cover the covariates, and other settings are drawn.
+        simulator: A function that was declared with `simulator`.
+        given: Your data, settings and known latents, here or `named`, as for `Model.condition`. The simulations have
+            the same places. Without data they cover the covariates, and settings that are not given are drawn.
         n: How many. The default is 1,000, or fewer of long tables.
         seed: The same one repeats them.
-
     Returns:
-        The `Replicates`, to print, to `plot` or to convert.
-
+        The `Replicates`, to print, to plot or to convert.
+    Raises:
+        InvalidInput: The data do not suit the declaration.
     Example:
-        amortix.prior_predictive(outbreak, infected=(days, counts), population=763).plot()
+        print(amortix.prior_predictive(decay, level=([1, 3, 8], [3.9, 2.1, 0.4]), dose=5))
     """
     if not isinstance(simulator, Simulator):
         raise InvalidInput("give a function that was declared with @simulator", "simulator")

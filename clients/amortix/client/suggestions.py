@@ -31,9 +31,9 @@ class SuggestOptions(TypedDict, total=False):
 
 
 class Suggestions(Result):
-    """`x` is [n] where the model has one covariate, and otherwise [n, inputs]. Iterating gives each place.
+    """Where to measure: `x` is [n] for one covariate, and otherwise [n, inputs]. Iterating gives each place.
 
-    With labelled conditions it holds objects, and `to_pandas` gives the trials to run.
+    It also has the `method`, its `scores` and the `seed`. With labelled conditions, `x` holds objects.
     """
 
     def __init__(self, card: Card, reply: wire.SuggestReply) -> None:
@@ -58,7 +58,15 @@ class Suggestions(Result):
         return iter(self.x)
 
     def to_pandas(self) -> Any:
-        """A row for each place, and a column for each covariate: `post.predict(suggestions.to_pandas())`."""
+        """Convert to a table, such as the trials to run.
+
+        Returns:
+            A data frame with a row for each place, and a column for each covariate.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            posterior.suggest(["gamma"], candidates=[10, 13]).to_pandas()
+        """
         places = self.x.reshape(len(self), -1)
         return require("pandas", "notebook").DataFrame(places.tolist(), columns=self._names[: places.shape[1]])
 

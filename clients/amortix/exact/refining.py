@@ -35,10 +35,16 @@ LocalLikelihood = Likelihood | Simulator | Callable[..., Any]
 
 
 class Refine(Struct, frozen=True):
-    """How to get an exact answer.
+    """Options for an exact answer, from `Posterior.sample` or `Posterior.evidence`.
 
-    `likelihood` runs in this process; without one, the server uses its own. The run ends at `ess` effective draws,
-    or at `max_evaluations` of the likelihood. `search` looks for the mass whether or not the network seems right.
+    Args:
+        likelihood: It runs in this process. The default is the server's.
+        ess: The run ends at so many effective draws. The default is the number of draws, kept within 1,000 to 20,000,
+            and 4,000 for the evidence, whose standard error is below 1 / sqrt(ess).
+        max_evaluations: The budget. The default is the server's limit, or 2,000,000 here.
+        search: Look for the mass even if the network's proposal seems sound.
+    Example:
+        posterior.sample(500, refine=amortix.Refine(ess=2000))
     """
 
     likelihood: LocalLikelihood | None = None

@@ -72,7 +72,15 @@ class GroupDraws(NamedArrays):
         return self.card.named[name][0] if name in self.card.named else as_latent(name, self._arrays[name])
 
     def summary(self, level: float = 0.9) -> GroupSummary:
-        """The group's and each person's estimates, with intervals at `level`: `print(draws.summary())`."""
+        """Summarize the group and each person, with intervals of probability `level`.
+
+        Returns:
+            The `GroupSummary`.
+        Raises:
+            InvalidInput: The level is not between 0 and 1.
+        Example:
+            group_draws.summary().people["anna"]["mu"].mean
+        """
         group = {name: _estimate(row, level) for name, row in self._group.items()}
         labels = {name: self._variable(name).labels for name in self._latents}
         people = {
@@ -82,16 +90,38 @@ class GroupDraws(NamedArrays):
         return GroupSummary(self, group, people, level)
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """Named as `drift_mean`, or as `drift(anna)` for a person."""
+        """Convert without pandas.
+
+        Returns:
+            An array for each quantity, named as "mu_mean", or as "mu(anna)" for a person.
+        Example:
+            group_draws.columns()["mu(anna)"]
+        """
         tables = self._latents.items()
         return self._group | {f"{name}({who})": t[:, i] for name, t in tables for i, who in enumerate(self.people)}
 
     def to_pandas(self) -> Any:
-        """A data frame of `columns`, with a row for each draw: `draws.to_pandas()["drift_sd"].hist()`."""
+        """Convert to a table.
+
+        Returns:
+            A data frame of `columns`, with a row for each draw.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            group_draws.to_pandas()["mu_mean"].median()
+        """
         return conversions.data_frame(self.columns(), result=self)
 
     def to_arviz(self) -> Any:
-        """The draws as one chain, with the dimension `data_set`: `arviz.plot_forest(draws.to_arviz())`."""
+        """Export the draws as one chain, with the dimension `data_set`.
+
+        Returns:
+            An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
+        Raises:
+            MissingExtra: ArviZ is not installed.
+        Example:
+            group_draws.to_arviz().posterior
+        """
         xarray = require("xarray", "notebook")
         arrays = {}
         for name in dict.fromkeys(part.partition("[")[0] for part in self):
@@ -107,7 +137,15 @@ class GroupDraws(NamedArrays):
         return conversions.for_arviz({"posterior": arrays, "constant_data": constants}, self, self.seed)
 
     def plot(self, alone: Mapping[Hashable, Mapping[str, Estimate]] | None = None, figure: Any = None) -> Any:
-        """A matplotlib figure of each pooled latent by person, beside their summaries `alone`: `draws.plot()`."""
+        """Plot each pooled latent by person, beside their summaries `alone`, and on `figure`, if those are given.
+
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            group_draws.plot(posteriors.summaries)
+        """
         summary = self.summary()
         derived = [name for name in self if name.partition("[")[0] in self._derived][:MOST_DERIVED]
         pooled = [self._variable(n) for n in self._latents if n in derived or name_of(n, "mean") in self._group]
@@ -168,7 +206,15 @@ class GroupSummary(NamedEstimates):
         self._estimates = group
 
     def to_pandas(self) -> Any:
-        """Rows named as `drift_mean` and `drift(anna)`: `summary.to_pandas().loc["drift_sd", "mean"]`."""
+        """Convert to a table.
+
+        Returns:
+            A data frame whose rows are named as "mu_mean" and "mu(anna)".
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            group.summary().to_pandas().loc["mu_mean", "mean"]
+        """
         own = {f"{name}({who})": each for who, latents in self.people.items() for name, each in latents.items()}
         records = [{"variable": name, **record} for name, e in (dict(self) | own).items() for record in e.records()]
         return conversions.data_frame(records, ["variable"], self)

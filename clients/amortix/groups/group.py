@@ -12,6 +12,7 @@ from amortix.client.conditioned import NO_STORE, Conditioned, model_path, warn
 from amortix.client.exchange import Exchange, Run, RunAsync, ask, blocking
 from amortix.client.many import Posteriors
 from amortix.client.tokens import find_variables
+from amortix.client.twins import documented_as
 from amortix.groups.draws import GroupDraws, GroupSummary
 from amortix.groups.wire import Across, PoolReply, PoolRequest
 from amortix.spec.arrays import whole
@@ -95,38 +96,64 @@ class _Group:
 
 
 class Group(_Group):
-    """Data sets whose latents come from a common distribution, by `Posteriors.pool`.
-
-    Where the answer cannot be trusted, each call raises `PoolingFailed`, which says why and for whom.
-    """
+    """Data sets whose latents come from a common distribution, by `Posteriors.pool`."""
 
     def __init__(self, run: Run, *group: Any) -> None:
         super().__init__(*group)
         self._run = run
 
     def sample(self, n: int = 1000, *, seed: int | None = None) -> GroupDraws:
-        """`n` joint draws of the group's means and SDs, and of every person's latents. The same `seed` repeats them.
+        """Make `n` joint draws of the group's means and SDs, and of each person's latents. A `seed` repeats them.
 
-        draws = group.sample(4000, seed=0)
-        draws["drift_sd"].mean(), draws["drift"].mean(axis=0)
+        Returns:
+            The `GroupDraws`.
+        Raises:
+            PoolingFailed: The answer cannot be trusted. The message says why, and for whom.
+        Example:
+            group.sample(500, seed=0)["mu_mean"].mean()
         """
         return self._run(self._sample(n, seed))
 
     def summary(self, level: float = 0.9) -> GroupSummary:
-        """The group's and each person's estimates, with intervals at `level`: `print(group.summary())`."""
+        """Summarize 2,000 draws, with intervals of probability `level`.
+
+        Returns:
+            The `GroupSummary`.
+        Raises:
+            PoolingFailed: As for `sample`.
+        Example:
+            print(group.summary())
+        """
         return self._run(self._kept()).summary(level)
 
     def plot(self, *, figure: Any = None) -> Any:
-        """A matplotlib figure of each person's estimates, alone and pooled, on `figure` if given: `group.plot()`."""
+        """Plot each person's estimates, alone and pooled, on `figure` if given.
+
+        Returns:
+            The matplotlib figure.
+        Raises:
+            PoolingFailed: As for `sample`.
+        Example:
+            group.plot()
+        """
         return self._run(self._kept()).plot(self._posteriors.summaries, figure)
 
     def to_arviz(self, n: int = 1000, *, seed: int | None = None) -> Any:
-        """Draws as from `sample`, for ArviZ: `arviz.summary(group.to_arviz())`."""
+        """Export draws, with `n` and `seed` as for `sample`.
+
+        Returns:
+            What `GroupDraws.to_arviz` does.
+        Raises:
+            PoolingFailed: As for `sample`.
+        Example:
+            group.to_arviz(500).posterior
+        """
         return self.sample(n, seed=seed).to_arviz()
 
 
+@documented_as(Group)
 class AsyncGroup(_Group):
-    """`Group`, which documents each call, with `await`. Its draws make the plots and conversions."""
+    """`Group`, with `await` on `sample` and `summary`. Its draws make the plots and conversions."""
 
     def __init__(self, run: RunAsync, *group: Any) -> None:
         super().__init__(*group)

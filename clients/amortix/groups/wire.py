@@ -21,16 +21,18 @@ LARGEST = 1e100
 
 
 class Across(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
-    """A normal distribution of a latent over the data sets, in place of its prior. It is cut to the latent's bounds.
+    """A normal distribution of a latent over a group's people, in place of its prior. It is cut to the latent's bounds.
 
     Args:
         mean: The prior of its mean, as a frozen scipy.stats distribution or its JSON, or a fixed number.
             The default is the latent's own prior.
-        sd: Likewise of its SD, where 0 shares one value. The default is a half-normal as wide as the latent's prior.
+        sd: Likewise of its SD, where 0 shares one value. The default is a half-normal whose scale is half the central
+            68% of the latent's prior.
         log: It is the latent's log that is normal, so `mean` and `sd` are of the log.
-
+    Raises:
+        InvalidInput: One of them is neither a number nor a distribution.
     Example:
-        Across(mean=stats.norm(0.4, 1), sd=stats.halfnorm(scale=0.5), log=True)
+        amortix.Across(mean=stats.norm(0.4, 1), sd=stats.halfnorm(scale=0.5), log=True)
     """
 
     mean: Distribution | float | None = None

@@ -70,9 +70,15 @@ class Campaign:
         return np.array(x), value
 
     def tell(self, x: Any, value: Any) -> None:
-        """The value at a point `x`, or several of each, asked for or not: `optimizer.tell([2, 200], 0.97)`.
+        """Record results, whether or not their points were asked for.
 
-        None, NaN or an infinity says that an evaluation failed.
+        Args:
+            x: A point, or several.
+            value: The function's value at each. None, NaN or an infinity says that the evaluation failed.
+        Raises:
+            InvalidInput: A point is outside the bounds, or the shapes disagree.
+        Example:
+            optimizer.tell([2, 200], 0.97)
         """
         places = to_numbers(x, "x")
         values = to_numbers(value, "value").ravel()

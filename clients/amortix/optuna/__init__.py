@@ -40,13 +40,19 @@ class _Running:
 
 
 class AmortixSampler(optuna.samplers.BaseSampler):
-    """Chooses up to six numeric parameters together, from all of a study's trials. Their ranges may change.
+    """An Optuna sampler that chooses up to six numeric parameters together. Their ranges may change between trials.
 
-    Categories, parameters that some trials lack, further ones and the first trial go to `independent_sampler`, which
-    is TPE unless given. Whoever chooses, no point is repeated while untried ones remain.
-    `priors` say, by parameter, where the best value is likely to be; on a log scale, give an interval.
+    No point is repeated while untried ones remain.
 
-        study = optuna.create_study(sampler=AmortixSampler(seed=0))
+    Args:
+        priors: By parameter, where its best value is likely to be. On a log scale, give an interval.
+        seed: The same one repeats a study.
+        client: Whom to ask. The default runs here.
+        independent_sampler: It gets categories, parameters that some trials lack, further ones and the first trial.
+            The default is TPE.
+        model: The model that suggests.
+    Example:
+        study = optuna.create_study(sampler=amortix.optuna.AmortixSampler(seed=0))
     """
 
     def __init__(

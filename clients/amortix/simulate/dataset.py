@@ -35,7 +35,7 @@ Series = tuple[Floats, Floats]
 
 
 class Dataset:
-    """Simulations with their declaration. Make one with `from_columns`, `load` or `Simulator.simulate`."""
+    """Stored simulations, from `from_columns`, `load` or `Simulator.simulate`. `dataset[name]` has a variable's."""
 
     def __init__(self, schema: Schema, rows: Floats) -> None:
         self.schema = schema
@@ -43,14 +43,24 @@ class Dataset:
 
     @staticmethod
     def from_columns(variables: Declared, columns: Any, *, name: str = "dataset", description: str = "") -> Dataset:
-        """`columns` is a mapping or a data frame, with one entry for each simulation under each name.
+        """Declare a table of simulations that exist already.
 
-        A vector is [simulations, parts]. Data at covariates are a pair `(x, values)`, whose `x` is shared or
-        differs by simulation; series may differ in length. A simulation with a NaN or masked value has
-        failed, unless its `x` is missing too.
-
-        Each output of `trials` is [simulations, trials], and so is each covariate, unless it is [trials] for all.
-        NaN is an outcome there, and in other independent rows.
+        Args:
+            variables: What `simulator` takes.
+            columns: A mapping or a data frame, with an entry for each simulation. A vector is [simulations, parts].
+                Data at covariates are a pair `(x, values)`, whose `x` is shared or differs by simulation. An output of
+                `trials` is [simulations, trials], and so is a condition, unless it is [trials] for all. A NaN marks a
+                failed simulation, unless its `x` is missing too; in independent rows it is an outcome.
+            name: The default name of a model that learns from it.
+            description: For that model's card.
+        Returns:
+            The `Dataset`.
+        Raises:
+            InvalidInput: The columns disagree with the variables, or the latents are not draws from their priors.
+        Example:
+            mass = np.random.default_rng(0).uniform(1, 5, 1000)
+            columns = {"mass": mass, "weight": np.random.default_rng(1).normal(mass, 0.1)}
+            amortix.Dataset.from_columns([latent("mass", (1, 5)), data("weight")], columns)
         """
         declared = flatten(variables)
         given = dict(_by_part(declared, columns))
@@ -118,20 +128,38 @@ class Dataset:
 
     @staticmethod
     def load(path: str | Path) -> Dataset:
+        """Read the file at `path` that `save` wrote.
+
+        Returns:
+            The `Dataset`.
+        Raises:
+            InvalidInput: It is damaged, or no such file.
+        Example:
+            decay.simulate(100).save("decay.safetensors")
+            amortix.Dataset.load("decay.safetensors")["rate"]
+        """
         file = DatasetFile.open(Path(path))
         file.check()
         return Dataset(file.schema, np.concatenate(list(file.blocks(0, len(file)))))
 
     def save(self, path: str | Path) -> None:
-        """A file that is there stays whole until this one is."""
+        """Write a safetensors file at `path`. A file that is there stays whole until this one is.
+
+        Raises:
+            OSError: It cannot be written.
+        Example:
+            decay.simulate(100).save("decay.safetensors")
+        """
         save_file(path, encode(self.schema, self.rows))
 
     @property
     def failed(self) -> int:
+        """How many simulations failed."""
         return self.schema.failed
 
     @property
     def usable(self) -> int:
+        """How many did not fail."""
         return len(self) - self.failed
 
     def take(self, indices: NDArray[np.int64], columns: slice = WHOLE) -> Floats:

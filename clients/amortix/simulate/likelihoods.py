@@ -25,14 +25,15 @@ CALL_TERMS = 2**20
 class Likelihood:
     """The log likelihood of a context's observations, with every constant kept. Calling it calls the function.
 
-    The function is given what it names: latents and settings as a simulator gets them, each data variable's observed
-    values, and their covariates. It returns a number, or one for each observation; -inf means impossible.
-
-    A `vectorized` function gets latents and settings as [draws, 1], and returns [draws] or [draws, observations].
-
-    Paired outputs come row for row, with NaN where a row lacks a value. Comparisons pass over a missing count or label
-    unnoticed, so those are refused unless the function says that it `takes_missing`; they are then NaN and None.
-    Where NaN is an outcome, it comes in the same way, and the function gives its probability.
+    Args:
+        function: It is given what it names: latents and settings as a simulator gets them, each output's observed
+            values, and their covariates. It returns a number, or one for each observation; -inf means impossible.
+            Paired outputs come row for row, with NaN where a row lacks a number or its outcome is NaN.
+        vectorized: It gets latents and settings as [draws, 1], and returns [draws] or [draws, observations].
+        takes_missing: It takes a missing count as NaN and a missing label as None. Otherwise those are refused, since
+            comparisons pass over them unnoticed.
+    Example:
+        amortix.Likelihood(lambda mu, log_sigma, y: stats.norm.logpdf(y, mu, np.exp(log_sigma)), vectorized=True)
     """
 
     def __init__(self, function: Callable[..., Any], vectorized: bool = False, takes_missing: bool = False) -> None:

@@ -31,21 +31,22 @@ def one_of(*rivals: Simulator, **named: Simulator) -> Simulator: ...
 @overload
 def one_of(*rivals: Dataset, **named: Dataset) -> Dataset: ...
 def one_of(*rivals: Any, **named: Any) -> Any:
-    """Simulators of the same data as one, to train on. Its latent `model` then has each one's probability.
+    """Join simulators of the same data into one, to train on. Its latent `model` says which made the data.
 
-    They are equally likely before the data. Each one's latents get its name in front of theirs, and are given that it
-    made the data once you `condition` on that `model`.
+    They are equally likely before the data. Each one's latents get its name in front of theirs.
 
     Args:
         rivals: Two or more simulators, or datasets, that declare the same data and settings.
         named: The same, under names of your choice.
-
     Returns:
         A `Simulator`, or a `Dataset` with as many simulations of each as the smallest has.
-
+    Raises:
+        InvalidInput: Their data or settings differ.
     Example:
-        post = client.train(amortix.one_of(line, parabola)).condition(y=(x, y))
-        post.summary()["model"].probs
+        heads = data("heads", count=True, log=False)
+        fair = amortix.simulator(heads)(lambda rng: rng.binomial(40, 0.5))
+        bent = amortix.simulator(latent("p", (0, 1)), heads)(lambda p, rng: rng.binomial(40, p))
+        coin = amortix.one_of(fair=fair, bent=bent)
     """
     every = [*rivals, *named.values()]
     if len(every) < 2 or not any(all(isinstance(each, kind) for each in every) for kind in (Simulator, Dataset)):

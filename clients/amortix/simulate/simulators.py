@@ -71,10 +71,13 @@ def simulator(
     failed, but NaN in some of its independent rows, or `trials`, is an outcome.
 
     Args:
+        variables: From `latent`, `setting`, `data`, `vector` and `trials`.
         vectorized: It makes many draws at once. Covariates are then [draws, points], and latents and settings
             [draws, 1], or [draws] where every output is a single value. A vector's parts are on the first axis.
-        max_observations: The largest context.
-        max_joint: The most data values in one joint draw.
+        max_observations: The most values in a context, where a row of two outputs counts twice. The default is 32 for
+            each output up to 128, or all points where they are fixed. Trials have `most` instead.
+        max_joint: The most data values in one joint draw, up to 128. The default is 32, 128 for trials, or all points
+            where they are fixed.
         min_observations: The smallest context.
         example: Tokens of a context to try the model with. By default the card gets a simulated one.
         design: `design(observed, points, rng)` returns the places [draws, points, covariates]. Each draw's first
@@ -84,18 +87,15 @@ def simulator(
         adaptive_design: `adaptive_design(measure, observed, points, rng)` calls `measure(places)` until it has
             measured `points` in all. It gets the values back, with NaN for those beyond the context. The function
             takes `experiment` in the place of covariates, and returns `experiment(observe)`.
-        keep_probability: Takes each output by name, as [draws, points] with NaN outside the context, and returns
-            the probability [draws], from 0.001 to 1, that training keeps the simulation.
-
+        keep_probability: Takes each output by name, as [draws, points] with NaN outside the context and a label as its
+            position, and returns the probability [draws], from 0.001 to 1, that training keeps the simulation.
     Returns:
         A decorator that makes a `Simulator`.
-
+    Raises:
+        InvalidInput: The variables do not go together, or the function's arguments are not theirs.
     Example:
-        def daily(observed, points, rng):
-            return np.tile(np.arange(points) % 30, (len(observed), 1))
-
-        @simulator(latent("rate", (0.05, 2)), data("level", at=Covariate("day", (0, 30))), design=daily)
-        def decay(rate, day, rng):
+        @amortix.simulator(latent("rate", (0.05, 2)), data("level", at=Covariate("day", (0, 30))))
+        def fading(rate, day, rng):
             return rng.normal(np.exp(-rate * day), 0.2)
     """
     if len(variables) == 1 and callable(variables[0]):
@@ -222,9 +222,19 @@ class Simulator:
         return self.function(*arguments, **named)
 
     def likelihood(self, function: Callable[..., Any]) -> Likelihood:
-        """Declare a function, as `amortix.Likelihood` describes it, to be this simulator's log likelihood.
+        """Declare this simulator's log likelihood, for exact answers.
 
-        It is vectorized if the simulator is, unless it comes as a `Likelihood` that says otherwise.
+        Args:
+            function: As `Likelihood` describes it. It is vectorized if the simulator is, unless it comes as a
+                `Likelihood` that says otherwise.
+        Returns:
+            The function, as a `Likelihood`.
+        Raises:
+            InvalidInput: It leaves out a variable, or names one that is not declared.
+        Example:
+            @decay.likelihood
+            def log_likelihood(rate, dose, hours, level):
+                return stats.norm.logpdf(level, dose * np.exp(-rate * hours), 0.2)
         """
         self._check_fixed_units("likelihood")
         stated = function if isinstance(function, Likelihood) else Likelihood(function, self.vectorized)
@@ -233,16 +243,16 @@ class Simulator:
         return stated
 
     def forecast(self, function: Callable[..., Any]) -> Forecast:
-        """Declare a function that draws further data exactly, for a server's refined draws.
+        """Declare a function that draws further data exactly, given the latents and the context.
 
         Args:
             function: Takes what a simulator takes, with the covariates that are asked about, in any order. It may
                 also take the context: `observed_y` for an output `y`, and `observed_t` for a covariate `t`. It returns
                 the one output, given all those, and is vectorized if the simulator is.
-
         Returns:
             The function, as a `Forecast`.
-
+        Raises:
+            InvalidInput: The simulator has several outputs, or the function names something that is not declared.
         Example:
             decay.forecast(decay.function)  # Only if its values are independent, given the latents.
         """
@@ -284,9 +294,19 @@ class Simulator:
         self.schema.check_storable()
 
     def simulate(self, n: int, *, seed: int = 0, workers: int | None = None, progress: bool = True) -> Dataset:
-        """`n` simulations from the default prior, the same for any number of `workers`.
+        """Run the simulator on draws from the declared priors.
 
-        By default a slow simulator gets a process for each core.
+        Args:
+            n: How many times.
+            seed: It decides the simulations, whatever the number of workers.
+            workers: How many processes. By default a slow simulator gets one for each core.
+            progress: Show a bar.
+        Returns:
+            The `Dataset`.
+        Raises:
+            InvalidInput: The function disagrees with its declaration, or has a design, which a table would lose.
+        Example:
+            decay.simulate(100)["level"].shape
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InvalidInput(f"{n!r} does not work; use a whole number from 1 up", "simulations")

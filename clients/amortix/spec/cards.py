@@ -288,6 +288,12 @@ class FailedRegion(Struct, frozen=True):
 
 
 class Card(Struct, frozen=True, kw_only=True, dict=True):
+    """What a version of a model takes, how it was trained, and how well it did.
+
+    Most used are its `name`, `version`, `description`, `variables`, `limits`, `example`, `training` and `quality`.
+    `refinable` says whether the server has its likelihood.
+    """
+
     format_version: int = FORMAT_VERSION
     name: str
     version: str = ""
@@ -311,6 +317,7 @@ class Card(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def reference(self) -> str:
+        """Its name and version, as "name@version"."""
         return f"{self.name}@{self.version}"
 
     @cached_property

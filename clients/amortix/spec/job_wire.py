@@ -93,6 +93,7 @@ class JobInfo(Struct, kw_only=True):
 
     @property
     def done(self) -> bool:
+        """Whether it has succeeded, failed or been cancelled."""
         return self.state not in ("queued", "running")
 
 

@@ -50,13 +50,22 @@ class _Distinct(tuple[float, ...]):
 
 
 class Covariate(Struct, frozen=True):
-    """An input at which data are observed: anywhere within `bounds`, or only at `values`.
+    """An input at which data are observed, such as a time. With neither bounds nor values, each context sets its range.
 
-    A value that is listed several times is measured that many times.
-    With neither bounds nor values, its range is taken from each context.
-    A condition of `trials` may have `labels` instead. Its bounds are then those of their positions.
-    With a `span` in place of bounds, it counts whole steps, such as days, from any origin. Observations lie up to
-    `span` steps apart, and questions up to `reach` steps before the first and after the last.
+    Args:
+        name: The simulator's argument that gets it.
+        bounds: It lies anywhere within (low, high).
+        unit: Shown in results, and held against a file's header.
+        optional: Users may leave it out.
+        values: It takes only these. One that is listed several times is measured that many times.
+        labels: For a condition of `trials`. Its bounds are then those of their positions.
+        span: In place of bounds: it counts whole steps, such as days, from any origin, and observations lie up to so
+            many apart.
+        reach: With a span, how many steps (before the first, after the last) observation a question may lie.
+    Raises:
+        InvalidInput: These do not go together.
+    Example:
+        Covariate("hours", values=[1, 2, 4, 8], unit="h")
     """
 
     name: str
@@ -315,17 +324,21 @@ def latent(
     trust: float = 1.0,
     optimum_of: str = "",
 ) -> Variable:
-    """A quantity to infer, with a default prior that is uniform over its bounds or labels, or else declared.
+    """Declare a quantity to infer. Its prior is uniform over its bounds or labels, unless you give one.
 
     Args:
+        name: The simulator's argument that gets it.
         bounds: Its range (low, high). The prior is uniform there, on a `log` scale if told so.
         prior: In place of bounds, a frozen scipy.stats distribution or its JSON. A multivariate one is for a `vector`.
         count: It takes whole numbers only. A discrete prior says so itself.
-        trust: With 0.95, a prior given at request time is believed 95%, and the rest stays the default.
-
+        labels: It is one of these categories.
+        unit: For the card and for results, as is `description`.
+        trust: With 0.95, a stated prior is believed 95%, so that data can overrule it.
+        optimum_of: The output whose least value it is, or the covariate at which that is reached.
     Returns:
-        The variable, for `simulator` or `Dataset.from_columns`.
-
+        The `Variable`, for `simulator` or `Dataset.from_columns`.
+    Raises:
+        InvalidInput: These do not go together, or the prior is of a kind that cannot be declared.
     Example:
         latent("rate", (0.05, 2), log=True)
         latent("rate", prior=stats.lognorm(0.5, scale=0.4))
@@ -362,7 +375,17 @@ def setting(
     unit: str = "",
     description: str = "",
 ) -> Variable:
-    """A quantity that is always given and never inferred, such as a dose."""
+    """Declare a quantity that is always given and never inferred, such as a dose.
+
+    `name`, `bounds`, `log`, `count`, `labels`, `unit` and `description` are as for `latent`.
+
+    Returns:
+        The `Variable`, for `simulator` or `Dataset.from_columns`.
+    Raises:
+        InvalidInput: It has neither bounds nor labels.
+    Example:
+        setting("dose", (1, 10), unit="mg")
+    """
     return _declare("setting", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description)
 
 
@@ -380,11 +403,26 @@ def data(
     unit: str = "",
     description: str = "",
 ) -> Variable:
-    """An observed quantity, measured `at` some covariates. Counts are on a log scale unless told otherwise.
+    """Declare an output: a quantity that is observed.
 
-    With `any_units`, values are centred and scaled anew for each context. `covers` names a setting whose labels are
-    whole numbers: each value is then a total over so many steps, of a covariate with a span, that end at its place.
-    Where values in any units have an optimum, `outliers` scales them by the better ones, and takes logs of the others.
+    Args:
+        name: What users call it.
+        bounds: Its range (low, high), which limits input only.
+        at: The covariates at which it is measured.
+        log: Read it on a log scale. That is the default for counts.
+        count: It takes whole numbers from 0.
+        labels: It is one of these categories.
+        any_units: Its values are centred and scaled anew for each context.
+        covers: The name of a setting whose labels are whole numbers. Each value is then a total over so many steps, of
+            a covariate with a span, that end at its place.
+        outliers: Where values in any units have an optimum, scale them by the better ones, and take logs of the others.
+        unit: For the card and for results, as is `description`.
+    Returns:
+        The `Variable`, for `simulator` or `Dataset.from_columns`.
+    Raises:
+        InvalidInput: These do not go together.
+    Example:
+        data("cases", at=Covariate("day", (0, 60)), count=True)
     """
     declared = _declare(
         "data",
@@ -402,11 +440,15 @@ def data(
 
 
 def vector(variable: Variable, size: int) -> list[Variable]:
-    """`size` parts, named `name[0]`, `name[1]` and so on. They are independent unless their prior is multivariate.
+    """Declare `size` parts like `variable`. They are independent unless their prior is multivariate.
 
+    Returns:
+        The parts, named "name[0]", "name[1]" and so on. A simulator gets them as one array.
+    Raises:
+        InvalidInput: The prior has another number of parts.
     Example:
-        vector(latent("w", prior=stats.norm(0, 1)), 10)
-        vector(latent("w", prior=stats.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]])), 2)
+        amortix.vector(latent("w", prior=stats.norm(0, 1)), 10)
+        amortix.vector(latent("w", prior=stats.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]])), 2)
     """
     if size < 1:
         raise InvalidInput("a vector needs one part or more", variable.name)
@@ -421,19 +463,19 @@ def vector(variable: Variable, size: int) -> list[Variable]:
 def trials(
     *outputs: Variable | Sequence[Variable], given: Covariate | Sequence[Covariate] = (), most: int = 1000
 ) -> list[Variable]:
-    """Rows that are independent, given the latents. One model answers any number of them, in any design.
+    """Declare rows that are independent, given the latents. One model answers any number of them, in any design.
 
     Args:
         outputs: What each trial gives, as `data` without `at`. NaN in some trials is an outcome, such as no response.
         given: Each trial's conditions, with bounds or labels. The function gets each as an array, one entry a trial.
             Without any, it takes `size`.
         most: The most rows in a data set, up to 10,000.
-
     Returns:
         The variables, for `simulator` or `Dataset.from_columns`.
-
+    Raises:
+        InvalidInput: An output is not data, or has covariates of its own.
     Example:
-        trials(data("rt", log=True), given=[Covariate("cue", labels=["speed", "accuracy"])], most=4000)
+        amortix.trials(data("rt", log=True), given=[Covariate("cue", labels=["speed", "accuracy"])], most=4000)
     """
     parts: list[Any] = [part for each in outputs for part in (each if isinstance(each, list | tuple) else [each])]
     if not parts or not all(isinstance(v, Variable) and v.role == "data" and not v.covariates for v in parts):

@@ -37,15 +37,17 @@ def some_seed(seed: int | None) -> int:
 
 
 class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
-    """A belief about one latent or several, in their own units. Give one of these:
+    """A belief about one latent or several, in their own units, which is stated when you ask. Give one kind.
 
-    - `mean` and `sd`, or a central 95% `interval`
-    - weights by label in `probs`
-    - a `family` of scipy.stats with its `parameters`; the SDK also takes the frozen distribution itself
-    - a `grid` of rising values, and the `density` at each, which need not integrate to 1
-    - `draws` by name, or as one row for each draw; the SDK also takes `Draws` and data frames
-
-    For example, `post.condition(gamma=Prior(grid=[0.1, 0.2, 0.4], density=[0, 1, 0]))`.
+    Args:
+        mean: With `sd`. An SD of 0 means that the latent is known.
+        interval: Its central 95%.
+        probs: Weights by label. A label that is left out is impossible.
+        family: A name in scipy.stats, with its `parameters`. The SDK also takes the frozen distribution itself.
+        grid: Rising values, with the `density` at each, which need not integrate to 1.
+        draws: By name, or as one row for each draw. The SDK also takes `Draws` and data frames.
+    Example:
+        posterior.condition(gamma=amortix.Prior(grid=[0.3, 0.5, 0.8], density=[0, 1, 0]))
     """
 
     mean: float | None = None

@@ -24,9 +24,9 @@ from amortix.spec.wire import Marginal, Query, SampleReply, Token
 class Draws(DrawArrays):
     """Joint draws by name: [n] for a latent, [n, points] for data at covariates, [n, parts] for a vector.
 
-    `x` has the covariates by name, and `seed` repeats the draws. Draws that were reweighted have `ess`, `pareto_k`,
-    `evaluations` and `method`, which are otherwise None. `changed` has the values that a simulator got instead of the
-    posterior's.
+    Assign a derived quantity, as in `draws["R0"] = draws["beta"] / draws["gamma"]`, and it is treated as a latent.
+    `x` has the covariates by name, and `seed` repeats the draws. Refined draws have `ess`, `pareto_k`, `evaluations`
+    and `method`, which are otherwise None. `changed` has the values that a simulator got instead of the posterior's.
     """
 
     def __init__(self, card: Card, queries: Sequence[Query], reply: SampleReply, tokens: Sequence[Token] = ()) -> None:
@@ -65,7 +65,15 @@ class Draws(DrawArrays):
         self.reply = replace(self.reply, draws=[self.reply.draws[i] for i in kept])
 
     def marginals(self, *names: str) -> Prediction:
-        """Each query's distribution in these draws, or the named variables': `draws.marginals("beta").mean`."""
+        """Describe each query by itself, or only the variables with these `names`.
+
+        Returns:
+            A `Prediction` from these draws.
+        Raises:
+            KeyError: A name was not drawn.
+        Example:
+            draws.marginals("infected").mean
+        """
         drawn = [part for query in self.queries for part in (query.var.partition("[")[0], query.var)]
         if missing := [name for name in names if name not in drawn]:
             raise absent(missing[0], drawn, "drawn")
@@ -73,7 +81,15 @@ class Draws(DrawArrays):
         return self._marginals(chosen, list(USUAL_LEVELS))
 
     def summary(self, level: float = 0.9) -> Summary:
-        """The latents as these draws show them, with intervals at `level`: `print(draws.summary())`."""
+        """Summarize the latents and derived quantities, with intervals of probability `level`.
+
+        Returns:
+            The `Summary`.
+        Raises:
+            InvalidInput: No latent was drawn.
+        Example:
+            print(draws.summary())
+        """
         latents = [Query(v.name) for v in self.card.variables if v.role == "latent" and v.name in self._arrays]
         if not latents and any(v.role == "latent" for v in self.card.variables):
             raise InvalidInput("no latent was drawn; marginals() describes these draws")
@@ -85,7 +101,13 @@ class Draws(DrawArrays):
         return ""
 
     def columns(self) -> dict[str, list[Any]]:
-        """One for each query, named as `beta` or `infected(14)`. A place asked for again gets `#2`."""
+        """Convert without pandas.
+
+        Returns:
+            A list for each query, named as "beta" or "infected(14)". A place that was asked for again gets "#2".
+        Example:
+            draws.columns()["infected(14)"]
+        """
         columns = {}
         counts = Counter[str]()
         for query, values in zip(self.queries, self.reply.draws, strict=True):
@@ -95,15 +117,39 @@ class Draws(DrawArrays):
         return columns
 
     def plot(self, *names: str) -> Any:
-        """A matplotlib figure of the latents in pairs, and curves of data. Names choose: `draws.plot("beta")`."""
+        """Plot up to 8 latents in pairs, and joint curves of the data. `names` chooses among them.
+
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            draws.plot("beta", "gamma")
+        """
         return plots.plot_draws(self, names)
 
     def to_pandas(self) -> Any:
-        """A data frame of `columns`, with a row for each draw: `draws.to_pandas().corr()`."""
+        """Convert to a table.
+
+        Returns:
+            A data frame of `columns`, with a row for each draw.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            draws.to_pandas().corr()
+        """
         return conversions.data_frame(self.columns(), result=self)
 
     def to_arviz(self) -> Any:
-        """The draws as one chain, and the observations, for ArviZ: `arviz.summary(draws.to_arviz())`."""
+        """Export the draws as one chain, with the observations.
+
+        Returns:
+            An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
+        Raises:
+            MissingExtra: ArviZ is not installed.
+        Example:
+            draws.to_arviz().posterior
+        """
         return conversions.for_arviz(conversions.groups_of(self), self, self.seed)
 
     def _marginals(self, queries: list[Query], levels: list[float]) -> Prediction:

@@ -69,11 +69,27 @@ class Marginals(Result):
         return np.array([m.p_nan or 0.0 for m in self.marginals])
 
     def quantile(self, level: float) -> Floats:
-        """Each query's quantile at `level`, between 0 and 1: `median = prediction.quantile(0.5)`."""
+        """Get each query's quantile at `level`, between 0 and 1.
+
+        Returns:
+            An array with an entry for each query.
+        Raises:
+            InvalidInput: The level was not fetched, and the prediction is async or unpickled. Name it in `quantiles`.
+        Example:
+            median = prediction.quantile(0.5)
+        """
         return self._quantiles([as_level(level)]).ravel()
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
-        """The ends of the central intervals of probability `level`: `low, high = prediction.interval(0.9)`."""
+        """Get each query's central interval of probability `level`.
+
+        Returns:
+            The lower ends and the upper ends.
+        Raises:
+            InvalidInput: As for `quantile`.
+        Example:
+            low, high = prediction.interval(0.9)
+        """
         low, high = self._quantiles(interval_levels(level))
         return low, high
 

@@ -24,11 +24,25 @@ class Prediction(Marginals):
     """Marginal distributions. Arrays have one entry for each query; `prediction[name]` picks one variable's."""
 
     def plot(self, ax: Any = None) -> Any:
-        """A matplotlib figure of the median, the 50 and 90% intervals and the observations: `prediction.plot(ax)`."""
+        """Plot the median, the 50 and 90% intervals and the observations, on the axes `ax` if given.
+
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            prediction.plot()
+        """
         return plots.plot_prediction(self, ax)
 
     def records(self, level: float = 0.9) -> list[dict[str, Any]]:
-        """One for each query, or for each label of a category, under the column names of `to_pandas`."""
+        """Convert without pandas, with intervals of probability `level`.
+
+        Returns:
+            A dictionary for each query, or for each label of a category, with the columns of `to_pandas`.
+        Example:
+            prediction.records()[0]["median"]
+        """
         names = [c.name for c in covariates_of(self.card.variables)]
         records = []
         for m, (_, estimate) in zip(self.marginals, self._estimates(level), strict=True):
@@ -38,11 +52,27 @@ class Prediction(Marginals):
         return records
 
     def to_pandas(self, level: float = 0.9) -> Any:
-        """A data frame with a row for each query, and intervals at `level`: `prediction.to_pandas()["median"]`."""
+        """Convert to a table, with intervals of probability `level`.
+
+        Returns:
+            A data frame with a row for each query.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            prediction.to_pandas()["median"]
+        """
         return conversions.data_frame(self.records(level), result=self)
 
     def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
-        """`n` joint draws of these queries, with the observations, for ArviZ: `prediction.to_arviz(500, seed=0)`."""
+        """Export `n` joint draws of these queries, with the observations. The same `seed` repeats them.
+
+        Returns:
+            An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
+        Raises:
+            MissingExtra: ArviZ is not installed.
+        Example:
+            prediction.to_arviz(500, seed=0)
+        """
         if self._origin.draw is None:
             raise InvalidInput("an async or stored prediction cannot draw; use (await post.sample(...)).to_arviz()")
         draws = self._origin.draw([Query(m.var, m.x) for m in self.marginals], n, seed)
@@ -85,11 +115,25 @@ class Summary(NamedEstimates):
         self._estimates = dict(prediction._estimates(level))
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each latent, or for each label of a category, under the column names of `to_pandas`."""
+        """Convert without pandas.
+
+        Returns:
+            A dictionary for each latent, or for each label of a category, with the columns of `to_pandas`.
+        Example:
+            posterior.summary().records()[0]["mean"]
+        """
         return [{"variable": name, **record} for name, estimate in self.items() for record in estimate.records()]
 
     def to_pandas(self) -> Any:
-        """A data frame of the records, indexed by latent: `summary.to_pandas().loc["beta", "mean"]`."""
+        """Convert to a table.
+
+        Returns:
+            A data frame with a row for each latent.
+        Raises:
+            MissingExtra: pandas is not installed.
+        Example:
+            posterior.summary().to_pandas().loc["beta", "mean"]
+        """
         return conversions.data_frame(self.records(), ["variable"], self)
 
     def __repr__(self) -> str:

@@ -27,14 +27,27 @@ class Replicates(Draws):
         self.is_prior = is_prior
 
     def plot(self, *names: str, figure: Any = None) -> Any:
-        """A matplotlib figure of each output, or the named ones, against its replicates: `replicates.plot("rt")`.
+        """Plot each output, or those with these `names`, against its replicates, on `figure` if given.
 
-        It draws on `figure` if given.
+        Returns:
+            The matplotlib figure.
+        Raises:
+            MissingExtra: matplotlib is not installed.
+        Example:
+            posterior.replicates(200).plot()
         """
         return plot_replicates(self, names, self._verdict(), self.is_prior, figure)
 
     def to_arviz(self) -> Any:
-        """With the observations, for ArviZ: `arviz.plot_ppc(replicates.to_arviz())`, or with `group="prior"`."""
+        """Export with the observations, for ArviZ's predictive checks.
+
+        Returns:
+            An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
+        Raises:
+            MissingExtra: ArviZ is not installed.
+        Example:
+            posterior.replicates(200).to_arviz().posterior_predictive
+        """
         groups = conversions.groups_of(self)
         named = {name.replace("posterior", "prior") if self.is_prior else name: each for name, each in groups.items()}
         return conversions.for_arviz(named, self, self.seed)
