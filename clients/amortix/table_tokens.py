@@ -77,7 +77,7 @@ class Observations:
 
 def expected_names(card: Card, *chosen: str) -> list[str]:
     """For `read_table`'s `expect`: the model's own names, and the columns chosen as for `observations`."""
-    own = [v.name for v in card.variables if v.role == "data"] + [c.name for c in covariates_of(card.variables)]
+    own = [v.name for v in card.data] + [c.name for c in covariates_of(card.variables)]
     return [*own, *chosen, *(each.partition("=")[2] for each in chosen if "=" in each)]
 
 

@@ -58,8 +58,8 @@ def check_name(name: str) -> str:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder or default_folder()
 
     def names(self) -> list[str]:
         found = self.folder.iterdir() if self.folder.is_dir() else ()

@@ -41,7 +41,7 @@ def export(
     if list(draws.tokens) != state.tokens or draws.model != state.card.reference:
         raise InvalidInput("these draws are of another posterior; call to_arviz on that one", "draws")
     groups = conversions.groups_of(draws)
-    latents = [v.name for v in state.card.parameters if v.role == "latent"]
+    latents = [v.name for v in state.card.latents]
     left_out = []
     if checks and (draws.changed or not latents or not set(latents) <= set(draws)):
         left_out.append("prior, replicates and log_likelihood: they need draws of every latent, with nothing changed")

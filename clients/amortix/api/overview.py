@@ -59,11 +59,12 @@ def plot_posterior(posterior: Posterior, reach: Mapping[str, Any], seed: int, re
             shown.insert(0, partial(painter.draw_parts, parts=parts))
     shown = shown[:MOST_PANELS]
     with muted():
-        draws = painter.sample() if any(v.role == "latent" for v in posterior.card.variables) else None
+        draws = painter.sample() if posterior.card.latents else None
         verdict = draws or posterior.summary()
         latents = plots.varying(draws)[:MOST_PANELS] if draws else []
         abreast = 1 if len(shown) <= 2 else 3
-        upper, lower = -(-len(shown) // abreast), -(-len(latents) // LATENTS_ABREAST)
+        upper = -(-len(shown) // abreast)
+        lower = -(-len(latents) // LATENTS_ABREAST)
         heights = [height for height in (upper * (3.4 if upper == 1 else 2.4), lower * 1.7) if height] or [1]
         figure = plots.new_figure(9, sum(heights) + 0.5, figure)
         grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)

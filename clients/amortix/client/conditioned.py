@@ -97,7 +97,7 @@ class Conditioned:
         self.reply = reply
         self.order = order
         self.lasting: list[wire.Notice] = []
-        self._latents = [variable.name for variable in card.parameters if variable.role == "latent"]
+        self._latents = [variable.name for variable in card.latents]
         self._inline_until = 0.0 if reply.context_id else time.monotonic() + INLINE_SECONDS
 
     def keep(self, notices: list[wire.Notice]) -> None:
@@ -119,11 +119,7 @@ class Conditioned:
         return Summary(Prediction(reply, reply.predictions, levels, Origin(self.card)), level, reply.uninformed or [])
 
     def predict(
-        self,
-        names: Names,
-        located: Mapping[str, Any],
-        quantiles: Sequence[float],
-        run: Run | None = None,
+        self, names: Names, located: Mapping[str, Any], quantiles: Sequence[float], run: Run | None = None
     ) -> Exchange[Prediction]:
         """With `run`, the prediction can fetch other quantiles, and draws, later."""
         queries = self.queries([*names, located] if located else names, {})
@@ -131,12 +127,7 @@ class Conditioned:
         levels = list(dict.fromkeys([*USUAL_LEVELS, *(as_level(level, "quantiles") for level in asked)]))
         return self.marginals(queries, levels, run)
 
-    def marginals(
-        self,
-        queries: list[wire.Query],
-        levels: list[float],
-        run: Run | None = None,
-    ) -> Exchange[Prediction]:
+    def marginals(self, queries: list[wire.Query], levels: list[float], run: Run | None = None) -> Exchange[Prediction]:
         reply = yield from self.ask(
             "predict", wire.PredictRequest(queries=queries, quantiles=levels), wire.PredictReply
         )
@@ -154,9 +145,7 @@ class Conditioned:
         return self.draws(self.queries(names, located), n, seed)
 
     def draws(self, queries: list[wire.Query], n: int, seed: int | None) -> Exchange[Draws]:
-        request = wire.SampleRequest(
-            queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed")
-        )
+        request = sample_request(queries, n, seed)
         return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)), self.tokens)
 
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
@@ -204,6 +193,10 @@ class Conditioned:
         warn([notice for notice in notices if notice.code in _WARNINGS or notice not in self.reply.warnings])
 
 
+def sample_request(queries: list[wire.Query], n: int, seed: int | None) -> wire.SampleRequest:
+    return wire.SampleRequest(queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed"))
+
+
 @contextmanager
 def muted() -> Iterator[None]:
     """For a caller that tells the warnings itself. It holds for this thread or task alone."""
@@ -222,7 +215,7 @@ def warn(notices: Sequence[wire.Notice]) -> None:
     level = 1
     while notices and frame and str(frame.f_globals.get("__package__")).partition(".")[0] == "amortix":
         frame = frame.f_back
-        level = level + 1
+        level += 1
     for notice in notices:
         warnings.warn(_WARNINGS.get(notice.code, AmortixWarning)(notice.message, notice.code), stacklevel=level)
 

@@ -38,7 +38,7 @@ def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool =
     """If a data frame is `given`, its data, covariates and settings join what is `named`. Its other columns do not."""
     if not is_frame(given):
         return given, named
-    data = [v for v in card.variables if v.role == "data"]
+    data = card.data
     covariates = covariates_of(data)
     found = columns_named(given, [v.name for v in data])
     if not found:

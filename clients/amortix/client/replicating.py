@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from amortix.client.conditioned import Conditioned, model_path, warn
+from amortix.client.conditioned import Conditioned, model_path, sample_request, warn
 from amortix.client.exchange import Exchange, ask, blocking
 from amortix.client.frames import by_column
 from amortix.client.results import Draws
@@ -46,8 +46,7 @@ def affordable(card: Card, tokens: Sequence[wire.Token], simulator: object) -> i
 def prior_draws(state: Conditioned, n: int, seed: int | None) -> Exchange[Draws]:
     """Under the priors that the posterior was told."""
     queries = state.queries((), {})
-    request = wire.SampleRequest(queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed"))
-    return Draws(state.card, queries, (yield from _without_data(state, request)), state.tokens)
+    return Draws(state.card, queries, (yield from _without_data(state, sample_request(queries, n, seed))), state.tokens)
 
 
 def replicates(
@@ -76,11 +75,10 @@ def _from_server(state: Conditioned, latents: Draws, asked: list[wire.Query]) ->
     They come in pieces of as many as the model draws jointly. Each piece has whole rows, and the same latents.
     """
     card = state.card
-    data = [v for v in card.variables if v.role == "data"]
-    rows = rows_of(covariates_of(data), asked)
+    rows = rows_of(covariates_of(card.data), asked)
     order = sorted(range(len(asked)), key=rows.__getitem__)
     most = card.limits.max_joint
-    width = most - most % len(data) or most
+    width = most - most % len(card.data) or most
     step = min(PIECE_DRAWS, PIECE_VALUES // (width + len(card.variables)))
     rng = np.random.default_rng([latents.seed, 1])
     columns = [list[Any]() for _ in asked]

@@ -21,7 +21,7 @@ Rows = dict[str, list[Value | None]]
 
 def rows_token(card: Card, outputs: Sequence[tuple[Variable, Any]], conditions: Mapping[str, Any]) -> Token:
     if not outputs:
-        names = ", ".join(v.name for v in card.variables if v.role == "data")
+        names = ", ".join(v.name for v in card.data)
         raise InvalidInput(f"conditions come with the outputs of their trials; give {names}", next(iter(conditions)))
     if most := outputs[0][0].trials:
         check_row_count(max(getattr(given, "shape", ())[:1] or [0] for _, given in outputs)[0], most, "context")

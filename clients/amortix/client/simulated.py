@@ -53,7 +53,7 @@ class Scenario:
         check_settings(
             self.card, [wire.Token(name, value=value) for name, value in self.values.items()], *names, located
         )
-        latents = [v.name for v in card.parameters if v.role == "latent"]
+        latents = [v.name for v in card.latents]
         self.queries = to_queries(
             self.card, in_order(tuple(names), state.order) or latents, in_order(located, state.order)
         )

@@ -91,11 +91,12 @@ def suggest_request(
     if unknown := options.keys() - SuggestOptions.__annotations__.keys():
         raise InvalidInput(f"suggest takes goal, n, {', '.join(SuggestOptions.__annotations__)}", min(unknown))
     if isinstance(goal, str):
-        is_latent = any(goal in (v.name, v.name.partition("[")[0]) for v in card.variables if v.role == "latent")
+        is_latent = any(goal in (v.name, v.name.partition("[")[0]) for v in card.latents)
         goal = [goal] if is_latent and goal not in wire.GOALS else goal
     elif goal is not None and not isinstance(goal, Sequence):
         raise InvalidInput(f"{goal!r:.80} is no goal; use one of {', '.join(wire.GOALS)}, or a list of latents", "goal")
-    candidates, pending = options.get("candidates"), options.get("pending")
+    candidates = options.get("candidates")
+    pending = options.get("pending")
     if not isinstance(targets := options.get("targets"), Mapping | None):
         raise InvalidInput('give the places to predict by variable, as in {"y": [0.5, 0.7]}', "targets")
     return wire.SuggestRequest(

@@ -89,7 +89,7 @@ def to_queries(card: Card, names: Sequence[str | Mapping[str, Any]], located: Ma
     names = [columns_named(name, conditions) if conditions and is_frame(name) else name for name in names]
     wanted = [pair for name in names for pair in (name.items() if isinstance(name, Mapping) else [(name, None)])]
     if not wanted and not located and all(v.role != "latent" for v in card.variables):
-        data = next(v for v in card.variables if v.role == "data")
+        data = card.data[0]
         example = f"{data.name}=[...]" if data.covariates else repr(data.name)
         raise InvalidInput(f"{card.name} has no latents; say what to ask for, such as {example}", "queries")
     wanted += located.items()

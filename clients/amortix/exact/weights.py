@@ -46,7 +46,8 @@ class Tally:
         self._priorities = np.r_[self._priorities, priorities[new]]
         if len(self._logs) > self._room:
             order = np.argpartition(-self._priorities, self._room)
-            self._log_cut, kept = self._priorities[order[self._room]], np.sort(order[: self._room])
+            self._log_cut = self._priorities[order[self._room]]
+            kept = np.sort(order[: self._room])
             self._places, self._logs, self._priorities = self._places[kept], self._logs[kept], self._priorities[kept]
 
     @property

@@ -75,7 +75,8 @@ class Dataset:
             if array.shape != (count,):
                 raise InvalidInput(f"give one entry for each of the {count} simulations, not {array.shape}", key)
 
-        failed, observed = np.zeros(count, bool), np.zeros(count, np.int64)
+        failed = np.zeros(count, bool)
+        observed = np.zeros(count, np.int64)
         for values, x in series.values():
             present = ~np.isnan(x).any(2)
             failed |= (present & ~np.isfinite(values)).any(1)

@@ -331,6 +331,16 @@ class Card(Struct, frozen=True, kw_only=True, dict=True):
         return [variable for variable in self.variables if variable.role != "data"]
 
     @cached_property
+    def latents(self) -> list[Variable]:
+        """The variables that it infers."""
+        return [variable for variable in self.variables if variable.role == "latent"]
+
+    @cached_property
+    def data(self) -> list[Variable]:
+        """The variables that can be observed."""
+        return [variable for variable in self.variables if variable.role == "data"]
+
+    @cached_property
     def takes_domain(self) -> bool:
         """Whether the user's own bounds and goal are part of a context."""
         return any(variable.optimum_of and variable.bounds is None for variable in self.variables)

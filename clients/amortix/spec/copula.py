@@ -57,7 +57,8 @@ class Copula:
         weights = self.normals.weights
         steps = special().ndtri(levels.T[1:].clip(LEAST_LEVEL, 1 - LEAST_LEVEL))
         if count := len(given):
-            first, scores = self.normals.part(range(count)), _scores(self.warps[:count], np.array([given]))
+            first = self.normals.part(range(count))
+            scores = _scores(self.warps[:count], np.array([given]))
             weights = first.memberships(scores)[:, 0]
         chosen = np.searchsorted(weights.cumsum()[:-1], levels[:, 0])
         if count:

@@ -281,5 +281,8 @@ def to_unit(variable: Variable, values: Floats, rng: np.random.Generator | None 
             # The values at the ends of the range stand for all beyond them, which rounding may have merged.
             lowest, highest = warp.inverse(np.array([low, high]))
             start, end = np.where(values <= lowest, low, start), np.where(values >= highest, high, end)
-        low, high, start, end = 0.0, 1.0, special().ndtr(start), special().ndtr(end)
+        low = 0.0
+        high = 1.0
+        start = special().ndtr(start)
+        end = special().ndtr(end)
     return np.asarray((start + (end - start) * jitter - low) / (high - low))

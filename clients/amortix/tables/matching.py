@@ -16,7 +16,7 @@ Columns = dict[str, Column]
 
 def match_columns(card: Card, table: Table, x: Sequence[str], y: Sequence[str]) -> tuple[Columns, Columns]:
     """Columns by covariate and by variable: those chosen, those of the same name, and what can only be one way."""
-    data = [v for v in card.variables if v.role == "data"]
+    data = card.data
     covariates = covariates_of(card.variables)
     x_names = [c.name for c in covariates]
     y_names = [v.name for v in data]

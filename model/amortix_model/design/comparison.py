@@ -93,7 +93,8 @@ def _source(training_data: TrainingData) -> Source:
 
 def _play(episodes: Episodes, method: str, predicts: bool, steps: int, seed: int) -> Floats:
     """[episodes, steps]: the mean log density of the goal after each step."""
-    offers, rng = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
+    offers = np.random.default_rng([seed, 0])
+    rng = np.random.default_rng([seed, 1])
     # A method knows where predictions are wanted, but not at which points they will be judged.
     region = take(episodes.points, pick(episodes.is_open, POOL, offers)[0])
     region = take(region, region[..., col.POINT_X].argsort(1))

@@ -8,7 +8,7 @@ from amortix.spec.errors import InvalidInput
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout
-from amortix_model.encoding.scaling import Frame, Range, Scaler, extent
+from amortix_model.encoding.scaling import Frame, Range, Scaler, ends_of, extent
 
 # Rounding may leave a place so far from a whole number of steps.
 CLOSE = 1e-3
@@ -31,12 +31,12 @@ class CalendarScaler(Scaler):
         return [(-FARTHEST, FARTHEST)]
 
     def query_ranges(self, context: Context) -> list[Range]:
-        first, last = self._ends(context)
+        first, last = ends_of(self._places(context))
         before, after = self.layout.covariates[0].reach or (0, 0)
         return [(first - before, last + after)]
 
     def check(self, context: Context) -> None:
-        first, last = self._ends(context)
+        first, last = ends_of(self._places(context))
         covariate = self.layout.covariates[0]
         if last - first > (covariate.span or 0) + CLOSE:
             raise InvalidInput(
@@ -56,10 +56,6 @@ class CalendarScaler(Scaler):
         placed = self.layout.is_placed[context.points[:, col.POINT_VAR].astype(np.int64)]
         return np.asarray(context.points[placed, col.POINT_X])
 
-    def _ends(self, context: Context) -> Range:
-        x = self._places(context)
-        return (float(x.min()), float(x.max())) if len(x) else (0.0, 0.0)
-
 
 def with_periods(layout: Layout, points: Floats, known: Floats, stated: set[int]) -> Floats:
     """The `known` values, with each period that is not `stated` as the least spacing of its totals.
@@ -68,7 +64,9 @@ def with_periods(layout: Layout, points: Floats, known: Floats, stated: set[int]
     """
     known = known.copy()
     for var, setting in layout.covers.items():
-        name, declared, covariate = layout.variables[var].name, layout.variables[setting], layout.covariates[0]
+        name = layout.variables[var].name
+        declared = layout.variables[setting]
+        covariate = layout.covariates[0]
         x = np.sort(points[points[:, col.POINT_VAR] == var, col.POINT_X])
         gaps = np.diff(x)
         if (twice := gaps < CLOSE).any():

@@ -137,7 +137,7 @@ class Scaler:
         placed = context.points[self.layout.is_placed[context.points[:, col.POINT_VAR].astype(np.int64)]]
         ranges = []
         for covariate, x in zip(self.layout.covariates, placed[:, col.POINT_X :].T, strict=False):
-            low, high = (float(x.min()), float(x.max())) if len(x) else (0.0, 0.0)
+            low, high = ends_of(x)
             margin = (EXTRAPOLATION + 1e-9) * (high - low)
             ranges.append(covariate.bounds or (low - margin, high + margin))
         return ranges
@@ -158,6 +158,10 @@ class Scaler:
     ) -> tuple[Bools, Bools]:
         """Which latents of simulated rows get a prior, and which are known, given the usual choice."""
         return stated, known
+
+
+def ends_of(x: Floats) -> Range:
+    return (float(x.min()), float(x.max())) if len(x) else (0.0, 0.0)
 
 
 def extent(values: Floats, chosen: Bools) -> tuple[Floats, Floats]:

@@ -77,7 +77,7 @@ def evaluate(
     if len(layout.data) <= MOST_VARIABLES:
         each = {layout.variables[var].name: _summarize(scores[var]) for var in sorted(scores)}
     whole = _summarize(joint, kl, central=False) if joint else None
-    calibrated = all(map(is_calibrated, [*judged.values(), *([whole] if whole else [])]))
+    calibrated = all(is_calibrated(own) for own in (*judged.values(), whole) if own)
     recovery = recoveries.result({name: calibration_of(own) for name, own in judged.items()}) or UNSET
     return Quality(simulations, seed, each, whole, alarms / simulations, calibrated, dropped, recovery)
 

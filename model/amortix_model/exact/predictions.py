@@ -19,9 +19,15 @@ from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import points_of
 from amortix_model.runtime.base import Steps
 
-APPROXIMATE = Notice(
-    "approximate_predictions", "the data are drawn by the network, given each draw's latents, so they are approximate"
-)
+
+def caveats(layout: Layout, points: Floats) -> list[Notice]:
+    """Of what `by_network` draws."""
+    message = "the data are drawn by the network, given each draw's latents, so they are approximate"
+    return [Notice("approximate_predictions", message)] if is_data(layout, points).any() else []
+
+
+def parameters_of(layout: Layout, table: Floats) -> dict[str, Floats]:
+    return {layout.variables[var].name: table[:, var] for var in layout.parameters}
 
 
 def table_of(layout: Layout, parameters: Mapping[str, Floats], count: int) -> Floats:
@@ -75,6 +81,5 @@ def by_forecast(
     draws = table[:, points[:, col.POINT_VAR].astype(np.int64)]
     data = is_data(layout, points)
     if data.any():
-        parameters = {layout.variables[var].name: table[:, var] for var in layout.parameters}
-        draws[:, data] = forecast(parameters, points[data, col.POINT_X :])
+        draws[:, data] = forecast(parameters_of(layout, table), points[data, col.POINT_X :])
     return draws

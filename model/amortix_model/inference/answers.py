@@ -108,7 +108,8 @@ class Answers:
         dependence = self.layout.dependence
         given = np.array([each.known for each in beliefs])
         for row in np.flatnonzero(np.isin(self.var, dependence.parts)):
-            owner, var = self.owner[row], int(self.var[row])
+            owner = self.owner[row]
+            var = int(self.var[row])
             is_prior = self._prior_of[row] >= 0
             if is_prior or dependence.is_fixed(var, np.isnan(given[owner])):
                 prior = dependence.prior(var, given[owner])

@@ -61,7 +61,8 @@ class Translator:
         var = queries[..., col.VAR].astype(np.int64)
         shift, stretch = self._shift[var, None], self._stretch[var, None]
         logits, mean, raw_scale = np.split(continuous.astype(np.float64), 3, -1)
-        mean, scale = (mean - shift) / stretch, (np.logaddexp(0.0, raw_scale) + self.min_scale) / stretch
+        mean = (mean - shift) / stretch
+        scale = (np.logaddexp(0.0, raw_scale) + self.min_scale) / stretch
         if (bounded := self.layout.is_latent[var]).any():
             logits[bounded], mean[bounded], scale[bounded] = cut(logits[bounded], mean[bounded], scale[bounded])
         parts = [special.log_softmax(logits, -1), mean, scale]

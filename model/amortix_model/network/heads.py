@@ -157,7 +157,8 @@ class Mixture(Head):
         share = np.exp(self.log_share)
         t = self._standard(np.clip(z, -self.edge, self.edge) if self.is_cut else z)
         nearer = self.standard_cdf(-np.abs(t))
-        is_left, further = t < 0, 1 - nearer
+        is_left = t < 0
+        further = 1 - nearer
         below, above = np.where(is_left, nearer, further), np.where(is_left, further, nearer)
         if self.is_cut:
             # At a bound, rounding could leave less than no mass.

@@ -48,7 +48,8 @@ def run_campaigns(
     steps = size[..., None] * rng.normal(size=(*shape, inputs)) / np.sqrt(used.sum(1))[:, None, None] ** 0.5
     # Searches like the faces and corners of their box.
     reach = np.where(rng.random(each) < 0.4, rng.uniform(1, 1.5, each), 1.0)
-    x, y = rng.uniform(-1, 1, steps.shape) * reach[..., None], np.empty(shape)
+    x = rng.uniform(-1, 1, steps.shape) * reach[..., None]
+    y = np.empty(shape)
     ranks = rng.random(shape) ** 4 * (rng.random(shape) < 0.5)
 
     row = np.arange(rows)[:, None]

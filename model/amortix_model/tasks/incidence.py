@@ -138,7 +138,8 @@ def incidence(
     for rows in (np.flatnonzero(group == each) for each in np.unique(group)):
         infections, r = outbreaks(mean[rows], sd[rows], reported[rows], max(days[rows].max(), 0) + 1, rng)
         so_far = infections.cumsum(0, np.float64)
-        at, own = DAY_ZERO + days[rows], np.arange(len(rows))[:, None]
+        at = DAY_ZERO + days[rows]
+        own = np.arange(len(rows))[:, None]
         totals[rows] = so_far[at, own] - so_far[at - covered[rows], own]
         reproduction[rows] = r[at, own]
     # A little scatter keeps the density of a constant R finite.

@@ -16,7 +16,8 @@ INPUTS = 4
 def design(observed: Ints, points: int, rng: np.random.Generator) -> Floats:
     """Even, bunched, skewed, gridded and repeated inputs. The context spans [-1, 1]; unused inputs are 0."""
     rows = len(observed)
-    each, shape = (rows, 1, INPUTS), (rows, points, INPUTS)
+    each = (rows, 1, INPUTS)
+    shape = (rows, points, INPUTS)
     inputs = rng.choice(1 + np.arange(INPUTS), (rows, 1, 1), p=[0.52, 0.17, 0.14, 0.17])
     seen = (np.arange(points) < observed[:, None])[..., None]
 

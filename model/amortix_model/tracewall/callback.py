@@ -44,7 +44,8 @@ class TraceWallCallback(RunCallback):
         batches = run.batches
         self.matrices = _corrected(run.learner.network, settings)
         self._before: list[Tensor] = []
-        self.tried, self.accepted = torch.zeros((), dtype=torch.int64), torch.zeros((), dtype=torch.int64)
+        self.tried = torch.zeros((), dtype=torch.int64)
+        self.accepted = torch.zeros((), dtype=torch.int64)
         self._step_rows = float(np.take(batches.rows, batches.kinds(np.arange(1000))).mean())
         self._probe_rows = settings.probe_rows
         self._every = settings.every

@@ -28,12 +28,12 @@ def evaluate(
     from amortix_model.evaluation import report
     from amortix_model.evaluation import spectra as layers
     from amortix_model.publishing.reevaluation import reevaluate, subject_of
-    from amortix_model.store import default_folder, network_weights
+    from amortix_model.store import network_weights
     from amortix_service.engine.catalog import ModelRegistry
 
     if only_spectra and plot:
         raise InvalidInput("rank histograms need simulations; use --spectra in place of --only-spectra", "plot")
-    registry = ModelRegistry(models or default_folder())
+    registry = ModelRegistry(models)
     card = registry.card(model)
     tables = []
     result = dict[str, Any]()

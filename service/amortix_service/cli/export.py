@@ -21,11 +21,10 @@ def triton(
 ) -> None:
     """Write a Triton model repository, for `amortix serve --triton`."""
     from amortix_model.loading import is_imported, load_network
-    from amortix_model.store import default_folder
     from amortix_service.engine.catalog import ModelRegistry
     from amortix_service.triton.repository import export, triton_name
 
-    registry = ModelRegistry(models or default_folder())
+    registry = ModelRegistry(models)
     for card in [registry.card(reference) for reference in chosen] if chosen else registry.cards():
         if is_imported(card):
             print(f"{card.reference} has no graphs for Triton; the server runs it in process", file=sys.stderr)

@@ -63,7 +63,7 @@ def ask(
     posterior: Posterior, wanted: Mapping[str, Floats | None], level: float, n: int, seed: int, refine: bool
 ) -> Answer:
     """`n` is 0 where no draws are needed."""
-    latents = [variable.name for variable in posterior.card.variables if variable.role == "latent"]
+    latents = [variable.name for variable in posterior.card.latents]
     places = wanted if wanted or latents else _fitted_places(posterior)
     try:
         draws = posterior.sample(n, *latents, places, seed=seed, refine=refine) if n else None

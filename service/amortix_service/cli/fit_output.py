@@ -135,7 +135,7 @@ def _misfit_rows(answer: Answer, found: Observations) -> list[list[int]]:
 
 def _count(answer: Answer) -> int:
     posterior = answer.posterior
-    return sum(len(Observed.of(v, posterior.tokens).values) for v in posterior.card.variables if v.role == "data")
+    return sum(len(Observed.of(v, posterior.tokens).values) for v in posterior.card.data)
 
 
 def _predictions(answer: Answer, found: Observations) -> list[dict[str, Any]]:

@@ -50,7 +50,7 @@ def of_file(card: Card, variables: Sequence[Variable], path: str, options: dict[
 
     Without `variables`, it is of every latent that has a column.
     """
-    latents = variables or [v for v in card.variables if v.role == "latent"]
+    latents = variables or card.latents
     with Path(path).open("rb") as stream:
         table = read_table(stream.read(MOST_BYTES + 1), path, expect=[v.name for v in latents], **options)
     found = [(v, column) for v in latents if (column := table.column(v.name) if variables else table.find(v.name))]

@@ -27,7 +27,7 @@ def hand_over(
     from amortix_model.owners import owner_of
     from amortix_service.access import owner_for
 
-    own = store.Store(models or store.default_folder())
+    own = store.Store(models)
     chosen = list(names or ())
     for name in own.names() if former else ():
         with suppress(BadModel):

@@ -24,7 +24,7 @@ def models(
     from amortix_model import store
     from amortix_service.engine.catalog import ModelRegistry
 
-    registry = ModelRegistry(folder or store.default_folder())
+    registry = ModelRegistry(folder)
     if restore:
         name = store.restore(registry.stores[0], restore).name
     if name:

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from amortix.spec.cards import Card
     from amortix_model.store import Store
 
+Task = Annotated[str, Argument(help="file.py:name, a saved dataset, or a shipped task's name.")]
 ConfigFile = Annotated[Path | None, Option(help="A YAML file of settings; flags override it.")]
 Workers = Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")]
 Force = Annotated[bool, Option("--force", help="Make it current even if it is uncalibrated or clearly worse.")]

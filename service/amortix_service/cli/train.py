@@ -4,15 +4,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from amortix.spec.errors import InvalidInput
 from amortix_service.cli.options import Device, ModelsFolder
-from amortix_service.cli.publishing import ConfigFile, Force, Restart, Workers, announce
+from amortix_service.cli.publishing import ConfigFile, Force, Restart, Task, Workers, announce
 
 
 def train(
-    task: Annotated[str, Argument(help="file.py:name, a saved dataset, or a shipped task's name.")],
+    task: Task,
     minutes: Annotated[float | None, Option(help="The budget in minutes. Default: 5.")] = None,
     steps: Annotated[int | None, Option(help="The budget in steps.")] = None,
     name: Annotated[str | None, Option(help="The name to serve it by. Default: the simulator's, or my-TASK.")] = None,
@@ -38,13 +38,13 @@ def train(
     from amortix.spec.progress import progress_bar
     from amortix_model import plugins
     from amortix_model.evaluation.report import table
-    from amortix_model.store import Store, default_folder
+    from amortix_model.store import Store
     from amortix_model.tasks import find_task
     from amortix_model.training.config import read_settings, with_section
 
     flags = {"minutes": minutes, "steps": steps, "seed": seed, "batch_size": batch_size, "learning_rate": learning_rate}
     settings = read_settings(config, flags | {"simulations": simulations})
-    store = Store(models or default_folder())
+    store = Store(models)
     if tracewall and not settings.get("tracewall"):
         settings["tracewall"] = True
     settings = with_section(settings, "policy", {}) if policy else settings

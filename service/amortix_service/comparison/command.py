@@ -12,10 +12,11 @@ from typer import Argument, Option
 from amortix.spec.errors import InvalidInput
 from amortix.spec.progress import Report, progress_bar
 from amortix_service.cli.options import AsJson, Device
+from amortix_service.cli.publishing import Task, Workers
 
 
 def compare(
-    task: Annotated[str, Argument(help="file.py:name, a saved dataset, or a shipped task's name.")],
+    task: Task,
     a: Annotated[Path, Argument(help="A YAML file of settings, as `train --config` takes.")],
     b: Annotated[Path, Argument(help="Another one.")],
     out: Annotated[Path, Option(file_okay=False, help="For the tables, plots and runs.")] = Path("comparison"),
@@ -23,7 +24,7 @@ def compare(
     minutes: Annotated[float | None, Option(help="Each run's budget, in place of the files'.")] = None,
     steps: Annotated[int | None, Option(help="Each run's budget, in place of the files'.")] = None,
     cases: Annotated[int, Option(min=50, max=1_000_000, help="Held-out cases for each seed.")] = 2000,
-    workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
+    workers: Workers = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:

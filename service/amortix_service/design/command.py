@@ -23,13 +23,13 @@ def policy(
     """Teach a trained model where to measure next, and publish it as a new version with the same network."""
     from amortix.spec.progress import progress_bar
     from amortix_model.publishing.reevaluation import subject_of
-    from amortix_model.store import SHIPPED_FOLDER, Store, default_folder
+    from amortix_model.store import SHIPPED_FOLDER, Store
     from amortix_model.training.config import read_settings, with_section
     from amortix_service.engine.catalog import ModelRegistry
 
     flags = {"episodes": episodes, "compared": compared, "seed": seed}
     settings = with_section(read_settings(config), "policy", flags)
-    store = Store(models or default_folder())
+    store = Store(models)
     registry = ModelRegistry(store.folder)
     card = registry.card(model)
     subject = subject_of(card, task)

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 class ModelRegistry:
     """Finds cards by reference, in the operator's folder first."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self.stores = [Store(folder), Store(SHIPPED_FOLDER)]
 
     def names(self) -> list[str]:

@@ -118,8 +118,7 @@ class ExactAnswers:
             within(values, self.limits.values, "values (draws times observations)", "n")
             if not len(context.points):
                 raise InvalidInput("there are no observations", "context")
-            read = partial(predictions.read_given, model, context, request.given, request.n)
-            table = await checked(self.engine, read, request.n * len(request.given) // work.NUMBERS_A_TOKEN)
+            table = await self._read_given(model, context, request.given, request.n)
             logs = await self.executor.run(partial(refiner.pointwise, observations, table), refiner.is_long)
         encoded, _ = await wrap_future(self.engine.encoded(model, context))
         return wire.LikelihoodReply(observations=observations, log_likelihood=logs, **verdict(model, context, encoded))
@@ -132,8 +131,7 @@ class ExactAnswers:
         _check_bounded(model, "given")
         within(request.n * len(model.layout.variables), 2 * self.limits.values, "values (draws times variables)", "n")
         cost = work.limited(request.n, work.of_draw_given(model, context, points), self.limits.work, "draws", "n")
-        read = partial(predictions.read_given, model, context, request.given, request.n)
-        table = await checked(self.engine, read, request.n * len(request.given) // work.NUMBERS_A_TOKEN)
+        table = await self._read_given(model, context, request.given, request.n)
         exact = None
         if request.simulate and (process := self.likelihoods.find(model.card)) and process.exact_forecast:
             refiner = self._refiner(model, context, request, request.n, seed, "simulate")
@@ -146,10 +144,12 @@ class ExactAnswers:
         size = table.size + request.n * len(points)
         encoded, columns = await wrap_future(self.engine.stepped(model, context, draw, size, cost))
         about = verdict(model, context, encoded)
-        about["warnings"] += [predictions.APPROXIMATE] * bool(
-            exact is None and predictions.is_data(model.layout, points).any()
-        )
+        about["warnings"] += predictions.caveats(model.layout, points) if exact is None else []
         return wire.SampleReply(draws=columns, seed=seed, **about)
+
+    async def _read_given(self, model: Model, context: Context, given: dict[str, list[wire.Value]], n: int) -> Floats:
+        read = partial(predictions.read_given, model, context, given, n)
+        return await checked(self.engine, read, n * len(given) // work.NUMBERS_A_TOKEN)
 
     def _refiner(
         self, model: Model, context: Context, request: wire.ExactRequest, draws: int, seed: int, field: str

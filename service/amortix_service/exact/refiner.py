@@ -69,7 +69,7 @@ class Refiner:
         start = partial(predictions.by_network, self.model, points=points, table=table, seed=seed)
         cost = count * work.of_draw_given(self.model, self.context, points)
         _, draws = exact_run.result(self.engine.stepped(self.model, self.context, start, count * len(points), cost))
-        return posterior, draws, [predictions.APPROXIMATE] * bool(predictions.is_data(layout, points).any())
+        return posterior, draws, predictions.caveats(layout, points)
 
     def forecast(self, points: Floats, table: Floats, seed: int, exact_run: ExactRun) -> Floats:
         forecast = self.simulator.exact_forecast
@@ -83,9 +83,8 @@ class Refiner:
 
     def pointwise(self, observations: Sequence[wire.Series], table: Floats, exact_run: ExactRun) -> Floats:
         """For `table` [draws, variables]."""
-        layout = self.model.layout
         assert self.simulator.log_likelihood is not None
-        parameters = {layout.variables[var].name: table[:, var] for var in layout.parameters}
+        parameters = predictions.parameters_of(self.model.layout, table)
         terms = partial(pointwise, self.simulator.log_likelihood, self.model.card.variables, observations, parameters)
         return terms(exact_run.check) if is_shipped(self.simulator) else self._apart(exact_run, discreetly, terms)
 

@@ -24,7 +24,8 @@ def train_for(settings: Settings, subject: Subject, options: Options) -> Outcome
     store = Store(settings.models)
     train = _trainer(subject, store, options)
     with progress_bar(options.get("progress", True)) as report:
-        workers, force = options.get("workers"), options.get("force", False)
+        workers = options.get("workers")
+        force = options.get("force", False)
         card = train(options.get("name"), device=settings.device, workers=workers, force=force, report=report)
     if card is None:
         raise SystemExit  # Under torchrun, the rest of the program is the first process's alone.

@@ -31,9 +31,9 @@ def import_model(
     from amortix.client.training import notices, outcome_of
     from amortix_model.evaluation.report import table
     from amortix_model.nanoace.importing import import_checkpoint
-    from amortix_model.store import Store, default_folder
+    from amortix_model.store import Store
 
-    store = Store(models or default_folder())
+    store = Store(models)
     card = import_checkpoint(path, task, name, store, observations=observations, simulations=simulations, force=force)
     notes = []
     if card.quality is None:

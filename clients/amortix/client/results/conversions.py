@@ -79,7 +79,8 @@ def _array(variable: Variable, values: Any, dims: Sequence[str], x: Any) -> Any:
 
 def for_arviz(groups: Mapping[str, Mapping[str, Any]], result: Result, seed: int, left_out: str = "") -> Any:
     """From each of ArviZ's groups' arrays by name."""
-    arviz, xarray = require("arviz", "notebook"), require("xarray", "notebook")
+    arviz = require("arviz", "notebook")
+    xarray = require("xarray", "notebook")
     attrs = {**_attributes(result), "fit_ok": int(result.fit.ok), "seed": seed, "inference_library": "amortix"}
     attrs |= {"left_out": left_out} if left_out else {}
     datasets = {group: xarray.Dataset(arrays, attrs=attrs) for group, arrays in groups.items() if arrays}

@@ -33,8 +33,8 @@ def html(grids: Sequence[Grid], footer: str, warnings: Sequence[Notice] = ()) ->
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<p><small>{escape(footer)}</small></p></div>'
 
 
-def shortened(rows: Rows, most: int = MOST_ROWS) -> Rows:
-    return rows if len(rows) <= most else [*rows[:10], ["..."] * len(rows[0]), *rows[-10:]]
+def shortened(rows: Rows) -> Rows:
+    return rows if len(rows) <= MOST_ROWS else [*rows[:10], ["..."] * len(rows[0]), *rows[-10:]]
 
 
 def card_html(card: Card) -> str:

@@ -35,7 +35,9 @@ class Draws(DrawArrays):
         self._derived: set[str] = set()
         self.queries = list(queries)
         self.reply = reply
-        self.ess, self.evaluations, self.method = reply.ess or None, reply.evaluations or None, reply.method or None
+        self.ess = reply.ess or None
+        self.evaluations = reply.evaluations or None
+        self.method = reply.method or None
         self.pareto_k = reply.pareto_k if isinstance(reply.pareto_k, float) else None
 
     def __setitem__(self, name: str, values: Any) -> None:
@@ -90,8 +92,8 @@ class Draws(DrawArrays):
         Example:
             print(draws.summary())
         """
-        latents = [Query(v.name) for v in self.card.variables if v.role == "latent" and v.name in self._arrays]
-        if not latents and any(v.role == "latent" for v in self.card.variables):
+        latents = [Query(v.name) for v in self.card.latents if v.name in self._arrays]
+        if not latents and self.card.latents:
             raise InvalidInput("no latent was drawn; marginals() describes these draws")
         return Summary(self._marginals(latents, [0.5, *interval_levels(level)]), level)
 

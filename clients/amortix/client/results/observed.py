@@ -83,12 +83,11 @@ class Observed:
 def observations(card: Card, tokens: Sequence[Token]) -> list[Observed]:
     """Of each data variable."""
     mentions = tokens_by_name(tokens)
-    return [Observed.of(v, mentions.get(v.name, ())) for v in card.variables if v.role == "data"]
+    return [Observed.of(v, mentions.get(v.name, ())) for v in card.data]
 
 
 def observed_queries(card: Card, tokens: Sequence[Token]) -> list[Query]:
     """The variable and place of each of `observations`."""
     mentions = tokens_by_name(tokens)
-    data = (v for v in card.variables if v.role == "data")
-    own = (token for v in data for token in observations_of(v, mentions.get(v.name, ())))
+    own = (token for v in card.data for token in observations_of(v, mentions.get(v.name, ())))
     return [Query(token.var, x[0] if len(x := coordinates(token.x)) == 1 else x or None) for token in own]

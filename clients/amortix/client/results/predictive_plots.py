@@ -29,7 +29,7 @@ COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999
 def plot_replicates(draws: DrawArrays, names: Sequence[str], heading: str, is_prior: bool, figure: Any) -> Any:
     seen = {each.variable.name: each for each in observations(draws.card, draws.tokens)}
     drawn = set(draws)
-    outputs = by_name([v for v in draws.card.variables if v.role == "data" and v.name in drawn])
+    outputs = by_name([v for v in draws.card.data if v.name in drawn])
     if unknown := [name for name in names if name not in outputs]:
         raise absent(unknown[0], outputs, "replicated")
     painters: list[Callable[[Any], None]] = []
