@@ -134,8 +134,9 @@ def routes() -> Iterator[str]:
                 yield f"```json\n{{{members}}}\n```"
     yield "## Schemas"
     for name, schema in sorted(api["components"]["schemas"].items()):
-        # A docstring's sections are about Python, and are on the SDK's pages.
-        description = re.split(r"^\s*(?:Args|Example):", schema.get("description", ""), flags=re.MULTILINE)[0]
+        # A docstring's arguments are the fields. Its later sections are about Python.
+        description = re.split(r"^(?:Raises|Example):", schema.get("description", ""), flags=re.MULTILINE)[0]
+        description = re.sub(r"^    (\w+):", r"- `\1`:", description.replace("Args:\n", ""), flags=re.MULTILINE)
         rows = []
         for field, each in schema.get("properties", {}).items():
             default = f"`{json.dumps(each['default'])}`" if "default" in each else ""
