@@ -44,6 +44,10 @@ class CpuRunner(TransformerRunner):
         return self.graphs.run("score" + self._kind(queries), {"sources": sources, "queries": queries})[0]
 
     def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
+        # Each row needs a copy of its memory, and many at once would be fresh pages far from the processor's cache.
+        if len(memories) > (step := max(1, GROUP_BYTES // max(memory.size for memory in memories))):
+            parts = (slice(at, at + step) for at in range(0, len(memories), step))
+            return np.concatenate([self.decode(memories[rows], buffer[rows], queries[rows]) for rows in parts])
         if len(memories) == 1:
             past, states = memories[0].tokens[None], memories[0].state[:, None]
         else:

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
-from concurrent.futures import wait
-from itertools import compress
 
 import numpy as np
 
 from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.runtime.base import DrawPlan, Memory, Runner, Stepper, Steps
-from amortix_model.runtime.threads import POOL, SHARING, THREADS
+from amortix_model.runtime.threads import THREADS, side_by_side
 
 # So many draws go through a link together on a CPU, whose cache they then fit. A GPU takes many more in the same time.
 LINK_GROUP = 1024
 DEVICE_LINK_GROUP = 16384
 # And at most so many through attention.
 BUFFER_GROUP = 256
-# Groups that advance side by side wait for each other this often, or at every step if other work needs the cores.
-STRIDE_SECONDS = 0.003
 
 
 def link_group(runner: Runner) -> int:
@@ -35,17 +30,15 @@ def draw_in_groups(
     threads = min(THREADS, max(1, count // smallest)) if runner.device == "cpu" else 1
     groups = threads * -(-count // (runner.group_size(memory, plan) * threads))
     group = -(-count // groups)
-    leader = runner.stepper(memory, plan)
-    first = leader.first() if plan.first is None else plan.first
+    leader = [runner.stepper(memory, plan)]  # In a list, so that its buffers go when its group is done.
+    first = leader[0].first() if plan.first is None else plan.first
     drawn = np.empty(noise.shape[:2], order="F")  # NumPy is slow along a short last axis.
-    parts = (slice(at, at + group) for at in range(0, count, group))
-    walks = (_walk(runner.stepper(memory, plan) if p.start else leader, first, plan, noise[p], drawn[p]) for p in parts)
-    while active := [walk for _, walk in zip(range(threads), walks, strict=False)]:
-        while active:
-            width = max(1, threads // 2) if SHARING.get() else threads
-            seconds = STRIDE_SECONDS if width > 1 and runner.takes_threads and not SHARING.get() else 0.0
-            active = active[width:] + _advance_together(active[:width], time.monotonic() + seconds)
-            yield
+
+    def walk(at: int) -> Iterator[int]:
+        stepper = runner.stepper(memory, plan) if at else leader.pop()
+        yield from _walk(stepper, first, plan, noise[at : at + group], drawn[at : at + group])
+
+    yield from side_by_side([walk(at) for at in range(0, count, group)], threads, not runner.takes_threads)
     return drawn
 
 
@@ -71,22 +64,6 @@ class DecodingStepper:
     def _ask(self, query: Tokens) -> Tokens:
         rows = len(self._buffers)
         return self._runner.decode([self._memory] * rows, self._buffers, np.tile(query, (rows, 1, 1)))[:, 0]
-
-
-def _advance_together(walks: list[Iterator[int]], until: float) -> list[Iterator[int]]:
-    """Each takes one step at least. Gives those that have steps left."""
-
-    def advance(walk: Iterator[int]) -> int:
-        while (left := next(walk)) and time.monotonic() < until:
-            pass
-        return left
-
-    others = [POOL.submit(advance, walk) for walk in walks[1:]]
-    try:
-        return list(compress(walks, [advance(walks[0]), *(other.result() for other in others)]))
-    except BaseException:
-        wait(others)  # A retry needs the memory that they are still using.
-        raise
 
 
 def _walk(stepper: Stepper, first: Tokens, plan: DrawPlan, noise: Floats, drawn: Floats) -> Iterator[int]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
+import numpy as np
 import onnxruntime
 
 from amortix_model.arrays.passes import HostGraphs, Parameters, Pass
@@ -48,6 +49,7 @@ class LocalGraphs(HostGraphs):
 
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     _share_one_arena()
+    _keep_freed_memory()
     options = onnxruntime.SessionOptions()
     # The passes are too small to split; threads are better spent on HTTP and on other draws.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -65,3 +67,12 @@ def _share_one_arena() -> None:
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     where = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
     onnxruntime.create_and_register_allocator(where, onnxruntime.OrtArenaCfg({}))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Otherwise each draw's buffers would be fresh pages, which take a fifth of its time to fault in.
+
+    Once glibc has freed a block of this size, it serves smaller ones from its heap, and keeps twice as much there.
+    """
+    np.empty(2**24, np.uint8)
