@@ -155,7 +155,7 @@ class Mixtures(Distributions):
     def fences(self) -> Fences:
         if self.is_curved:
             return super().fences()
-        low, high = map(self.transform.to_user, self._z_ends())
+        low, high = self.transform.to_user(np.array(self._z_ends()))
         return priors.fences_beyond(low, high, self.is_count)
 
     def _closed_moments(self) -> tuple[Floats, Floats]:
@@ -187,8 +187,9 @@ class Mixtures(Distributions):
         head = self.head
         if head.mean.shape[-1] > MANY_COMPONENTS:
             return head.quantiles(np.array([[TAIL]])), head.quantiles(np.array([[1 - TAIL]]))
-        level = TAIL / special.softmax(head.log_weight[:, 0], 1).clip(min=TAIL)
-        low, high = (head.component_quantile(head.mean[:, 0], head.scale[:, 0], each) for each in (level, 1 - level))
+        weights = np.exp(head.log_weight[:, 0])
+        level = TAIL / np.maximum(weights / weights.sum(1, keepdims=True), TAIL)
+        low, high = head.component_quantile(head.mean[:, 0], head.scale[:, 0], np.array([level, 1 - level]))
         return np.where(level < 1, low, np.inf).min(1)[:, None], np.where(level < 1, high, -np.inf).max(1)[:, None]
 
     def _moments_within(self, fences: Fences | None) -> tuple[Floats, Floats]:
@@ -204,27 +205,24 @@ class Mixtures(Distributions):
         edge = self.head.edge
         # Whatever lies below the count 1 is a zero, which adds nothing unless a fence lifts it.
         start = np.where(fences[0] > 0 if fences else False, -np.inf, self.cell(0 * first)[1])
-        mean = square = np.zeros_like(first)
-        for low, high in ((start, np.maximum(self.cell(first)[0], start)), (self.cell(last)[1], edge)):
-            low, high = np.clip(low, -edge, edge), np.clip(high, -edge, edge)
-            mass = np.exp(self.z_log_mass(low, high))
-            one, two = self._fenced_moments(low, high, fences)
-            mean = mean + origin * mass + unit * one
-            square = square + origin**2 * mass + 2 * origin * unit * one + unit**2 * two
-        return mean[:, 0], square[:, 0]
+        low = np.hstack([start, self.cell(last)[1]]).clip(-edge, edge)
+        high = np.hstack([np.maximum(self.cell(first)[0], start), edge + 0 * last]).clip(-edge, edge)
+        mass = np.exp(self.z_log_mass(low, high))
+        one, two = self._fenced_moments(low, high, fences)
+        return (origin * mass + unit * one).sum(1), (origin**2 * mass + 2 * origin * unit * one + unit**2 * two).sum(1)
 
     def _fenced_moments(self, low: Floats, high: Floats, fences: Fences | None) -> tuple[Floats, Floats]:
         """As `_partial_moments`, with what lies beyond a fence counted as at it."""
         if not fences:
             return self._partial_moments(low, high)
-        start, end = map(self.transform.forward, fences)
-        first, second = self._partial_moments(*(np.clip(np.clip(z, start, end), low, high) for z in (low, high)))
+        both = np.array(fences)
+        start, end = np.minimum(np.maximum(self.transform.forward(both), low), high)
+        first, second = self._partial_moments(start, end)
+        nothing = np.zeros(start.shape)
+        beyond = np.exp(self.z_log_mass(np.array([low + nothing, end]), np.array([start, high + nothing])))
         origin, unit = self.transform.as_affine()
-        for fence, beyond in zip(fences, [(low, np.minimum(high, start)), (np.maximum(low, end), high)], strict=True):
-            mass = np.exp(self.z_log_mass(*beyond))
-            t = (fence - origin) / unit
-            first, second = first + mass * t, second + mass * t**2
-        return first, second
+        t = (both - origin) / unit
+        return first + (beyond * t).sum(0), second + (beyond * t**2).sum(0)
 
     def _partial_moments(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The integrals of t and t^2 over z from low to high, with t as `Transform.as_affine` has it."""

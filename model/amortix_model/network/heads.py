@@ -24,6 +24,8 @@ Array = Any
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # A larger mixture is an average over draws: dear to work out, and not precise to begin with.
 MANY_COMPONENTS = 256
+# Up to so many rows, a call of NumPy costs more than its arithmetic.
+FEW_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Head(ABC):
 
     def choose(self, pick: Array) -> Array:
         """Which component or label each row's uniform number falls on."""
-        if self.xp is np:
+        if self.xp is np and len(self.log_weight) <= FEW_ROWS:
+            cumulative = np.exp(self.log_weight.T).cumsum(0)
+        elif self.xp is np:
             # NumPy is three times quicker with the short axis first.
             cumulative = np.exp(self.log_weight.T.copy())
             for before, row in pairwise(cumulative):
@@ -149,13 +153,14 @@ class Mixture(Head):
         return _log_sum(self.log_share + self.standard_log_density(self._standard(z)) - np.log(self.scale))
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
-        low, high = np.clip(low, -self.edge, self.edge), np.clip(high, -self.edge, self.edge)
+        if self.is_cut:
+            low, high = _within(low, self.edge), _within(high, self.edge)
         return _log_sum(self.log_share + self.standard_log_mass(self._standard(low), self._standard(high)))
 
     def tails(self, z: Floats) -> tuple[Floats, Floats]:
         """The mass below z and above it, each precise where it is small."""
         share = np.exp(self.log_share)
-        t = self._standard(np.clip(z, -self.edge, self.edge) if self.is_cut else z)
+        t = self._standard(_within(z, self.edge) if self.is_cut else z)
         nearer = self.standard_cdf(-np.abs(t))
         is_left = t < 0
         further = 1 - nearer
@@ -291,7 +296,7 @@ class NormalMixture(Mixture):
         return np.asarray(np.exp(np.minimum(logs, 600.0)).sum(-1))
 
     def _finite_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        return np.clip(self._standard(low), -1e4, 1e4), np.clip(self._standard(high), -1e4, 1e4)
+        return _within(self._standard(low), 1e4), _within(self._standard(high), 1e4)
 
 
 @dataclass(frozen=True)
@@ -324,6 +329,11 @@ def log_mass_between(log_cdf: Any, a: Floats, b: Floats) -> Floats:
     upper, lower = log_cdf(np.where(mirrored, -a, b)), log_cdf(np.where(mirrored, -b, a))
     with np.errstate(all="ignore"):
         return np.where(b > a, upper + np.log(-np.expm1(lower - upper)), -np.inf)
+
+
+def _within(x: Floats, edge: Array) -> Floats:
+    """On a few numbers, this takes a third of the time of `np.clip`."""
+    return np.asarray(np.minimum(np.maximum(x, -edge), edge))
 
 
 def _log_sum(logs: Floats) -> Floats:
