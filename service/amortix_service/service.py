@@ -106,9 +106,7 @@ class Service:
         each = work.of_tokens(model, context, tokens / len(queries))
         cost = work.limited(len(queries), each, limits.work, "queries", "queries")
         if tokens <= predict.PIECE:
-            future = self.engine.batched(
-                model, context, predict.predict, question, int(tokens), cost, self._along(question.points)
-            )
+            future = self.engine.batched(model, context, predict.predict, question, int(tokens), cost, question.points)
         else:
             start = partial(predict.predict_in_pieces, model, question=question)
             future = self.engine.stepped(model, context, start, values, cost)
@@ -148,7 +146,7 @@ class Service:
         joint.check_joint_size(model, points, "targets")
         each = work.of_tokens(model, context, 3 * work.averaged(model, context, points, jointly=True))
         cost = work.limited(len(points), each, self.limits.work, "targets", "targets")
-        future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points), cost, self._along(points))
+        future = self.engine.batched(model, context, joint.log_prob, points, 3 * len(points), cost, points)
         encoded, (together, singly) = await outcome_of(future)
         whole, *marginals = predict.nullable(np.r_[together, singly])
         return wire.LogProbReply(joint=whole, marginals=marginals, **verdict(model, context, encoded))
@@ -199,10 +197,6 @@ class Service:
             return model, stored.context
         read = partial(model.reader.context, tokens, stored.context, *_domain(model, request))
         return model, await checked(self.engine, read, work.of_reading(tokens))
-
-    def _along(self, points: Floats) -> Floats | None:
-        """What may be answered with its context, and kept. With Triton every answer asks it, so an outage shows."""
-        return None if self.settings.triton else points
 
     def _context_store(self) -> ContextStore:
         settings = self.settings

@@ -70,6 +70,8 @@ class Model:
         # It sees each context that a user asks about, and may refuse it.
         self.guard: Callable[[Encoded], Encoded] = lambda encoded: encoded
         config = NetworkConfig.of(card)
+        # Whether an encoding's own answers are used again. On Triton every answer takes a pass, so an outage shows.
+        self.foresees = True
         self.codec = Codec(card.variables, card.scaling, config)
         self.layout = self.codec.layout
         self.reader = Reader(self.codec, card.limits)
@@ -85,7 +87,7 @@ class Model:
 
     def encode(self, contexts: Sequence[Context], coming: Coming = None) -> list[Encoded]:
         asked = [self._probes] * len(contexts)
-        if coming and self.encoder == "attention":
+        if coming and self.foresees and self.encoder == "attention":
             for row, context in enumerate(contexts):
                 if 0 < len(coming.get(context.key, ())) <= MOST_FORESEEN:
                     asked[row] = np.concatenate([self._probes, coming[context.key]])
@@ -142,14 +144,24 @@ class Model:
             encoded[row].notices.append(notice)
         return encoded
 
+    def _foreseen(self, encoded: Sequence[Encoded], asked: Sequence[Floats]) -> list[Tokens] | None:
+        """Each row's marginals, if its encoding gave them all: those of the points that came with it, or of latents."""
+        found = []
+        for each, points in zip(encoded, asked, strict=True):
+            if (raw := each.foreseen.get(points.tobytes())) is None:
+                var = points[:, col.POINT_VAR].astype(np.int64)
+                if not self.layout.is_latent[var].all():
+                    return None
+                raw = each.probed[np.searchsorted(self.layout.latents, var)]
+            found.append(raw)
+        return found
+
     def _decode(self, encoded: Sequence[Encoded], asked: Sequence[Floats], in_turn: bool) -> Answers:
         codec = self.codec
         frame = self.frame(encoded)
         points, _, real = stack_points(self.layout, asked)
-        foreseen = [
-            e.foreseen[key] for e, own in zip(encoded, asked, strict=True) if (key := own.tobytes()) in e.foreseen
-        ]
-        if len(foreseen) == len(asked) and not in_turn:
+        foreseen = self._foreseen(encoded, asked) if self.foresees and not in_turn else None
+        if foreseen:
             raw = np.empty((*real.shape, foreseen[0].shape[1]), np.float32)
             raw[real] = np.concatenate(foreseen)
         else:

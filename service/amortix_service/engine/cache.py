@@ -13,6 +13,12 @@ from amortix_model.inference.model import Coming, Encoded, Model
 # What an entry's small objects take, beside its arrays.
 ENTRY_BYTES = 2048
 SUSPECT_BYTES = 200
+# Most contexts that come with their question never come again. Until they do, they get only this share of the room,
+# as in 2Q (Johnson and Shasha 1994): they then push out no others, and reuse their memory, which a new server would
+# otherwise spend its first thousands of requests faulting in.
+PASSING_SHARE = 1 / 16
+
+Key = tuple[str, bytes]
 
 
 class EncodedCache:
@@ -21,7 +27,11 @@ class EncodedCache:
         self.bytes = 0
         self.hits = self.misses = self.evictions = 0
         self.fits: Counter[tuple[str, bool]] = Counter()  # by model name and verdict
-        self._entries: OrderedDict[tuple[str, bytes], Encoded] = OrderedDict()
+        self._entries: OrderedDict[Key, Encoded] = OrderedDict()
+        # The sizes of the entries that were used once, and the hashes of the keys of those that were dropped.
+        self._passing: OrderedDict[Key, int] = OrderedDict()
+        self._passing_bytes = 0
+        self._passed: OrderedDict[int, None] = OrderedDict()
         self._lock = threading.Lock()
 
     def holds(self, model: Model, context: Context) -> bool:
@@ -35,16 +45,26 @@ class EncodedCache:
             for context in contexts:
                 if entry := self._entries.get(key := (model.reference, context.key)):
                     self._entries.move_to_end(key)
+                    self._passing_bytes -= self._passing.pop(key, 0)
                     found[context.key] = entry
                 else:
                     new[context.key] = context
         entries = list(map(model.guard, beliefs.encode(model, list(new.values()), coming)))
         with self._lock:
+            while self._passing_bytes > PASSING_SHARE * self.max_bytes and entries:
+                self._passed[hash(key := next(iter(self._passing)))] = None
+                self._drop(key)
+            while len(self._passed) > self.max_bytes // ENTRY_BYTES:
+                self._passed.popitem(last=False)
             for entry in entries:
+                key = (model.reference, entry.context.key)
                 # Another thread may have encoded it meanwhile.
-                found[entry.context.key] = kept = self._entries.setdefault((model.reference, entry.context.key), entry)
+                found[entry.context.key] = kept = self._entries.setdefault(key, entry)
                 if kept is entry:
-                    self.bytes += _size(entry)
+                    self.bytes += (size := _size(entry))
+                    if coming and entry.context.key in coming and hash(key) not in self._passed:
+                        self._passing[key] = size
+                        self._passing_bytes += size
                     self.fits[model.card.name, entry.fit.ok] += 1
             self.hits += len(contexts) - len(new)
             self.misses += len(new)
@@ -54,8 +74,12 @@ class EncodedCache:
     def shrink(self, to_bytes: int) -> None:
         with self._lock:
             while self.bytes > to_bytes:
-                self.bytes -= _size(self._entries.popitem(last=False)[1])
-                self.evictions += 1
+                self._drop(next(iter(self._entries)))
+
+    def _drop(self, key: Key) -> None:
+        self.bytes -= _size(self._entries.pop(key))
+        self._passing_bytes -= self._passing.pop(key, 0)
+        self.evictions += 1
 
 
 def _size(entry: Encoded) -> int:

@@ -50,7 +50,9 @@ class Triton:
             log.info("%s has no graphs for Triton, and runs in this process", card.reference)
             return load_model(card, weights)
         graphs = TritonGraphs(self, triton_name(card, weights), card.reference)
-        return load_model(card, weights, runner=load_runner(card, weights, graphs=graphs))
+        model = load_model(card, weights, runner=load_runner(card, weights, graphs=graphs))
+        model.foresees = False
+        return model
 
     def infer(self, model: str, inputs: Mapping[str, Tokens]) -> dict[str, Tokens]:
         """Raises LookupError, with Triton's words, if it answers that it cannot."""

@@ -15,6 +15,7 @@ from amortix import Overloaded, Unavailable
 from amortix_model.inference import beliefs, fit, joint, predict
 from amortix_model.inference.model import Model
 from amortix_model.loading import load_runner
+from amortix_model.runtime import cpu
 from amortix_model.runtime.base import DeviceLost
 from amortix_service.engine.engine import Engine, outcome_of
 
@@ -139,6 +140,46 @@ def test_the_cache_stays_within_its_bytes_and_a_lost_entry_costs_one_encode(mode
     assert ask(engine, model, 0).result()[1] == first
     assert model.runner.calls["encode"] == 31
     engine.close()
+
+
+def test_contexts_that_come_once_take_little_room_and_push_out_no_others(model):
+    engine = Engine(2**20, 64)
+
+    def is_encoded(seed, along=True):
+        before = engine.cache.misses
+        ask(engine, model, seed, along=along).result()
+        return engine.cache.misses > before
+
+    assert [is_encoded(0, along=False), is_encoded(1), is_encoded(1), is_encoded(2)] == [True, True, False, True]
+    each = engine.cache.bytes / 3
+    assert all(map(is_encoded, range(10, 50)))
+    assert engine.cache.bytes < 2**20 / 16 + 4 * each < 20 * each
+    # One that comes again late is kept from then on.
+    assert [is_encoded(seed) for seed in (0, 1, 2)] == [False, False, True]
+    assert all(map(is_encoded, range(50, 70)))
+    assert not is_encoded(2)
+    engine.close()
+
+
+def test_the_latents_marginals_take_no_pass_of_their_own(model):
+    encoded = model.encode([model.reader.context(random_tokens(size)) for size in (5, 9)])
+    latents = [query for query in QUERIES if model.layout.is_latent[model.layout.index[query.var]]]
+    asked = [model.reader.queries(own, encoded[0].context) for own in (latents[::-1], latents[:1])]
+    values = np.concatenate(asked)[:, 1]
+    kept = model.marginals(encoded, asked).log_density(values)
+    assert not model.runner.calls["decode"]
+    model.foresees = False
+    assert kept == pytest.approx(model.marginals(encoded, asked).log_density(values), rel=1e-4, abs=1e-4)
+    assert model.runner.calls["decode"] == 1
+
+
+def test_rows_that_are_decoded_in_parts_have_the_same_answers(model, monkeypatch):
+    encoded = model.encode([model.reader.context(random_tokens(size)) for size in (5, 9, 2)])
+    asked = [model.reader.queries(QUERIES[row:], each.context) for row, each in enumerate(encoded)]
+    values = np.concatenate(asked)[:, 1]
+    whole = model.conditionals(encoded, asked).log_density(values)
+    monkeypatch.setattr(cpu, "GROUP_BYTES", 2 * encoded[1].memory.size)
+    assert model.conditionals(encoded, asked).log_density(values) == pytest.approx(whole, rel=1e-4, abs=1e-4)
 
 
 def test_long_work_lets_short_requests_through_and_stops_when_cancelled(engine, model):
