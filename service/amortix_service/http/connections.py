@@ -22,6 +22,26 @@ LINGER_SECONDS = 0.5
 KEEP_ALIVE_SECONDS = 620
 
 
+class _HeadWithBody:
+    """One reply's transport. uvicorn writes the head alone, which costs a packet and wakes the client in vain."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(STATUS_LINE[200]):
+            self._head = data
+        elif self._head:
+            self._transport.write(self._head + data)
+            self._head = b""
+        else:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class BoundedConnection(HttpToolsProtocol):
     """A server's connections share `idle`: those that are between requests, and since when, the oldest first."""
 
@@ -78,6 +98,8 @@ class BoundedConnection(HttpToolsProtocol):
         self._progress = LEAST_PROGRESS
         self._unparsed = 0
         super().on_headers_complete()
+        if self.scope["method"] == "POST":  # The reply to HEAD has no body to wait for.
+            self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
