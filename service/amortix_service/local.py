@@ -6,12 +6,14 @@ import asyncio
 import logging
 import math
 import os
+import re
 import sys
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import Context
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import unquote
@@ -25,8 +27,7 @@ from amortix.spec.errors import AmortixError, Unavailable
 from amortix_model.store import default_folder
 from amortix_service.access import ANYONE
 from amortix_service.engine.engine import OWN_THREAD
-from amortix_service.http.app import create_app
-from amortix_service.http.replies import error_reply
+from amortix_service.http.replies import error_reply, reply
 from amortix_service.service import Service
 from amortix_service.settings import RequestLimits, Settings
 
@@ -37,11 +38,15 @@ Outcome = wire.Answer | httpx.Response
 # The caller gets every error as an exception, and sees logs only by setting them up.
 logging.getLogger("amortix_service").addHandler(logging.NullHandler())
 
-# The routes whose bodies hold many numbers, which take longer to write and read than to work out.
+# The routes that go without HTTP, which takes longer than most answers.
 _DIRECT: dict[type, Callable[[Service, str, Any, str], Awaitable[wire.Answer]]] = {
     wire.ConditionRequest: Service.condition,
+    wire.PredictRequest: Service.predict,
     wire.SampleRequest: Service.sample,
+    wire.LogProbRequest: Service.log_prob,
+    wire.SuggestRequest: Service.suggest,
 }
+_CARD = re.compile(r"GET /v1/models/(\w[\w@.-]*)")
 
 
 class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -56,20 +61,29 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         limits = RequestLimits(work=math.inf, exact_seconds=math.inf)
         settings = Settings(models or default_folder(), device, limits=limits, transfer_bytes=sys.maxsize)
         self.service = Service(settings)
-        # Without an address, its requests and the shortcut's have one caller.
-        self._asgi = httpx.ASGITransport(create_app(self.service), client=("", 0))
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=_serve, args=(self._loop, self.service), name="amortix-local", daemon=True).start()
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
+
+    @cached_property
+    def _asgi(self) -> httpx.ASGITransport:
+        """Most programs never need it, and importing FastAPI would be a quarter of their start."""
+        from amortix_service.http.app import create_app
+
+        # Without an address, its requests and the shortcut's have one caller.
+        return httpx.ASGITransport(create_app(self.service), client=("", 0))
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         request.read()
         return _wait(self._submit(request.method, self._exchange, request))
 
     def shortcut(self, send: Send) -> Outcome | None:
-        """The answer without HTTP or JSON, with draws as arrays. None for a request that goes the usual way."""
-        kind = type(send.body)
-        if kind not in _DIRECT or not self._stop.alive:
+        """The answer without HTTP, and with draws as arrays. None for a request that goes the usual way."""
+        if not self._stop.alive:
+            return None
+        if card := _CARD.fullmatch(f"{send.method} {send.path}"):
+            return _wait(self._submit(send.method, self._answer, card[1], None))
+        if (kind := type(send.body)) not in _DIRECT:
             return None
         try:
             body: object = msgspec.convert(msgspec.to_builtins(send.body), kind)
@@ -111,11 +125,19 @@ class LocalTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         return httpx.Response(response.status_code, headers=response.headers, content=await response.aread())
 
     async def _answer(self, reference: str, body: object) -> Outcome:
+        """Without a body, the model's card."""
+        service = self.service
         try:
-            return await _DIRECT[type(body)](self.service, reference, body, ANYONE.owner)
+            if body is None:
+                response = reply(service.described(await service.catalog.card(reference)))
+            else:
+                answer = await _DIRECT[type(body)](service, reference, body, ANYONE.owner)
+                if isinstance(answer, wire.ConditionReply | wire.SampleReply):
+                    return answer
+                response = reply(answer)
         except AmortixError as error:
-            refusal = error_reply(error)
-            return httpx.Response(refusal.status_code, headers=refusal.raw_headers, content=bytes(refusal.body))
+            response = error_reply(error)
+        return httpx.Response(response.status_code, headers=response.raw_headers, content=bytes(response.body))
 
 
 def _is_plain(body: object) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import scipy.optimize  # noqa: F401  Or the first request with a prior would wait for it.
 import uvicorn
 from prometheus_client import start_http_server
 

@@ -1,6 +1,8 @@
-"""The sync local client conditions and draws without HTTP, and gives what the routes give."""
+"""The sync local client answers without HTTP, and gives what the routes give."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,11 +30,38 @@ def test_draws_are_those_of_the_route(models):
         np.testing.assert_array_equal(direct[name], values, strict=True)
 
 
+def test_other_answers_are_those_of_the_route(models):
+    def answers(model):
+        post = model.condition(model.card.example)
+        prediction = post.predict("beta", infected=[15, 16])
+        suggested = post.suggest("beta", candidates=[15, 20], seed=0)
+        return (
+            model.card,
+            post.summary().records(),
+            prediction.records(),
+            post.log_prob(beta=1.8).joint,
+            list(suggested.x),
+        )
+
+    assert answers(models[0]) == answers(models[1])
+
+
+def test_a_first_answer_imports_neither_fastapi_nor_an_optimizer():
+    program = "import amortix, sys; amortix.local().model('gaussian').condition(y=[0.3]).summary(); print(*sys.modules)"
+    imported = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "onnxruntime" in imported
+    assert not {"fastapi", "scipy.optimize", "scipy.stats", "torch"} & set(imported)
+
+
 @pytest.mark.parametrize(
     "ask",
     [
         lambda model: model.condition(population=763, infected=([0.0], [np.inf])),
         lambda model: model.condition(model.card.example).sample(0),
+        lambda model: model.condition(model.card.example).predict(infected=[np.inf]),
+        lambda model: model.condition(model.card.example).log_prob(beta=np.nan),
         lambda model: model.condition(model.card.example).sample(10**7),
         lambda model: model.condition([{"var": "\ud800", "value": 1}]),
     ],

@@ -6,7 +6,8 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput
@@ -35,7 +36,7 @@ def match_moments(transform: Transform, mean: float, sd: float, max_strength: in
     # Newton's method is twenty times as quick as the search below, which also finds what to say in a refusal.
     with np.errstate(all="ignore"):
         start = [transform.warp.forward(np.array(mean)), np.log(sd) + transform.warp.log_slope(np.array(mean))]
-        found = optimize.root(misses, start, options={"maxfev": 30}) if np.isfinite(start).all() else None
+        found = scipy.optimize.root(misses, start, options={"maxfev": 30}) if np.isfinite(start).all() else None
     if found and np.abs(found.fun).max() < 1e-7:
         centre, width = float(found.x[0]), math.exp(min(found.x[1], 1.0))
         if narrowest <= width <= 1 and abs(centre) <= _farthest(width):

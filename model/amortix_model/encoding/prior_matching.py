@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It imports `optimize` at first use, which is a tenth of a program's start.
+from scipy import special
 
 from amortix.spec.bounds import snap_one
 from amortix.spec.errors import InvalidInput
@@ -116,7 +117,7 @@ def root(rising: Callable[[float], float], low: float, high: float) -> float:
         return low
     if rising(high) <= 0:
         return high
-    found = optimize.brentq(
+    found = scipy.optimize.brentq(
         lambda t: rising(min(max(math.exp(t), low), high)), math.log(low) - 1e-9, math.log(high) + 1e-9
     )
     return min(max(math.exp(found), low), high)
