@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -69,6 +70,9 @@ def serve(
     # A page that tricks a browser into calling here has no key, so with keys any name is safe.
     hosts = [*hosts, host] if hosts or not (keys or trainers) else [ANY_HOST]
     access = Access(keys, trainers, hosts, _split(allowed_origins))
+
+    # The requests of one batch hold more objects than the usual 700, and collecting among them took 5% of their time.
+    gc.set_threshold(10_000)
 
     from amortix_model.store import default_folder
     from amortix_service.engine.priority import LONG_WORK
