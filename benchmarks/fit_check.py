@@ -12,7 +12,6 @@ import numpy as np
 
 from amortix.spec.wire import Token
 from amortix.tables import format_table
-from amortix_model.encoding import layout as col
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.evaluation.fit_calibration import calibrate_fit
 from amortix_model.optimize.domain import x_opt
@@ -83,8 +82,7 @@ def by_region(model, cases):
     source = Fresh(SHIPPED[model.card.name], selective=False)
     for batch in simulate_cases(model, source, rng.integers(most // 2, most + 1, cases), rng):
         for case in batch.cases:
-            truths.append(case.encoded.context.beliefs.known.copy())
-            truths[-1][case.latents[:, col.POINT_VAR].astype(int)] = case.latents[:, col.POINT_VALUE]
+            truths.append(case.truth)
             alarms.append(not case.encoded.fit.ok)
     for var in model.layout.parameters:
         values = np.array(truths)[:, var]

@@ -12,7 +12,7 @@ import amortix
 from amortix.client.exchange import ask
 from amortix.spec.wire import PredictReply
 from amortix.tables import format_table
-from amortix_model.tasks.epidemic import epidemic
+from amortix_model.tasks.epidemic import epidemic, expected
 
 LATENTS = {variable.name: variable.bounds for variable in epidemic.schema.variables if variable.role == "latent"}
 LOW, HIGH = np.log(list(LATENTS.values())).T
@@ -48,6 +48,29 @@ def exact_flu(draws=200_000):
         weights = special.softmax(log_posterior(logs) - proposal.logpdf(logs))
         centre, shape = weights @ logs, np.cov(logs.T, aweights=weights)
     return named(logs.clip(LOW, HIGH), 763), weights
+
+
+def exact_scores(counts=IN_BED, population=763, particles=2000):
+    """Each count's normal score in its exact distribution given those before it, by sequential Monte Carlo."""
+    rng, days, scores = np.random.default_rng(0), np.arange(len(counts), dtype=float), []
+
+    def predicted(logs, count):
+        *rates, k, people = columns(named(logs.clip(LOW, HIGH), population)).values()
+        return k, k / (k + expected(people, *rates, days[:count]) + 1e-9)
+
+    logs = rng.uniform(LOW, HIGH, (20 * particles, 4))
+    for seen, count in enumerate(counts, 1):
+        k, p = predicted(logs, seen)
+        each = stats.nbinom.logpmf(counts[:seen], k, p)
+        scores.append(special.ndtri(np.mean(stats.nbinom.cdf(count, k[:, 0], p[:, -1]) - np.exp(each[:, -1]) / 2)))
+        chosen = rng.choice(len(logs), particles, p=special.softmax(each[:, -1]))
+        logs, old = logs[chosen], each.sum(1)[chosen]
+        for _ in range(12):
+            moved = logs + 0.4 * (rng.permutation(logs) - rng.permutation(logs))
+            new = stats.nbinom.logpmf(counts[:seen], *predicted(moved, seen)).sum(1)
+            taken = ((moved > LOW) & (moved < HIGH)).all(1) & (np.log(rng.random(particles)) < new - old)
+            logs[taken], old[taken] = moved[taken], new[taken]
+    return np.array(scores)
 
 
 def flu(client):

@@ -16,11 +16,15 @@ from trial_simulators import ARM, DOSE, assay, assay_frame, exact_moments
 import amortix
 from amortix import InvalidInput, data, latent
 from amortix.simulate.dataset_file import DatasetFile
+from amortix.spec.cards import Leeway
 from amortix.table_file import read_table
 from amortix.table_tokens import expected_names, observations
+from amortix_model.evaluation.fit_calibration import calibrate_fit
+from amortix_model.inference.fit import CONTRAST, FINDINGS, SCORE
+from amortix_model.loading import load_model
 from amortix_model.publishing.plan import make_plan
 from amortix_model.publishing.train import card_of
-from amortix_model.simulations.sources import InTurn
+from amortix_model.simulations.sources import Fresh, InTurn
 from amortix_model.store import Store
 from amortix_model.training.run import Run
 
@@ -101,6 +105,26 @@ def test_nan_informs_a_function_that_takes_size_through_a_pool(local, y):
     post = local.model("detected").condition(y=y)
     assert post.summary()["mean"].mean == pytest.approx(mean, abs=0.15)
     assert "missing_values" not in [notice.code for notice in post.warnings]
+
+
+def test_a_shifted_condition_fails_the_check_though_values_may_be_nan(model):
+    def fits(shift, seed):
+        frame = assay_frame(24, 1.0, 0.5, seed)
+        y = np.random.default_rng([seed, 1]).normal(frame.dose - 1 + np.where(frame.arm == "treated", 1, shift))
+        return model.condition(frame.assign(y=np.where(y > 0, y, np.nan), high=np.where(y > 0, y > 1, np.nan))).fit.ok
+
+    assert sum(fits(0, seed) for seed in range(20)) >= 19
+    assert sum(fits(5, seed) for seed in range(20)) == 0
+
+
+def test_no_leeway_for_the_whole_table_excuses_a_contrast(folder):
+    store = Store(folder)
+    loaded = load_model(store.card("assay", "1"), store.weights("assay", "1"))
+    lenient = Leeway([0.0] * 5, [0.0] * 5, [[0.0] * 5], [9.0], [9.0])
+    loaded.fit_check.calibration = replace(calibrate_fit(loaded, Fresh(assay), 100), leeway=lenient)
+    records = np.zeros((2, len(FINDINGS) + 3))
+    records[[0, 1], [SCORE, CONTRAST]] = 30
+    assert [fit.ok for fit in loaded.fit_check.verdicts(records, np.full(2, 48))] == [True, False]
 
 
 def test_training_takes_short_stretches_of_stored_tables(tmp_path):

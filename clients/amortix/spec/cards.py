@@ -64,7 +64,7 @@ class Leeway(Struct, frozen=True):
     """How many times larger the fit score runs where the network is less exact.
 
     It is 1 plus the sum of `exp(min(weights[k] . traits + biases[k], most[k]))`, for a context's traits held within
-    `low` and `high`.
+    `low` and `high`. Without any `weights` it is 1.
     """
 
     low: list[float]
@@ -77,13 +77,15 @@ class Leeway(Struct, frozen=True):
 class FitCalibration(Struct, frozen=True):
     """The fit score on the model's own simulations, divided by the context's `leeway` if there is one.
 
-    `scores[i][j]` is exceeded by a share `levels[j]` of contexts of up to `sizes[i]` observations.
+    `scores[i][j]` is exceeded by a share `levels[j]` of contexts of up to `sizes[i]` observations. With
+    `contrast_leeway` the score also holds the contrasts between conditions, divided by that.
     """
 
     sizes: list[int]
     levels: list[float]
     scores: list[list[float]]
     leeway: Leeway | UnsetType = UNSET
+    contrast_leeway: Leeway | UnsetType = UNSET
 
 
 class VariableQuality(Struct, frozen=True):

@@ -27,6 +27,13 @@ class Case:
     latents: Floats  # the unknown latents, as points with their true values
     future: Floats  # observations that the context does not hold
 
+    @property
+    def truth(self) -> Floats:
+        """By variable, with NaN for data."""
+        values = self.encoded.context.beliefs.known.copy()
+        values[self.latents[:, col.POINT_VAR].astype(np.int64)] = self.latents[:, col.POINT_VALUE]
+        return values
+
 
 @dataclass(frozen=True)
 class Cases:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 from msgspec import UNSET, UnsetType
-from scipy import optimize
+from scipy import optimize, spatial
 
 from amortix.spec.cards import FitCalibration, Leeway, Limits
-from amortix_model.encoding.layout import Floats
+from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.evaluation.cases import simulate_cases
-from amortix_model.inference.fit import SCORE, WIDTH, adjusted, leeway_at
+from amortix_model.inference.fit import CONTRAST, EXTREME, SCORE, WIDTH, adjusted, leeway_at
 from amortix_model.inference.model import Model
-from amortix_model.simulations.simulation import Source
+from amortix_model.simulations.simulation import Simulations, Source
 
 LEVELS = [0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005]
 # Keeps these simulations apart from those of training and evaluation.
@@ -20,12 +20,18 @@ STREAM = 2
 FEWEST_BEYOND = 5
 LONG, FEWEST_LONG = 500, 100
 # The leeway is fitted to the tail alone: below this score it only matters that one is below.
-HIGH_SCORE, FEWEST_HIGH = 4.0, 20
+HIGH_SCORE = 3.0
+# It takes so many scores that are near an alarm.
+ALARMING, FEWEST_ALARMING = 4.0, 20
+# Of a region. Where a network errs by more, its answers deserve the warning.
+LEAST_LEEWAY, MOST_LEEWAY = 0.01, 30.0
 # Within a region the network's error still varies, so the tail is heavier than an exponential's.
-TAIL_SHAPE = 0.7
+TAIL_SHAPE = 0.6
 # So many regions may stand out. A weight's prior has this precision, for a trait in its own SDs.
-REGIONS, PRECISION = 4, 1.0
-FOLDS = 8
+REGIONS, PRECISION = 8, 1.0
+FOLDS = 4
+# From so many simulations on, as many again are each chosen from several tries.
+THOROUGH, TRIES, NEIGHBOURS = 2000, 16, 8
 
 
 def size_ranges(limits: Limits) -> list[tuple[int, int]]:
@@ -43,30 +49,72 @@ def calibrate_fit(model: Model, source: Source, simulations: int, distinct: int 
     for low, high in ranges:
         # Long tables are dear, so there are fewer.
         count = min(simulations, max(FEWEST_LONG, simulations * LONG // high)) if model.has_long_tables else simulations
-        batches = simulate_cases(model, source, rng.integers(low, high + 1, count), rng)
-        found.append(np.array([case.encoded.fit_record for batch in batches for case in batch.cases]))
-    leeway, scores = fit_leeway(np.concatenate(found), min(distinct / simulations, 1) or 1)
-    parts = np.split(scores, np.cumsum([len(part) for part in found])[:-1])
+        records, parameters = _replayed(model, source, rng.integers(low, high + 1, count), rng)
+        found.append(records)
+    share = min(distinct / simulations, 1) or 1
+    leeway, scores = fit_leeway(np.concatenate(found), SCORE, share)
+    # A network errs most in corners that the prior seldom visits. With attention, simulations are cheap beside passes.
+    if leeway and parameters.size and model.encoder == "attention" and not distinct and simulations >= THOROUGH:
+        hard = _HardCases(source, model.layout.parameters, parameters, leeway_at(leeway, records))
+        more, _ = _replayed(model, hard, rng.integers((low + high) // 2, high + 1, simulations), rng)
+        leeway, scores = fit_leeway(np.concatenate([*found, more]), SCORE)
+    contrast_leeway: Leeway | UnsetType = UNSET
+    if model.fit_check.has_conditions:
+        contrast_leeway, contrasts = fit_leeway(np.concatenate(found), CONTRAST, share)
+        contrast_leeway = contrast_leeway or Leeway([], [], [], [], [])
+        scores = np.maximum(scores[: len(contrasts)], contrasts)
+    *parts, _ = np.split(scores, np.cumsum([len(part) for part in found]))
     table = [_quantiles(part, min(len(part), distinct or len(part))).round(4).tolist() for part in parts]
-    return FitCalibration([high for _, high in ranges], LEVELS, table, leeway)
+    return FitCalibration([high for _, high in ranges], LEVELS, table, leeway, contrast_leeway)
 
 
-def fit_leeway(records: Floats, share_distinct: float = 1.0) -> tuple[Leeway | UnsetType, Floats]:
-    """The leeway, if it holds up in cross-validation, and each score adjusted by one that was fitted without it."""
-    scores = records[:, SCORE]
-    if share_distinct * (scores > HIGH_SCORE).sum() < FEWEST_HIGH:
-        return UNSET, scores
+def _replayed(model: Model, source: Source, sizes: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Each simulation's record, and its true parameters."""
+    batches = simulate_cases(model, source, sizes, rng)
+    records, truths = zip(*((case.encoded.fit_record, case.truth) for b in batches for case in b.cases), strict=True)
+    return np.array(records), np.array(truths)[:, model.layout.parameters]
+
+
+class _HardCases:
+    """Of several simulations, one is kept: most often one whose neighbours among earlier `parameters` had leeway."""
+
+    def __init__(self, source: Source, var: list[int], parameters: Floats, leeways: Floats) -> None:
+        self._source = source
+        self._var = var
+        self._sorted = np.sort(parameters.T)
+        self._excess = leeways - 1
+        self._tree = spatial.KDTree(self._ranks(parameters))
+
+    def draw(
+        self, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool = False
+    ) -> Simulations:
+        drawn = self._source.draw(series.repeat(TRIES), observed.repeat(TRIES), points, rng, by_row)
+        _, nearest = self._tree.query(self._ranks(drawn.parameters[:, self._var]), NEIGHBOURS)
+        chances = self._excess[nearest].mean(1) ** 2 / rng.exponential(size=len(nearest))
+        kept = TRIES * np.arange(len(series)) + chances.reshape(-1, TRIES).argmax(1)
+        return Simulations(drawn.parameters[kept], drawn.points[kept])
+
+    def _ranks(self, parameters: Floats) -> Ints:
+        return np.transpose(list(map(np.searchsorted, self._sorted, parameters.T)))
+
+
+def fit_leeway(records: Floats, column: int, share_distinct: float = 1.0) -> tuple[Leeway | UnsetType, Floats]:
+    """A score's leeway, if it holds up in cross-validation, and each score adjusted by one fitted without it."""
+    # An extreme value gets no leeway, so it must not earn any for others.
+    scores = np.where(records[:, column] > records[:, EXTREME], records[:, column], 0.0)
+    if share_distinct * (scores > ALARMING).sum() < FEWEST_ALARMING:
+        return UNSET, records[:, column]
+    traits = records[:, WIDTH:]
     unseen = np.empty(len(scores))
     for fold in range(FOLDS):
         own = np.arange(len(scores)) % FOLDS == fold
-        unseen[own] = leeway_at(_regression(records[~own]), records[own])
+        unseen[own] = leeway_at(_regression(scores[~own], traits[~own]), records[own])
     if _misfit(scores, unseen)[0] >= _misfit(scores, np.ones(len(scores)))[0]:
-        return UNSET, scores
-    return _regression(records), adjusted(records, unseen)
+        return UNSET, records[:, column]
+    return _regression(scores, traits), adjusted(records, column, unseen)
 
 
-def _regression(records: Floats) -> Leeway:
-    scores, traits = records[:, SCORE], records[:, WIDTH:]
+def _regression(scores: Floats, traits: Floats) -> Leeway:
     centre = traits.mean(0)
     spread = np.where(traits.std(0) > 1e-6, traits.std(0), np.inf)
     standard = (traits - centre) / spread
@@ -79,13 +127,16 @@ def _regression(records: Floats) -> Leeway:
         gradient = np.r_[slopes.sum(0), (slopes.T @ standard + PRECISION * weights).ravel()]
         return misfit + PRECISION * (weights**2).sum() / 2, gradient
 
-    start = np.r_[np.full(REGIONS, -3.0), np.random.default_rng(0).normal(0, 0.3, REGIONS * len(centre))]
+    # Regions that start alike end as one.
+    slants = np.random.default_rng(0).normal(0, min(1, (8 / len(centre)) ** 0.5), (REGIONS, len(centre)))
+    start = np.r_[np.full(REGIONS, -6.0), slants.ravel()]
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-6}).x
     weights = best[REGIONS:].reshape(REGIONS, -1) / spread
     biases = best[:REGIONS] - weights @ centre
-    # A misfit may combine traits as no simulation did, and must gain nothing by that.
-    most = (traits @ weights.T + biases).max(0)
-    return Leeway(*(part.round(4).tolist() for part in (traits.min(0), traits.max(0), weights, biases, most)))
+    # A misfit may combine traits as hardly any simulation did, and must gain nothing by that.
+    most = np.minimum(np.sort(traits @ weights.T + biases, 0)[-FEWEST_BEYOND], np.log(MOST_LEEWAY))
+    regions = [part[most > np.log(LEAST_LEEWAY)] for part in (weights, biases, most)]
+    return Leeway(*(part.round(4).tolist() for part in (traits.min(0), traits.max(0), *regions)))
 
 
 def _misfit(scores: Floats, leeways: Floats) -> tuple[float, Floats]:

@@ -20,6 +20,8 @@ from amortix_model.network.heads import Categorical, OutputHeads
 
 # Labels whose log probability is below this were ruled out, not just found unlikely.
 RULED_OUT = -1e8
+# That tail holds this share of the rarer of a number and NaN, so a rare NaN is extreme too.
+ABOVE_NAN = 0.1
 LARGEST_SCORE = 7.0
 SMALLEST_TAIL = float(special.ndtr(-LARGEST_SCORE))
 
@@ -194,10 +196,12 @@ class Answers:
             below[rows] = lower[:, 0] + jitter[rows] * (lower[:, -1] - lower[:, 0])
             above[rows] = upper[:, 0] + jitter[rows] * (upper[:, -1] - upper[:, 0])
         if len(rows := np.flatnonzero(self.layout.may_lack_number[self.var])):
-            # NaN lies above every number.
+            # NaN lies above the numbers, but for their far upper tail: a stray value must still be extreme.
             some, none = np.exp(self.label_log_probs[rows, :2]).T
-            below[rows] = np.where(lacks[rows], some + jitter[rows] * none, some * below[rows])
-            above[rows] = np.where(lacks[rows], (1 - jitter[rows]) * none, some * above[rows] + none)
+            tail = ABOVE_NAN * np.minimum(some, none)
+            is_far = some * above[rows] < tail
+            below[rows] = np.where(lacks[rows], some - tail + jitter[rows] * none, some * below[rows] + none * is_far)
+            above[rows] = np.where(lacks[rows], tail + (1 - jitter[rows]) * none, some * above[rows] + none * ~is_far)
         if len(rows := np.flatnonzero(labelled)):
             below[rows] = Categorical(self.label_log_probs[rows]).rank(values[rows], jitter[rows])
             above[rows] = 1 - below[rows]

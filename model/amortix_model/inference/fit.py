@@ -28,6 +28,7 @@ from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.row_numbers import distinct_rows
 from amortix_model.inference.answers import Answers
+from amortix_model.inference.contrasts import least_contrast
 from amortix_model.inference.rows import staged
 from amortix_model.runtime.base import Memory, Runner, stack_tokens
 from amortix_model.runtime.threads import POOL, THREADS
@@ -39,9 +40,9 @@ MOST_HELD_OUT = 64
 REPLAYED_NUMBERS = 2**19
 # Up to so many observations in all, a pass costs little more than starting it, and their replay shares it.
 SHARED_PASS = 96
-# The columns of a replay's findings: the score, that of its most extreme value alone, and the predictions' mean log
-# width and log mean precision. A record goes on with more traits of the context.
-SCORE, EXTREME, WIDTH, PRECISION = FINDINGS = range(4)
+# The columns of a replay's findings: the score, that of the contrasts between conditions, that of its most extreme
+# value alone, and the predictions' mean log width and log mean precision. A record goes on with more traits.
+SCORE, CONTRAST, EXTREME, WIDTH, PRECISION = FINDINGS = range(5)
 
 
 class Replay(NamedTuple):
@@ -75,6 +76,8 @@ class FitCheck:
             "fixed": max(limits.max_joint, REPLAYED_NUMBERS // limits.max_observations),
             "pooled": limits.max_observations,
         }[encoder]
+        # Along a series' one covariate, a stretch that is off shows as neighbours that agree.
+        self.has_conditions = any(layout.trials or covariate.labels for covariate in layout.covariates)
         self._discrete = bool((layout.is_count | layout.is_categorical | layout.nan_is_outcome)[layout.data].any())
 
     def encode(
@@ -151,6 +154,9 @@ class FitCheck:
             points, answers, spread = placed(raw)
             z = np.zeros(real.shape)
             z[real] = answers.normal_scores(points[:, col.POINT_VALUE], spread)
+            contrast = np.zeros(len(z))
+            if self.has_conditions:
+                contrast = _as_score(least_contrast(codec.layout, z, asked, real))
             if len(codec.layout.data) > 1:
                 z = z[row, np.argsort(np.where(real, asked[..., col.POINT_VAR], np.inf), 1, kind="stable")]
             head = self.runner.output_heads.numbers(raw)
@@ -159,7 +165,7 @@ class FitCheck:
             shares = numeric / np.maximum(numeric.sum(1, keepdims=True), 1)
             precision = np.log1p((shares * np.exp(-2 * widths)).sum(1))
             return np.column_stack(
-                [surprise(z, held), _as_score(_outlier(z, held)), (shares * widths).sum(1), precision]
+                [surprise(z, held), contrast, _as_score(_outlier(z, held)), (shares * widths).sum(1), precision]
             )
 
         return Replay(np.concatenate([header, body], 1), queries, scores, placed)
@@ -181,8 +187,11 @@ class FitCheck:
         return np.column_stack([findings, np.log1p(counts), values[:, 1:]])
 
     def verdicts(self, records: Floats, counts: Ints) -> list[Fit]:
-        leeway = self.calibration and self.calibration.leeway
-        scores = adjusted(records, leeway_at(leeway, records)) if leeway else records[:, SCORE]
+        scores = records[:, SCORE]
+        if (table := self.calibration) and table.leeway:
+            scores = adjusted(records, SCORE, leeway_at(table.leeway, records))
+        if table and table.contrast_leeway:
+            scores = np.maximum(scores, adjusted(records, CONTRAST, leeway_at(table.contrast_leeway, records)))
         return list(map(self._verdict, scores.tolist(), counts.tolist()))
 
     def of_extreme(self, z: Floats, observations: int) -> float:
@@ -233,12 +242,14 @@ class FitCheck:
         return orders, jitter, anchors
 
 
-def adjusted(records: Floats, leeways: Floats) -> Floats:
+def adjusted(records: Floats, column: int, leeways: Floats) -> Floats:
     """One extreme value gets no leeway. A network's own error is small, and tells only as it adds up."""
-    return np.asarray(np.maximum(records[:, SCORE] / leeways, records[:, EXTREME]))
+    return np.asarray(np.maximum(records[:, column] / leeways, records[:, EXTREME]))
 
 
 def leeway_at(leeway: Leeway, records: Floats) -> Floats:
+    if not leeway.weights:
+        return np.ones(len(records))
     logs = records[:, WIDTH:].clip(leeway.low, leeway.high) @ np.transpose(leeway.weights) + leeway.biases
     return np.asarray(1 + np.exp(np.minimum(logs, leeway.most)).sum(1))
 

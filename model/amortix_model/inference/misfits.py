@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 
 import msgspec
@@ -39,11 +40,19 @@ SETTLED = 0.1
 LONE, FEWEST_BESIDE = 6.0, 4
 # Its p-value counts for this much, so that the card's calibration still holds.
 SHARE_OF_ALARMS = 0.25
+# Set on a thread that cannot spare the many passes of a search.
+IS_HURRIED: ContextVar[bool] = ContextVar("is_hurried", default=False)
+
+
+class SearchPutOff(Exception):
+    """The context failed its check on a hurried thread. Encode it again on another."""
 
 
 def explained(model: Model, encoded: Encoded) -> Encoded:
     if encoded.fit.ok:
         return _with_lone_value(model, encoded)
+    if IS_HURRIED.get():
+        raise SearchPutOff
     scores = _Scores.of(model, encoded)
     misfits = _strays(model, encoded, scores) or scores.patterns()
     fit = msgspec.structs.replace(encoded.fit, misfits=tuple(misfits))

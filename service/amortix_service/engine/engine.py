@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from amortix.spec.errors import Overloaded, Unavailable
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference.misfits import IS_HURRIED, SearchPutOff
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.runtime.base import Steps
 from amortix_service.engine.cache import EncodedCache
@@ -26,7 +27,7 @@ from amortix_service.engine.executor import BatchFunction, Executor, Job, settle
 from amortix_service.engine.fairness import Holder, Quota
 from amortix_service.engine.priority import LONG_WORK, URGENT
 from amortix_service.engine.scheduler import Scheduler, Task
-from amortix_service.engine.work import of_encoding
+from amortix_service.engine.work import of_encoding, of_search
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -187,16 +188,23 @@ class Engine:
         """On this thread, which saves waking two others. Callers who come meanwhile queue, and share passes."""
         if not self._working_alone.acquire(blocking=False):
             return False
+        hurried = IS_HURRIED.set(not OWN_THREAD.get())
         try:
             self._check_open()
             unfinished: list[Job] = []
-            executor = Executor(self.cache, unfinished.append, lambda done, outcome: settle(done.future, outcome))
+            outcomes: list[object] = []
+            executor = Executor(self.cache, unfinished.append, lambda _, outcome: outcomes.append(outcome))
             executor.observer = None if OWN_THREAD.get() else self.executor.observer
             executor.answer_all([job])
             while unfinished:
                 executor.advance(unfinished.pop())
+            if isinstance(outcomes[0], SearchPutOff):
+                job.work += of_search(job.model, job.context)
+                return False
+            settle(job.future, outcomes[0])
             return True
         finally:
+            IS_HURRIED.reset(hurried)
             self._working_alone.release()
 
     def _goes_first(self, job: Job) -> bool:

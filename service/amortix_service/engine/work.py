@@ -24,6 +24,7 @@ SUGGESTION_TOKENS = 512
 DENSITY_TOKENS = 0.2
 # Reading a prior that no network was trained on, and reweighting by it.
 SHAPED_READING, REWEIGHTING = 1000, 1000
+SEARCH_ENCODINGS = 12
 
 
 def of_tokens(model: Model, context: Context, tokens: float, buffered: int = 0) -> float:
@@ -52,6 +53,11 @@ def of_encoding(model: Model, context: Context) -> float:
     count = len(context.points)
     reweighting = REWEIGHTING * len(context.stated) if context.stated and context.beliefs.shaped_bytes else 0
     return reweighting + (of_tokens(model, context, 3 * count) if model.encoder == "attention" else count)
+
+
+def of_search(model: Model, context: Context) -> float:
+    """For why a context failed its check, which encodes it again without one value after another."""
+    return SEARCH_ENCODINGS * of_encoding(model, context)
 
 
 def of_draw(model: Model, context: Context, points: Floats) -> float:

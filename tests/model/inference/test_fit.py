@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 from questions import FLU, ask, series
 from scipy import stats
+from trial_simulators import assay
 
 import amortix
+from amortix_model.encoding import layout as col
 from amortix_model.evaluation.fit_calibration import fit_leeway
+from amortix_model.inference.contrasts import least_contrast
 from amortix_model.inference.fit import EXTREME, SCORE, adjusted, leeway_at, surprise
-from benchmarks.fit_check import noisy_repeats, two_waves
+from benchmarks.fit_check import long_outbreak, noisy_repeats, two_waves
+from benchmarks.outbreaks import IN_BED, exact_scores
 
 
 def codes(reply):
@@ -78,28 +82,65 @@ def records_with_a_coarse_corner(count, rng):
     """Exact scores, but up to ten times too large where the first two of six traits are both high."""
     traits = rng.random((count, 6)) * [1, 100, 1, 1, 1, 0]
     coarseness = np.exp(8 * (traits[:, 0] + traits[:, 1] / 100 - 2))
-    return np.c_[rng.exponential(1 + 9 * coarseness), np.zeros(count), traits], coarseness > 0.1
+    return np.c_[rng.exponential(1 + 9 * coarseness), np.zeros((count, 2)), traits], coarseness > 0.1
 
 
 def test_the_leeway_evens_out_false_alarms_and_excuses_no_extreme_value():
     rng = np.random.default_rng(0)
     known, _ = records_with_a_coarse_corner(12_000, rng)
-    leeway, scores = fit_leeway(known)
+    leeway, scores = fit_leeway(known, SCORE)
     records, corner = records_with_a_coarse_corner(200_000, rng)
     assert np.mean(records[corner, SCORE] > np.quantile(known[:, SCORE], 0.99)) > 0.1
     leeways, limit = leeway_at(leeway, records), np.quantile(scores, 0.99)
-    alarms = adjusted(records, leeways) > limit
+    alarms = adjusted(records, SCORE, leeways) > limit
     assert 0.002 < alarms[corner].mean() < 0.025
     assert 0.007 < alarms[~corner].mean() < 0.013
-    assert leeway_at(leeway, rng.normal(0, 1e3, (1000, 8))).max() < 2 * leeways.max()
+    assert leeway_at(leeway, rng.normal(0, 1e3, (1000, 9))).max() < 2 * leeways.max()
     records[:, [SCORE, EXTREME]] = 8.0
-    assert (adjusted(records, leeways) > limit).all()
+    assert (adjusted(records, SCORE, leeways) > limit).all()
 
 
 @pytest.mark.parametrize("count", [300, 4000])
 def test_traits_that_tell_nothing_give_no_leeway(count):
     rng = np.random.default_rng(0)
-    assert not fit_leeway(np.c_[rng.exponential(size=count), rng.random((count, 20))])[0]
+    assert not fit_leeway(np.c_[rng.exponential(size=count), rng.random((count, 20))], SCORE)[0]
+
+
+def test_extreme_values_earn_no_leeway():
+    records, _ = records_with_a_coarse_corner(4000, np.random.default_rng(0))
+    records[:, EXTREME] = records[:, SCORE]
+    assert not fit_leeway(records, SCORE)[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "least", "most"),
+    [
+        (lambda z, first, dose, arm: z, 0.001, 0.02),
+        (lambda z, first, dose, arm: z + 0.7 * first, 0.001, 0.02),
+        (lambda z, first, dose, arm: z + 1.5 * first * (arm - 0.5), 0.95, 1),
+        (lambda z, first, dose, arm: z + 2 * first * (abs(dose - 1) < 0.4), 0.95, 1),
+        (lambda z, first, dose, arm: z * np.where(arm, 1.8, 0.6), 0.9, 1),
+    ],
+)
+def test_a_contrast_is_between_conditions_and_not_a_lean_that_they_share(change, least, most):
+    rng, shape = np.random.default_rng(0), (1500, 130)
+    layout = col.Layout(assay.schema.variables)
+    first, dose, arm = np.arange(130) % 2 + np.zeros(shape), rng.uniform(0, 2, shape), rng.integers(2, size=shape)
+    points = np.stack([np.where(first, *layout.data), dose, dose, dose, arm], -1)
+    real = np.arange(130) < rng.integers(110, 131, (1500, 1))
+    p_values = least_contrast(layout, change(rng.normal(size=shape), first, dose, arm) * real, points, real)
+    assert least <= np.mean(p_values < 0.01) <= most
+
+
+def test_epidemic_passes_its_longest_and_most_precise_series(http):
+    contexts = (long_outbreak(1e7, 900, np.random.default_rng(seed)) for seed in range(2000, 2150))
+    assert np.mean([not ask(http, "epidemic", "condition", context=each)["fit"]["ok"] for each in contexts]) < 0.025
+
+
+def test_the_influenza_counts_are_as_odd_as_exact_predictions_find_them(client):
+    exact = np.exp(-surprise(exact_scores()[None], np.array([len(IN_BED)]))[0])
+    post = client.model("epidemic").condition(infected=(range(len(IN_BED)), IN_BED), population=763)
+    assert exact / 2 < post.fit.p_value < 2 * exact < 0.04
 
 
 def test_a_posterior_against_a_bound_is_reported_unless_the_prior_put_it_there(http):

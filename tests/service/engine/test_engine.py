@@ -12,7 +12,7 @@ import pytest
 from random_models import QUERIES, random_card_and_weights, random_tokens
 
 from amortix import Overloaded, Unavailable
-from amortix_model.inference import beliefs, fit, joint, predict
+from amortix_model.inference import beliefs, fit, joint, misfits, predict
 from amortix_model.inference.model import Model
 from amortix_model.loading import load_runner
 from amortix_model.runtime import cpu
@@ -121,6 +121,22 @@ def test_only_short_work_that_is_alone_runs_on_the_event_loop(engine, model, cal
         return await asyncio.gather(*(request() for _ in range(callers)))
 
     assert (asyncio.run(together())[0] is threading.current_thread()) == on_loop
+
+
+def test_the_search_for_a_misfit_leaves_the_event_loop(engine, model, monkeypatch):
+    context = model.reader.context([token for token in random_tokens(2) if not token.prior])
+    searched = []
+    monkeypatch.setattr(beliefs, "explained", misfits.explained)
+    monkeypatch.setattr(fit, "ALARM_LEVEL", 2.0)
+    monkeypatch.setattr(misfits, "_strays", lambda *_: searched.append(threading.current_thread()))
+
+    async def request():
+        await engine.arrive()
+        return (await outcome_of(engine.encoded(model, context)))[0]
+
+    assert asyncio.run(request()).fit.misfits
+    assert len(searched) == 1
+    assert searched[0] is not threading.current_thread()
 
 
 def test_ten_questions_and_a_draw_cost_one_encode_and_one_fit_check(engine, model):
