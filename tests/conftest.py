@@ -1,4 +1,5 @@
 import compileall
+import gc
 import importlib.util
 import os
 import shutil
@@ -11,6 +12,9 @@ from processes import amortix_server, http_client
 
 import amortix
 from amortix_service.engine.catalog import ModelRegistry
+
+# With so many libraries loaded, the collector's usual pace costs a quarter of the time that collecting tests takes.
+gc.set_threshold(50_000)
 
 # Here and in every child process. On a busy machine, torch's threads wait for each other most of the time.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -28,6 +32,10 @@ def pytest_configure(config):
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         for folder in ("clients", "model", "service"):
             compileall.compile_dir(config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import io
 import os
 import shutil
 import socket
@@ -7,12 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import httpx
 
 AMORTIX = [sys.executable, "-m", "amortix_service"]
+# A server that loads each model when it is first asked for. Warming them all up takes half of a start's time.
+COLD = [sys.executable, str(Path(__file__).with_name("cold_server.py"))]
 START_SECONDS = 120
 
 
@@ -72,6 +76,10 @@ def redis_server(folder, *arguments, port=None):
         yield process
 
 
+def cold_server(*arguments, **options):
+    return amortix_server(*arguments, program=COLD, **options)
+
+
 def http_client(url, **options):
     return httpx.Client(base_url=url, timeout=120, trust_env=False, **options)
 
@@ -79,3 +87,20 @@ def http_client(url, **options):
 def run_amortix(*arguments, **environment):
     command = [*AMORTIX, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=clean_environment(**environment), check=False)
+
+
+def call_amortix(*arguments):
+    """As `run_amortix`, but in this process, which has imported all that the command needs."""
+    from amortix_service.cli import main
+
+    command = ["amortix", *map(str, arguments)]
+    with (
+        mock.patch.object(sys, "argv", command),
+        mock.patch.dict(os.environ, clean_environment(), clear=True),
+        redirect_stdout(io.StringIO()) as printed,
+        redirect_stderr(io.StringIO()) as told,
+    ):
+        try:
+            main()
+        except SystemExit as ended:
+            return subprocess.CompletedProcess(command, ended.code or 0, printed.getvalue(), told.getvalue())

@@ -18,20 +18,17 @@ def run(*command, **options):
 
 
 def wheel(folder):
-    run("-m", "build", "--outdir", folder, ROOT)  # By way of the source archive.
+    """Of what is committed, as an install from a git address gets it, and by way of the source archive."""
+    source = ROOT
+    if (ROOT / ".git").exists():
+        subprocess.run(["git", "clone", "--quiet", "--shared", ROOT, source := folder / "clone"], check=True)
+    run("-m", "build", "--outdir", folder, source)
     return next(folder.glob("*.whl"))
 
 
-def git_url(_):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_copy_serves_the_readme_example(tmp_path, source):
+def test_an_installed_copy_serves_the_readme_example(tmp_path):
     site = tmp_path / "site"
-    run("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, source(tmp_path))
+    run("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, wheel(tmp_path))
     outside = {"cwd": tmp_path, "env": clean_environment(PYTHONPATH=str(site))}
     assert run("-c", "import amortix_model.store as s; print(s.SHIPPED_FOLDER)", **outside).startswith(str(site))
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from msgspec.structs import replace
-from processes import amortix_server, http_client, run_amortix
+from processes import call_amortix, cold_server, http_client
 from scipy import stats
 from toy_simulators import one_thread
 from trial_simulators import ARM, DOSE, assay, assay_frame, exact_moments
@@ -332,7 +332,7 @@ def test_a_server_and_the_command_line_answer_alike(folder, model, tmp_path):
             post = await client.model("assay").condition(FRAME)
             return (await post.sample(50, "y", "high", seed=0, dose=0, arm="control")).to_pandas()
 
-    with amortix_server("--models", folder) as server, http_client(server.url) as http:
+    with cold_server("--models", folder) as server, http_client(server.url) as http:
         pd.testing.assert_frame_equal(asyncio.run(ask(server.url)), expected)
         body = {"context": model.card.example, "queries": [{"var": "y", "x": [1, "treated"]}]}
         [marginal] = http.post("/v1/models/assay/predict", json=body).json()["predictions"]
@@ -341,7 +341,7 @@ def test_a_server_and_the_command_line_answer_alike(folder, model, tmp_path):
         body = {"context": model.card.example, "goal": ["effect"], "candidates": [[2, "control"], [2, "treated"]]}
         assert http.post("/v1/models/assay/suggest", json=body).json()["suggestions"][0]["x"] == [2, "treated"]
         FRAME.to_csv(tmp_path / "assay.csv")
-        done = run_amortix("fit", "assay", tmp_path / "assay.csv", "--at", "1,Treated", "--url", server.url)
+        done = call_amortix("fit", "assay", tmp_path / "assay.csv", "--at", "1,Treated", "--url", server.url)
     assert repr(model.condition(FRAME).summary()) in done.stdout
     assert "treated" in done.stdout
     assert "taken as the outcome NaN" in done.stderr

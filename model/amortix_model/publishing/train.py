@@ -166,7 +166,8 @@ def measure(
     # A user's likelihood may be slow.
     exact_seconds = math.inf if training_data.task else EXACT_SHARE * (seconds or USUAL_SECONDS)
     task = training_data.task or training_data.simulator
-    quality = evaluate(load_model(card, stored), training_data.unseen(), task, cases, exact_seconds=exact_seconds)
+    model = load_model(card, stored, runner=model.runner)
+    quality = evaluate(model, training_data.unseen(), task, cases, exact_seconds=exact_seconds)
     if training_data.rows:
         quality = msgspec.structs.replace(quality, dropped_simulations=training_data.failed_beside(quality.simulations))
     return msgspec.structs.replace(card, quality=quality)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from optimizing import rough_store
-from processes import amortix_server, http_client
+from processes import cold_server, http_client
 from questions import ask
 from random_models import random_card_and_weights
 
@@ -35,7 +35,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def http(models):
-    with amortix_server("--models", models) as server, http_client(server.url) as client:
+    with cold_server("--models", models) as server, http_client(server.url) as client:
         yield client
 
 

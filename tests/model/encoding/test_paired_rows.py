@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from processes import amortix_server, http_client, redis_server
+from processes import cold_server, http_client, redis_server
 from random_models import random_card_and_weights
 
 import amortix
@@ -150,7 +150,7 @@ def test_rows_keep_their_pairing_through_redis_and_plain_http(folder, needs, tmp
     needs("redis-server")
     with (
         redis_server(tmp_path) as redis,
-        amortix_server("--models", folder, "--redis", redis.url) as server,
+        cold_server("--models", folder, "--redis", redis.url) as server,
         http_client(server.url) as http,
     ):
         stored = http.post("/v1/models/pair/condition", json={"context": [{"rows": {"a": [2, 1], "b": [-1, 3]}}]})

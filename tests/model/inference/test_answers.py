@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from processes import amortix_server, http_client
+from processes import cold_server, http_client
 from questions import POPULATION, ask, numbers, outbreak, series
 from scipy import stats
 
@@ -58,7 +58,7 @@ def test_batch_mates_and_a_restart_change_nothing(http):
     seeded = {"context": outbreak(), "queries": bodies[0]["queries"], "n": 200, "seed": 42}
     alone = [ask(http, "epidemic", "predict", **body) for body in bodies]
     with (
-        amortix_server("--cache-mb", 0) as restarted,
+        cold_server("--cache-mb", 0) as restarted,
         http_client(restarted.url) as fresh,
         ThreadPoolExecutor(16) as pool,
     ):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from processes import run_amortix
+from processes import call_amortix
 from questions import FLU, ask, series
 
 from amortix_model.inference import misfits
@@ -96,4 +96,4 @@ def test_the_command_names_the_row_of_the_file(tmp_path, server):
     values[9] += 0.3
     path = tmp_path / "outbreak.csv"
     path.write_text("day,y\n1,\n" + "".join(f"{day},{y}\n" for day, y in zip(DAYS, values, strict=True)))
-    assert json.loads(run_amortix("fit", "sir", path, "--json", "--url", server.url).stdout)["misfit_rows"] == [[12]]
+    assert json.loads(call_amortix("fit", "sir", path, "--json", "--url", server.url).stdout)["misfit_rows"] == [[12]]

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 from nanoace_files import VARIABLES, Reference, write_manifest, write_pt
-from processes import amortix_server, http_client, run_amortix
+from processes import call_amortix, cold_server, http_client
 from random_models import mixtures_of
 from scipy import special, stats
 
@@ -203,13 +203,13 @@ def test_serving_imports_no_torch(tmp_path):
 
 def test_from_the_command_line_to_every_route(tmp_path):
     exported, folder = write_manifest(tmp_path / "exported", "sir"), tmp_path / "models"
-    done = run_amortix("import", exported, "--task", "sir", "--name", "nano", "--models", folder, "--simulations", 100)
+    done = call_amortix("import", exported, "--task", "sir", "--name", "nano", "--models", folder, "--simulations", 100)
     assert done.returncode == 0, done.stderr
     assert "NOT CALIBRATED" in done.stdout
     assert "nano@1, for 4 to 12 observations" in done.stderr
 
     seen, beta = observations("sir", 6), Token("beta", value=0.4)
-    with amortix_server("--models", folder) as server, http_client(server.url) as http:
+    with cold_server("--models", folder) as server, http_client(server.url) as http:
 
         def post(route, **body):
             return http.post(f"/v1/models/nano/{route}", json=msgspec.to_builtins(body)).json()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from nanoace_files import write_pt
 from optimizing import BOUNDS, HIGH, LOW, least_gap, results, rough, rough_store
-from processes import amortix_server, http_client, redis_server
+from processes import cold_server, http_client, redis_server
 from questions import ask, numbers, outbreak
 from random_models import random_card_and_weights, random_tokens
 from scipy import integrate, stats
@@ -40,7 +40,7 @@ BETA = stats.beta(12, 12)
 @pytest.fixture(scope="module")
 def http(tmp_path_factory):
     models = rough_store(tmp_path_factory.mktemp("rough"))
-    with amortix_server("--models", models) as server, http_client(server.url) as client:
+    with cold_server("--models", models) as server, http_client(server.url) as client:
         yield client
 
 

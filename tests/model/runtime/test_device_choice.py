@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from processes import amortix_server, clean_environment
+from processes import clean_environment, cold_server
 
 from amortix.spec.errors import InvalidInput
 from amortix_model.runtime import gpus
@@ -84,7 +84,7 @@ def test_a_driver_that_is_only_on_the_library_path_is_found(needs, tmp_path):
     command = [needs("gcc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(command, input=source, text=True, check=True)
     assert run_local(tmp_path, LD_LIBRARY_PATH=str(tmp_path)).stderr.count("built for the CPU alone") == 1
-    with amortix_server(LD_LIBRARY_PATH=str(tmp_path)) as server:
+    with cold_server(LD_LIBRARY_PATH=str(tmp_path)) as server:
         server.terminate()
         server.wait()
         assert server.log().count("built for the CPU alone") == 1

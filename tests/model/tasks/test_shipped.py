@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from paths import ROOT
-from processes import run_amortix
+from processes import call_amortix
 
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.simulations.sources import Fresh
@@ -83,11 +83,11 @@ def test_intervals_cover_simulated_outbreaks(client, size, length):
 
 def test_evaluate_prints_a_table_and_draws_a_figure(tmp_path):
     figure = tmp_path / "ranks.png"
-    printed = run_amortix("evaluate", "gaussian", "--simulations", 100, "--plot", figure, "--models", tmp_path)
+    printed = call_amortix("evaluate", "gaussian", "--simulations", 100, "--plot", figure, "--models", tmp_path)
     assert "log_sigma" in printed.stdout
     assert "KL from exact" in printed.stdout
     assert figure.read_bytes().startswith(b"\x89PNG")
-    as_json = run_amortix("evaluate", "gaussian", "--simulations", 100, "--json", "--models", tmp_path)
+    as_json = call_amortix("evaluate", "gaussian", "--simulations", 100, "--json", "--models", tmp_path)
     assert sum(json.loads(as_json.stdout)["variables"]["y"]["ranks"]) == 100
 
 

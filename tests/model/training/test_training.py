@@ -12,7 +12,7 @@ import pytest
 import toy_simulators
 import yaml
 from paths import V1
-from processes import clean_environment, free_port, run_amortix, running
+from processes import call_amortix, clean_environment, free_port, running
 from scipy import stats
 from toy_simulators import NOISE, TIMES, TINY, TINY_ATTENTION, Stop, hopeless, level, one_thread, stop_at
 
@@ -352,10 +352,10 @@ def test_the_command_line_trains_on_two_processes_what_one_would_and_evaluates_i
     )
     assert np.linalg.norm(together - alone) < 0.05 * np.linalg.norm(untrained - alone)
 
-    assert "--task file.py:name" in run_amortix("evaluate", "level", "--models", tmp_path).stderr
-    evaluated = run_amortix(
+    assert "--task file.py:name" in call_amortix("evaluate", "level", "--models", tmp_path).stderr
+    evaluated = call_amortix(
         "evaluate", "level@1", "--task", f"{TOYS}:level", "--simulations", 100, "--json", "--models", tmp_path
     )
     assert json.loads(evaluated.stdout)["variables"].keys() == {"level", "y"}
-    listed = run_amortix("models", "--restore", "level@1", "--models", tmp_path).stdout.splitlines()
+    listed = call_amortix("models", "--restore", "level@1", "--models", tmp_path).stdout.splitlines()
     assert ["yes" in line for line in listed[1:]] == [True, False, False]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import redis
 from operating import CONTEXT, GAUSSIAN, MU, QUESTION, eventually, in_process, metric, problem
-from processes import amortix_server, http_client, redis_server
+from processes import cold_server, http_client, redis_server
 from random_models import random_card_and_weights, random_tokens
 
 import amortix
@@ -181,8 +181,8 @@ async def test_a_context_is_not_read_by_another_model_that_took_its_name(databas
 def test_contexts_outlive_their_replica_and_service_outlives_redis(needs, tmp_path):
     needs("redis-server")
     durable = ("--appendonly", "yes", "--appendfsync", "always")
-    with redis_server(tmp_path, *durable) as first_redis, amortix_server(AMORTIX_REDIS=first_redis.url) as survivor:
-        with amortix_server("--redis", first_redis.url) as replica, http_client(replica.url) as http:
+    with redis_server(tmp_path, *durable) as first_redis, cold_server(AMORTIX_REDIS=first_redis.url) as survivor:
+        with cold_server("--redis", first_redis.url) as replica, http_client(replica.url) as http:
             # A context's first answer comes from the pass that encodes it, and rounds otherwise than later ones.
             first = http.post(f"{GAUSSIAN}/predict", json=QUESTION).json()
             context_id = http.post(f"{GAUSSIAN}/condition", json={"context": CONTEXT}).json()["context_id"]
@@ -216,7 +216,7 @@ def test_the_sdk_goes_on_without_redis(needs, tmp_path, monkeypatch, outage):
     needs("redis-server")
     with (
         redis_server(tmp_path) as store,
-        amortix_server("--redis", store.url) as server,
+        cold_server("--redis", store.url) as server,
         amortix.connect(server.url) as client,
     ):
         model, stored_before = client.model("gaussian"), client.model("gaussian").condition(y=[0.4, 0.6])

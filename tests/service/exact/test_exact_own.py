@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from operating import QUESTION, eventually, problem
-from processes import amortix_server, http_client
+from processes import cold_server, http_client
 from scipy import stats
 from toy_simulators import TINY, one_thread
 
@@ -46,7 +46,7 @@ def operated(folder, tmp_path_factory):
     options += "--likelihood", f"{own.__file__}:foreseen"
     hanging = tmp_path_factory.mktemp("hanging")
     with (
-        amortix_server("--models", folder, *options, HANGING=str(hanging)) as server,
+        cold_server("--models", folder, *options, HANGING=str(hanging)) as server,
         amortix.connect(server.url) as server.client,
         http_client(server.url) as server.http,
     ):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from operating import CONTEXT, GAUSSIAN, MU, QUESTION, bearer, in_process, problem
-from processes import amortix_server, http_client, run_amortix
+from processes import cold_server, http_client, run_amortix
 
 import amortix
 from amortix.spec.errors import InvalidInput, Unauthorized
@@ -152,7 +152,7 @@ def test_a_plain_server_answers_only_to_its_own_names(http):
 
 
 def test_the_sdk_with_keys_from_the_environment():
-    with amortix_server(AMORTIX_API_KEYS="first, second") as server, http_client(server.url) as http:
+    with cold_server(AMORTIX_API_KEYS="first, second") as server, http_client(server.url) as http:
         with amortix.connect(server.url, api_key="second") as client:
             assert client.model("gaussian").condition(y=[0.3]).sample(5, seed=0)["mu"].shape == (5,)
         with amortix.connect(server.url, api_key="third") as client, pytest.raises(Unauthorized):

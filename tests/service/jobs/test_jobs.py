@@ -16,7 +16,7 @@ import psutil
 import pytest
 import toy_simulators
 from job_queues import OTHER, OWNER, READER, until
-from processes import AMORTIX, amortix_server, clean_environment, free_port, http_client, redis_server, running
+from processes import AMORTIX, clean_environment, cold_server, free_port, http_client, redis_server, running
 from toy_simulators import TINY, hopeless, level, one_thread, weights_of
 from typer.testing import CliRunner
 
@@ -45,7 +45,7 @@ def service(needs, tmp_path_factory):
     keys = {"AMORTIX_API_KEYS": READER, "AMORTIX_TRAIN_KEYS": f"{OWNER},{OTHER}"}
     with (
         redis_server(folder) as redis,
-        amortix_server("--redis", redis.url, "--models", folder / "models", **keys) as server,
+        cold_server("--redis", redis.url, "--models", folder / "models", **keys) as server,
         amortix.connect(server.url, api_key=OWNER, retries=0) as client,
     ):
         yield SimpleNamespace(folder=folder, models=folder / "models", redis=redis, url=server.url, client=client)

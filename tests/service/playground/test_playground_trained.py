@@ -10,7 +10,7 @@ import pytest
 from browsers import DESKTOP, PHONE, Tabs, expect, tab
 from chain_models import random_chain
 from hostile_simulator import LABELS, MARKUP, QUOTES, hostile
-from processes import AMORTIX, amortix_server, clean_environment, http_client, redis_server, running
+from processes import AMORTIX, clean_environment, cold_server, http_client, redis_server, running
 from random_models import random_card_and_weights
 from toy_simulators import TINY
 from trial_simulators import assay, assay_frame
@@ -45,7 +45,7 @@ def service(needs, tmp_path_factory):
     with redis_server(folder) as redis:
         options = ["--redis", redis.url, "--models", folder / "models", "--device", "cpu"]
         with (
-            amortix_server(*options, AMORTIX_TRAIN_KEYS=KEY) as server,
+            cold_server(*options, AMORTIX_TRAIN_KEYS=KEY) as server,
             amortix.connect(server.url, api_key=KEY) as client,
         ):
             with running([*AMORTIX, "worker", *options], env=clean_environment(OMP_NUM_THREADS="1")):

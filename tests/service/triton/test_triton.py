@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from nanoace_files import write_pt
 from operating import GAUSSIAN, QUESTION, eventually, in_process, problem, triton_server
-from processes import amortix_server, free_port, http_client, run_amortix
+from processes import amortix_server, call_amortix, free_port, http_client
 from random_models import QUERIES, encode, mixtures_of, random_card_and_weights, random_tokens
 
 from amortix.spec.errors import InvalidInput, Unavailable
@@ -47,7 +47,7 @@ def folder(tmp_path_factory):
         "--model",
         "gaussian",
     )
-    result = run_amortix("export", "triton", folder / "repository", "--models", folder / "models", *chosen)
+    result = call_amortix("export", "triton", folder / "repository", "--models", folder / "models", *chosen)
     assert result.returncode == 0, result.stderr
     return folder
 
@@ -192,7 +192,7 @@ async def test_an_imported_model_is_left_out_of_the_export_and_runs_in_process(t
     task, models = BASE_TASKS["gaussian"], tmp_path / "models"
     checkpoint = read_checkpoint(write_pt(tmp_path / "a.pt", "gaussian"), task)
     Store(models).publish(make_card(checkpoint, task, "imported"), checkpoint.weights)
-    result = run_amortix("export", "triton", tmp_path / "repository", "--models", models, "--model", "imported")
+    result = call_amortix("export", "triton", tmp_path / "repository", "--models", models, "--model", "imported")
     assert (result.returncode, result.stdout, "in process" in result.stderr) == (0, "", True)
     async with in_process(models, triton=f"http://127.0.0.1:{free_port()}") as app:
         assert (await app.post("/v1/models/imported/predict", json=QUESTION)).status_code == 200
