@@ -21,7 +21,7 @@ import numpy as np
 import pytest
 import safetensors
 from paths import V1
-from processes import amortix_server, http_client, run_amortix
+from processes import cold_server, http_client, run_amortix
 from recorded_answers import TOLERANCE, differences, for_any_processor, replay
 from stored_simulators import CALLS, decay
 
@@ -156,7 +156,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def served(models):
-    with amortix_server("--models", models, "--device", "cpu") as server, http_client(server.url) as http:
+    with cold_server("--models", models, "--device", "cpu") as server, http_client(server.url) as http:
         yield http
 
 

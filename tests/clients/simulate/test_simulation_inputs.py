@@ -123,6 +123,7 @@ def test_ambiguous_replicates_are_refused():
         amortix.simulator(A, data("y", at=DOSE), data("z", at=Covariate("dose", values=[1, 5])))(lambda a, dose: a)
 
 
+@pytest.mark.usefixtures("briefly_measured")
 def test_a_posterior_uses_every_replicate_and_refuses_one_more(tmp_path):
     @amortix.simulator(latent("mu", (-4, 4)), data("y", at=DOSE), vectorized=True)
     def assay(mu, dose, rng):

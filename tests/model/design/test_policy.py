@@ -29,6 +29,7 @@ from amortix_model.store import Store
 from amortix_model.tasks import SHIPPED
 from amortix_service.cli import app
 
+pytestmark = pytest.mark.usefixtures("briefly_measured")
 BRIEF = {"episodes": 1, "steps": 2, "compared": 10, "width": 4}
 
 

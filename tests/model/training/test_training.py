@@ -106,7 +106,7 @@ def test_a_budget_in_minutes_leaves_time_for_the_evaluation_and_its_steps_follow
 
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     monkeypatch.setattr(Run, "_step", step)
-    run = start(SHIPPED["gaussian"], checkpoint, minutes=2)
+    run = start(SHIPPED["gaussian"], checkpoint, minutes=2, longest_row=4)
     # The evaluation keeps 7%, and timing the first steps took some.
     left = 120 - 8.4 - clock.now
     assert run.record.total_steps == load_checkpoint(checkpoint)[0].total_steps == round(left / 0.5)
@@ -115,7 +115,7 @@ def test_a_budget_in_minutes_leaves_time_for_the_evaluation_and_its_steps_follow
         with pytest.raises(Stop):
             run.train(stop_at(1))
         clock.now += 1000
-        run = start(SHIPPED["gaussian"], checkpoint, minutes=2)
+        run = start(SHIPPED["gaussian"], checkpoint, minutes=2, longest_row=4)
     run.train()
     assert (run.record.step, run.record.seconds) == (left // 0.25, left // 0.25 * 0.25)
 

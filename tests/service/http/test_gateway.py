@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from browsers import Tab
 from playwright.sync_api import expect
-from processes import amortix_server
+from processes import cold_server
 
 import amortix
 from amortix.spec.errors import Unavailable
@@ -55,7 +55,7 @@ def status(connection):
 
 
 def test_idle_connections_are_kept_until_their_place_is_needed():
-    with amortix_server("--client-seconds", PERIOD, "--max-connections", 4) as server, ExitStack() as stack:
+    with cold_server("--client-seconds", PERIOD, "--max-connections", 4) as server, ExitStack() as stack:
 
         def connect():
             connection = HTTPConnection("127.0.0.1", server.port, timeout=20)

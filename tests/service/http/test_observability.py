@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from operating import GAUSSIAN, MU, QUESTION, bearer, in_process, metric
-from processes import amortix_server, http_client
+from processes import cold_server, http_client
 from prometheus_client.parser import text_string_to_metric_families
 
 from amortix_service import logs
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 
 def test_the_log_is_json_with_request_ids_and_no_data_or_keys():
     private = {"context": [{"var": "y", "value": 0.7654321}], "queries": MU}
-    with amortix_server(AMORTIX_API_KEYS="private-key") as server, http_client(server.url) as http:
+    with cold_server(AMORTIX_API_KEYS="private-key") as server, http_client(server.url) as http:
         http.headers.update(bearer("private-key"))
         stored = http.post(f"{GAUSSIAN}/condition", json={"context": private["context"]})
         responses = [
