@@ -22,7 +22,7 @@ def wheel(folder):
     source = ROOT
     if (ROOT / ".git").exists():
         subprocess.run(["git", "clone", "--quiet", "--shared", ROOT, source := folder / "clone"], check=True)
-    run("-m", "build", "--outdir", folder, source)
+    run("-m", "build", "--no-isolation", "--outdir", folder, source)
     return next(folder.glob("*.whl"))
 
 
@@ -45,6 +45,16 @@ def test_an_installed_copy_serves_the_readme_example(tmp_path):
 
 
 def test_the_sdk_installs_alone(tmp_path):
-    run("-m", "pip", "install", "--no-deps", "--no-compile", "--target", tmp_path, ROOT / "clients")
+    run(
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "--no-build-isolation",
+        "--target",
+        tmp_path,
+        ROOT / "clients",
+    )
     assert {path.name for path in tmp_path.iterdir() if path.suffix != ".dist-info"} == {"amortix"}
     assert (tmp_path / "amortix" / "api" / "clients.py").is_file()
