@@ -26,29 +26,12 @@ if not importlib.util.find_spec("triton"):
 hypothesis.settings.register_profile("amortix", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("amortix")
 
-LONGEST_FILES = {
-    "test_chain_training",
-    "test_deployment",
-    "test_fields_served",
-    "test_jobs",
-    "test_openapi",
-    "test_playground",
-    "test_playground_trained",
-    "test_population_routes",
-    "test_trials",
-}
-
 
 def pytest_configure(config):
     """Where Python is told to keep no bytecode, each server, worker and command would compile the source again."""
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         for folder in ("clients", "model", "service"):
             compileall.compile_dir(config.rootpath / folder, quiet=2)
-
-
-def pytest_collection_modifyitems(items):
-    """Workers take whole files in this order. A long one at the end would leave the other worker idle."""
-    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
 
 
 def pytest_collection_finish():
