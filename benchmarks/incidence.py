@@ -34,6 +34,12 @@ def interventions(rng: np.random.Generator) -> np.ndarray:
     return np.interp(np.arange(DAYS), days, [high, low, low, later])
 
 
+def control(rng: np.random.Generator) -> np.ndarray:
+    """R by day: growth, and then a steady fall almost to nothing."""
+    since = (np.arange(DAYS) - rng.uniform(22, 42)).clip(0)
+    return rng.uniform(1.5, 2.5) * np.exp(-since / rng.uniform(15, 40))
+
+
 def seasons(rng: np.random.Generator) -> np.ndarray:
     return 1.15 + rng.uniform(0.2, 0.5) * np.cos(
         2 * np.pi * (np.arange(DAYS) / rng.uniform(45, 110) - rng.random() / 4)
@@ -136,6 +142,22 @@ def measure(model: amortix.Model, simulator: str, period: int, count: int) -> np
     return np.array(figures)
 
 
+def forecasts(model: amortix.Model, simulator: Callable[[np.random.Generator], Outbreak], count: int) -> np.ndarray:
+    """For each outbreak, from a random day: the share of draws of the next two weeks' total below the true one."""
+    rng, days, ranks = np.random.default_rng(0), np.arange(DAYS), []
+    while len(ranks) < count:
+        outbreak = simulator(rng)
+        cases = reported(outbreak.infections, rng)
+        starts = np.flatnonzero(np.convolve(cases, np.ones(7))[FIRST_DAY : DAYS - 14] >= FEWEST_CASES)
+        if len(starts) >= 28:
+            seen = FIRST_DAY + rng.choice(starts) + 1
+            generation = {"generation_mean": outbreak.mean, "generation_sd": outbreak.sd}
+            post = model.condition(cases=(days[:seen], cases[:seen]), period=1, **generation)
+            totals = post.sample(100, cases=days[seen : seen + 14], seed=len(ranks))["cases"].sum(1)
+            ranks.append(stats.percentileofscore(totals, cases[seen : seen + 14].sum(), "mean") / 100)
+    return np.array(ranks)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outbreaks", type=int, default=100, help="of each simulator")
@@ -151,6 +173,10 @@ def main() -> None:
                 error, centred, trailing, covered, cori_covered, failed = figures.mean(0)
                 beside = f"{error / trailing:.2f} | {error / centred:.2f} | {cori_covered:.0%}"
                 print(f"| {counts} | {name} | {covered:.1%} | {error:.3f} | {beside} | {failed:.0%} |")
+        print("\n| Two weeks' cases | Below the 90% interval | Above it |\n|---|---|---|")
+        for name, simulator in (SIMULATORS | {"branching, control": lambda rng: branching(control(rng), rng)}).items():
+            ranks = forecasts(client.model("incidence"), simulator, options.outbreaks)
+            print(f"| {name} | {np.mean(ranks < 0.05):.0%} | {np.mean(ranks > 0.95):.0%} |")
 
 
 if __name__ == "__main__":
