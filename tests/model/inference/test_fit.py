@@ -8,9 +8,10 @@ from trial_simulators import assay
 
 import amortix
 from amortix_model.encoding import layout as col
-from amortix_model.evaluation.fit_calibration import fit_leeway
+from amortix_model.evaluation.fit_calibration import _HardCases, fit_leeway
 from amortix_model.inference.contrasts import least_contrast
 from amortix_model.inference.fit import EXTREME, SCORE, adjusted, leeway_at, surprise
+from amortix_model.simulations.sources import Fresh
 from benchmarks.fit_check import long_outbreak, noisy_repeats, two_waves
 from benchmarks.outbreaks import IN_BED, exact_scores
 
@@ -104,6 +105,14 @@ def test_the_leeway_evens_out_false_alarms_and_excuses_no_extreme_value():
 def test_traits_that_tell_nothing_give_no_leeway(count):
     rng = np.random.default_rng(0)
     assert not fit_leeway(np.c_[rng.exponential(size=count), rng.random((count, 20))], SCORE)[0]
+
+
+def test_further_simulations_come_from_where_the_leeway_is_high():
+    rng, source, sizes = np.random.default_rng(0), Fresh(assay), np.full(400, 4)
+    var = col.Layout(assay.schema.variables).parameters
+    parameters = source.draw(sizes, sizes, 4, rng).parameters[:, var]
+    hard = _HardCases(source, var, parameters, np.where(parameters[:, 0] > 1.4, 5, 1.1))
+    assert np.mean(hard.draw(sizes, sizes, 4, rng).parameters[:, var[0]] > 1.4) > 0.7
 
 
 def test_extreme_values_earn_no_leeway():
