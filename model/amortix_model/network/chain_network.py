@@ -72,7 +72,7 @@ class ChainNetwork:
         row_blocks = ROW_BLOCKS if shapes.row_size and not config.long_tables else 0
         names = [f"blocks.{block}" for block in range(config.layers + LINK_BLOCKS + row_blocks)]
         # So many latents have a first estimate, which the summary ends with: their means, then their log SDs.
-        self._estimated = shapes.latents if config.long_tables else 0
+        self._estimated = shapes.latents if config.long_tables or config.first_estimate is True else 0
         self._encoder = names[: config.layers]
         self._decoder = names[config.layers : config.layers + LINK_BLOCKS]
         self._row_blocks = names[config.layers + LINK_BLOCKS :]

@@ -23,7 +23,8 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     With `chain`, latents depend on each other through links that need no attention.
     Without attention as its `encoder`, `layers` counts the blocks that summarize a context, and only `width`, `hidden`
     and `components` matter besides.
-    With `long_tables`, pooled rows are embedded as sines, and latents are drawn relative to a first estimate.
+    With `first_estimate`, a network without attention reads and draws latents relative to an estimate of each.
+    With `long_tables`, it does so too, and pooled rows are embedded as sines.
     """
 
     width: int = 64
@@ -41,6 +42,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     long_tables: bool = False
     window: Annotated[tuple[Annotated[float, Meta(gt=0, le=1e300)], ...], Meta(max_length=16)] | UnsetType = UNSET
     cycles: bool | UnsetType = UNSET
+    first_estimate: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -54,6 +56,8 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput("cycles need attention, no window, and a width of 4 or more a head", "network.cycles")
         if self.long_tables and self.encoder != "pooled":
             raise InvalidInput("only pooled rows make long tables; leave this out", "network.long_tables")
+        if self.first_estimate is True and self.encoder == "attention":
+            raise InvalidInput("attention makes no first estimate; leave this out", "network.first_estimate")
 
     @staticmethod
     def of(card: Card) -> NetworkConfig:

@@ -22,6 +22,7 @@ STEP_TOKENS = 1900
 ONE_LENGTH = 40
 # Pooled tables of more rows are summarized once, and not in every step.
 SHORT_TABLE = 128
+FEW_LATENTS = 12
 
 
 def possible_configs(subject: Subject, settings: Mapping[str, Any]) -> list[TrainConfig]:
@@ -72,7 +73,7 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
     pooled = schema.encoder == "pooled"
     limits = schema.limits
     longest = min(schema.points[0], limits.max_observations + limits.max_joint) if pooled else 4
-    width = 32 if latents <= 12 and (pooled or sum(schema.points) <= 64) else 64
+    width = 32 if latents <= FEW_LATENTS and (pooled or sum(schema.points) <= 64) else 64
     settings = {
         "longest_row": longest,
         "shortest_row": max(4, min(longest, 16)),
@@ -85,6 +86,9 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
         "weight_decay": (0.1 if pooled else 0.02) if fixed_rows else 0.005,
     }
     network = {"rows": True, "width": width, "hidden": 2 * width, "layers": 3 if pooled else 4}
+    if not pooled:
+        # Each link reads every latent's deviation from it, which is dear for many.
+        network["first_estimate"] = latents <= FEW_LATENTS
     if pooled and min(schema.points[0], limits.max_observations // len(schema.data)) > SHORT_TABLE:
         settings |= {
             "longest_row": SHORT_TABLE,

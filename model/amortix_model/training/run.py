@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import safetensors.torch
 import torch
+from msgspec.structs import replace
 
 from amortix.spec.cards import Card, Limits
 from amortix.spec.errors import InvalidInput
@@ -109,6 +110,7 @@ class Run(Trainer[AnyBatch]):
         self.processes = processes
         self._training_data = training_data
         self.record, tensors = self._begin(training_data, config, report)
+        config = self.record.config
         is_new = not self.record.total_steps
         self._scales = {name: tensor for name, tensor in tensors.items() if name.startswith("scales.")}
         self._codec = Codec(training_data.variables, self.record.scaling, config.network)
@@ -279,10 +281,12 @@ def _new_record(
 
 def _declared(variables: Sequence[Variable]) -> list[Variable]:
     """Without what only limits the answers, which a checkpoint may lack."""
-    return [msgspec.structs.replace(variable, fewer_repeats=msgspec.UNSET) for variable in variables]
+    return [replace(variable, fewer_repeats=msgspec.UNSET) for variable in variables]
 
 
 def _check_same_run(record: Record, training_data: TrainingData, config: TrainConfig, path: Path) -> None:
+    if record.config.network.first_estimate is msgspec.UNSET:  # The run began without the setting, and goes on so.
+        config = replace(config, network=replace(config.network, first_estimate=msgspec.UNSET))
     changed = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(record.config, name)]
     changed += ["variables"] * (_declared(record.variables) != _declared(training_data.variables))
     changed += ["limits"] * (record.limits != training_data.limits)
