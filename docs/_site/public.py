@@ -15,6 +15,7 @@ INTERNAL = {
     "Client": "run",
     "Dataset": "join of take",
     "Likelihood": "bind wanted",
+    "Population": "from_bytes shown_parameters to_bytes",
     "Simulator": "check_storable chooses_outputs draw is_noiseless is_storable prepare run run_at takes twice "
     "with_outcomes",
 }

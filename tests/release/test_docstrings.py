@@ -47,7 +47,7 @@ def example_of(thing):
 def arguments_of(thing):
     """A TypedDict of options counts as its keys, unless the docstring refers to them as a whole."""
     for name, parameter in inspect.signature(thing).parameters.items():
-        if "Unpack" in str(parameter.annotation) and f"`{name}`" not in thing.__doc__:
+        if "Unpack" in str(parameter.annotation) and not re.search(rf"`{name}`|\*\*{name}:", thing.__doc__):
             hints = typing.get_type_hints(thing.__init__ if inspect.isclass(thing) else thing)
             yield from typing.get_args(hints[name])[0].__annotations__
         elif name != "self":
@@ -62,7 +62,7 @@ def test_every_public_name_has_a_docstring():
 def test_a_call_has_its_arguments_result_errors_and_an_example(name):
     thing = CALLS[name]
     text = inspect.getdoc(thing)
-    assert [each for each in arguments_of(thing) if not re.search(rf"`{each}`|^    {each}:", text, re.M)] == []
+    assert [each for each in arguments_of(thing) if not re.search(rf"`{each}`|^    \**{each}:", text, re.M)] == []
     if not inspect.isclass(thing) and inspect.signature(thing).return_annotation != "None":
         assert "\nReturns:\n" in text
     assert "\nRaises:\n" in text or NO_ERRORS.fullmatch(name)
