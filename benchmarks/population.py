@@ -3,13 +3,15 @@
     python -m benchmarks.population spread [--cases 24]
     python -m benchmarks.population calibration [--cases 200]
     python -m benchmarks.population amortized [--cases 200] [--steps 2560]
+    python -m benchmarks.population assay [--cases 12]
     python -m benchmarks.population rejection [--cases 1] [--first 0] [--only TEXT] [--models FOLDER]
 
 Every study is simulated here patient by patient, and summarized by NumPy. A case goes through the whole fit, except
-that 50 cases share a pool and its emulator, which do not depend on the table's values. `--keep FILE` holds the
+that cases share a pool and its kept emulator, which do not depend on the table's values. `--keep FILE` holds the
 cases that are done, so that a run can be resumed, and so that `amortized` can reuse those of `calibration`.
 
 `rejection` prints single tables' posteriors beside rejection sampling's; with `--models`, the amortized route's.
+`--only new` has the geometric rows, CVs, confidence intervals and patients who are not viable.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +28,9 @@ from scipy import special, stats
 
 import amortix
 from amortix import Covariate, Prior, data, latent, setting
-from amortix.populations.study import Study
 from amortix.tables import format_table
-from amortix_model.populations.fit import emulate, fit_with
 from benchmarks.population_rejection import CASES, rejection_sample
 
-SHARING = 50
 QUICK = {"chains": 2, "draws": 150, "progress": False}
 QUARTILES = {"Q1": 0.25, "median": 0.5, "Q3": 0.75}
 SIZES, COHORTS, SPREADS = (6, 9, 12, 40), 20, {"a": 0.15, "b": 0.35, "c": 0.7}
@@ -126,19 +126,26 @@ def levels_case(case, n, cohorts):
     return {f"{name}_spread": spread for name, spread in SPREADS.items()}, rows
 
 
+@cache
+def pool_of(simulator):
+    return amortix.sobol_pool(simulator, [1, 12] * bool(simulator.schema.covariates), workers=0, progress=False)
+
+
+def fitted(simulator, rows, options):
+    with amortix.local() as client:
+        return client.population(pool_of(simulator), rows, **options)
+
+
 class Cases:
     """For each quantity of a case: the truth, the median, the 90% interval and the share of draws below the truth."""
 
     def __init__(self, path):
-        self.path, self.emulators = path, {}
+        self.path = path
         self.done = dict(map(json.loads, path.read_text().splitlines())) if path and path.exists() else {}
 
     def sampled(self, key, case, simulator, truth, rows, options):
         if key not in self.done:
-            study = Study(simulator, simulator.schema, rows, options | {"seed": case})
-            if (shared := (simulator.name, case // SHARING)) not in self.emulators:
-                self.emulators[shared] = emulate(study.pool(), study.question)
-            self.done[key] = outcome(lambda: fit_with(self.emulators[shared], study.question), truth)
+            self.done[key] = outcome(lambda: fitted(simulator, rows, options | {"seed": case}), truth)
             if self.path:
                 with self.path.open("a") as file:
                     print(json.dumps([key, self.done[key]]), file=file)
@@ -184,7 +191,11 @@ def spread(arguments, cases):
         outcomes, naive = [], []
         for case in range(arguments.cases or 24):
             truth, rows = levels_case(case, n, arguments.cohorts)
-            outcomes.append(cases.sampled(f"levels {n} {arguments.cohorts} {case}", case, levels, truth, rows, QUICK))
+            outcomes.append(
+                cases.sampled(
+                    f"levels {n} {arguments.cohorts} {case}", case, levels, truth, rows, QUICK | {"assay_cv": 0}
+                )
+            )
             logs = np.log([row["value"] for row in rows]).reshape(len(SPREADS), -1, 3)
             naive.append((logs[..., 2] - logs[..., 0]).mean(1) / (2 * special.ndtri(0.75)) / list(truth.values()))
         found, every = as_array(outcomes), every + outcomes
@@ -229,7 +240,7 @@ def amortized(arguments, cases):
         for truth, rows in map(bolus_case, range(count)):
             answers.append(outcome(lambda rows=rows: client.population(bolus, rows, model="bolus", **BOLUS), truth))
     sampled = cases.bolus(count)
-    print(f"NUTS\n{coverage_table(sampled)}\n\nAmortized\n{coverage_table(answers)}\n")
+    print(f"Sampled\n{coverage_table(sampled)}\n\nAmortized\n{coverage_table(answers)}\n")
     pairs = [pair for pair in zip(sampled, answers, strict=True) if all("found" in each for each in pair)]
     first, second = (np.log(as_array(outcomes)[..., :4]) for outcomes in zip(*pairs, strict=True))
     gaps = np.abs(first[..., 1] - second[..., 1]) / ((first[..., 3] - first[..., 2]) / 3.29)
@@ -237,15 +248,59 @@ def amortized(arguments, cases):
     print(f"and by less than {np.quantile(gaps, 0.9):.2f} nine times in ten")
 
 
+@amortix.simulator(
+    latent("ke", (0.01, 0.8), log=True),
+    latent("volume", (4, 400), log=True),
+    data("conc", at=Covariate("hours", (0, 12))),
+    vectorized=True,
+)
+def exact_bolus(ke, volume, hours):
+    return 100 / volume * np.exp(-ke * hours)
+
+
+def assay(arguments, cases):
+    """Both spreads are 0.2, in three cohorts of 40. The assay adds a CV of 25%, or nothing."""
+    lines = []
+    for cv, title, told in (
+        (0.25, "stated", 0.25),
+        (0.25, "unknown (the default)", None),
+        (0.25, "ignored", 0),
+        (0, "stated", 0),
+        (0, "unknown (the default)", None),
+    ):
+        outcomes = []
+        for case in range(arguments.cases or 12):
+            rng, rows = np.random.default_rng([case, 11]), []
+            for cohort in "ABC":
+                ke, volume = rng.lognormal(np.log([[0.1], [40]]), 0.2, (2, 40))
+                for hours in (1, 12):
+                    values = exact_bolus(ke, volume, hours) * rng.lognormal(0, np.sqrt(np.log1p(cv**2)), 40)
+                    place = {"cohort": cohort, "n": 40, "readout": "conc", "time": hours}
+                    rows += [place | {"statistic": name, "value": printed(values, name)} for name in QUARTILES]
+            options = QUICK | {"assay_cv": told}
+            outcomes.append(
+                cases.sampled(f"{cv} {title} {case}", case, exact_bolus, {"volume_spread": 0.2}, rows, options)
+            )
+        _, median, low, high, _ = as_array(outcomes)[:, 0].T
+        interval = f"{np.median(median):.3f} ({np.median(low):.3f} to {np.median(high):.3f})"
+        covered = f"{((low <= 0.2) & (high >= 0.2)).sum()} of {len(low)}"
+        lines.append([f"{cv:.0%}", title, interval, covered, str(len(outcomes) - len(low))])
+    print(format_table(["true CV", "the fit's", "volume's spread, truly 0.2", "in 90% interval", "refused"], lines, 2))
+
+
 def simulator_of(case):
+    return _simulator(case.readouts, case.parameters, case.table(0).shape[1])
+
+
+@cache
+def _simulator(function, parameters, count):
     def readouts(rng, **latents):
-        values = case.readouts(latents["a"], latents.get("b"), rng)
+        values = function(latents["a"], latents.get("b"), rng)
         return {f"y{i}": each for i, each in enumerate(values)}
 
-    readouts.__name__ = case.readouts.__name__
-    latents = [latent(name, (0.1, 1000), log=True) for name in "ab"[: case.parameters]]
-    outputs = [data(f"y{i}") for i in range(case.table(0).shape[1])]
-    return amortix.simulator(*latents, *outputs, vectorized=True)(readouts)
+    readouts.__name__ = function.__name__
+    latents = [latent(name, (0.1, 1000), log=True) for name in "ab"[:parameters]]
+    return amortix.simulator(*latents, *(data(f"y{i}") for i in range(count)), vectorized=True)(readouts)
 
 
 def priors_of(case):
@@ -253,10 +308,11 @@ def priors_of(case):
     return {
         "centres": dict.fromkeys(names, Prior(interval=case.centre)),
         "spreads": dict.fromkeys(names, Prior(interval=case.spread)),
+        "assay_cv": 0,
     }
 
 
-def single_fit(case, rows, arguments, cases):
+def single_fit(case, rows, arguments):
     simulator = simulator_of(case)
     options = priors_of(case) | {"chains": 2, "draws": 600, "progress": False}
     if arguments.models:
@@ -266,10 +322,7 @@ def single_fit(case, rows, arguments, cases):
                 task = amortix.population_task(simulator, rows, **options)
                 client.train(task, name=name, steps=arguments.steps, workers=0, progress=False)
             return client.population(simulator, rows, model=name, **options)
-    study = Study(simulator, simulator.schema, rows, options)
-    if simulator.name not in cases.emulators:
-        cases.emulators[simulator.name] = emulate(study.pool(), study.question)
-    return fit_with(cases.emulators[simulator.name], study.question)
+    return fitted(simulator, rows, options)
 
 
 def rejection(arguments, cases):
@@ -279,7 +332,7 @@ def rejection(arguments, cases):
         for seed in range(arguments.first, arguments.first + (1 if case.values else arguments.cases or 1)):
             table = case.table(seed)
             try:
-                draws = single_fit(case, case.rows(table), arguments, cases).draws
+                draws = single_fit(case, case.rows(table), arguments).draws
             except amortix.PopulationFailed as error:
                 lines.append([title, "", f"refused: {error.code}", "", ""])
                 continue
@@ -296,7 +349,7 @@ def rejection(arguments, cases):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    commands = {command.__name__: command for command in (spread, calibration, amortized, rejection)}
+    commands = {command.__name__: command for command in (spread, calibration, amortized, assay, rejection)}
     parser.add_argument("what", choices=commands)
     parser.add_argument("--first", type=int, default=0, help="The seed of each design's first table.")
     parser.add_argument("--only", default="", help="Only the designs with this in their titles.")

@@ -8,7 +8,8 @@ from scipy import stats
 
 LEVELS = {"min": 0, "5%": 0.05, "Q1": 0.25, "median": 0.5, "Q3": 0.75, "95%": 0.95, "max": 1}
 QUARTILES, RANGE = ("Q1", "median", "Q3"), ("min", "median", "max")
-KEPT, ROUNDS, PATIENTS_AT_ONCE = 1500, 3, 1_000_000
+LOWER, UPPER = "95% CI lower", "95% CI upper"
+KEPT, ROUNDS, PATIENTS_AT_ONCE, TRIES = 1500, 3, 1_000_000, 60
 
 
 def direct(a, b, rng):
@@ -35,6 +36,21 @@ def proportional(a, b, rng):
     return a, 3 * a
 
 
+def capped(a, b, rng):
+    """It fails for a quarter of the usual patients."""
+    return (np.where(a < 14, a, np.nan),)
+
+
+def stiff(a, b, rng):
+    """It fails for a fifth, and the readouts do not show for whom."""
+    return tuple(np.where(a * b < 150, each, np.nan) for each in (a, b))
+
+
+def flaky(a, b, rng):
+    """It fails by chance, and more often for a large `a`."""
+    return (np.where(rng.random(a.shape) < 1 / (1 + (a / 15) ** 3), a, np.nan),)
+
+
 @dataclass(frozen=True)
 class Case:
     """Patients have log-normal parameters `a` and, with two `parameters`, `b`. Priors are 95% intervals.
@@ -54,11 +70,26 @@ class Case:
 
     def summaries(self, populations, rng):
         """[studies, cohorts, readouts, statistics], from log centres and log spreads [studies, 2, parameters]."""
-        centres, log_spreads = populations.transpose(1, 2, 0)[..., None, None].astype(np.float32)
-        normals = rng.standard_normal((self.parameters, len(populations), self.cohorts, self.n), np.float32)
-        patients = np.exp(centres + np.exp(log_spreads) * normals)
-        values = np.sort(np.stack(self.readouts(patients[0], patients[-1], rng), 2))
-        return np.stack([statistic(values, name) for name in self.statistics], -1).astype(float)
+        each = populations.astype(np.float32).repeat(self.cohorts * self.n, 0)
+        values = self.patients(each, rng)
+        # A patient for whom the simulator fails is drawn again.
+        failed = np.flatnonzero(np.isnan(values[0]))
+        for _ in range(TRIES * bool(len(failed))):
+            values[:, failed] = self.patients(each[failed], rng)
+            failed = failed[np.isnan(values[0, failed])]
+        values = np.sort(np.moveaxis(values.reshape(len(values), -1, self.cohorts, self.n), 0, 2))
+        return np.stack(
+            [statistic(values, name, self.beside) + 0 * values[..., -1] for name in self.statistics], -1
+        ).astype(float)
+
+    def patients(self, populations, rng):
+        centres, log_spreads = populations.transpose(1, 2, 0)
+        patients = np.exp(centres + np.exp(log_spreads) * rng.standard_normal(centres.shape, np.float32))
+        return np.stack(self.readouts(patients[0], patients[-1], rng))
+
+    @property
+    def beside(self):
+        return next((name for name in self.statistics if name in ("geometric mean", "median")), "mean")
 
     def table(self, seed):
         """[cohorts, readouts, statistics], to four digits."""
@@ -77,9 +108,13 @@ class Case:
     def features(self, summaries):
         """A one-to-one function of a table, but for its cohorts' order, in which distances mean something."""
         features = summaries.copy()
+        if UPPER in self.statistics and self.beside != "median":
+            mean, _, upper = np.moveaxis(summaries, -1, 0)
+            width = upper - mean if self.beside == "mean" else np.log(upper / mean)
+            return np.log([mean, width]).reshape(2, -1).T
         signed = self.readouts in (symmetric, noisy)
         widths = [i for i, name in enumerate(self.statistics) if name in ("SD", "SE", "IQR")]
-        quantiles = [i for i, name in enumerate(self.statistics) if name in LEVELS]
+        quantiles = [i for i, name in enumerate(self.statistics) if name in (*LEVELS, LOWER, UPPER)]
         if self.readouts is saturating:
             features[..., quantiles] /= np.maximum(100 - features[..., quantiles], 1e-6)
         logged = widths if signed else slice(None)
@@ -93,8 +128,23 @@ class Case:
         return (features[:, :, 0] if self.readouts is proportional else features).reshape(len(features), -1)
 
 
-def statistic(ordered, name):
+def statistic(ordered, name, beside="mean"):
+    """A confidence limit is of the statistic `beside` it."""
     n = ordered.shape[-1]
+    if name.startswith("95% CI"):
+        level = 0.025 if "lower" in name else 0.975
+        if beside == "median":
+            outside = int(stats.binom.ppf(0.025, n, 0.5))
+            return ordered[..., outside - 1 if "lower" in name else n - outside]
+        if beside == "geometric mean":
+            return np.exp(statistic(np.log(ordered), name))
+        return ordered.mean(-1) + stats.t.ppf(level, n - 1) * statistic(ordered, "SE")
+    if name == "geometric mean":
+        return np.exp(np.log(ordered).mean(-1))
+    if name == "geometric CV%":
+        return 100 * np.sqrt(np.exp(np.log(ordered).var(-1, ddof=1)) - 1)
+    if name == "CV%":
+        return 100 * ordered.std(-1, ddof=1) / ordered.mean(-1)
     if name in LEVELS:
         below, share = divmod(LEVELS[name] * (n - 1), 1)
         return ordered[..., int(below)] * (1 - share) + ordered[..., min(int(below) + 1, n - 1)] * share
@@ -116,7 +166,8 @@ def rejection_sample(case, table, studies=150_000):
         draws = prior.ppf(rng.uniform(*box, (count, len(ends))))
         parts = np.array_split(draws.reshape(count, 2, -1), 1 + count * case.n * case.cohorts // PATIENTS_AT_ONCE)
         gaps = np.concatenate([case.features(case.summaries(part, rng)) for part in parts]) - case.features(table[None])
-        near = np.arange(count)
+        draws, gaps = (each[np.isfinite(gaps).all(1)] for each in (draws, gaps))
+        near = np.arange(len(gaps))
         for kept in (count // 3, 3 * KEPT, KEPT):
             distances = ((gaps @ np.linalg.inv(np.cov(gaps[near].T).reshape(gaps.shape[1], -1))) * gaps).sum(1)
             near = np.argsort(distances)[:kept]
@@ -149,4 +200,14 @@ CASES = {
     "proportional readouts": Case(proportional, 12, QUARTILES),
     "two times, mean and SD": Case(two_times, 15, ("mean", "SD"), true=0.35, parameters=2),
     "two times, quartiles": Case(two_times, 20, QUARTILES, true=0.35, parameters=2),
+    "new: geometric mean and CV%": Case(direct, 12, ("geometric mean", "geometric CV%")),
+    "new: mean and CV%, skewed": Case(direct, 20, ("mean", "CV%"), true=0.8),
+    "new: median and CV%": Case(direct, 15, ("median", "CV%")),
+    "new: mean and CI": Case(direct, 8, ("mean", LOWER, UPPER)),
+    "new: geometric mean and CI": Case(direct, 24, ("geometric mean", LOWER, UPPER)),
+    "new: median and CI": Case(direct, 30, (LOWER, "median", UPPER)),
+    "new: saturating, geometric": Case(saturating, 15, ("geometric mean", "geometric CV%")),
+    "new: viable below a cap": Case(capped, 40, QUARTILES, centre=(5, 15)),
+    "new: viable by a product": Case(stiff, 20, ("mean", "SD"), true=0.35, centre=(5, 15), parameters=2),
+    "new: viable by chance": Case(flaky, 30, QUARTILES, centre=(5, 15)),
 }

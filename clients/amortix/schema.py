@@ -66,8 +66,7 @@ class Schema(Struct, frozen=True, kw_only=True):
         if self.encoder != "pooled" and any(v.nan_is_outcome for v in self.variables):
             raise InvalidInput("NaN is an outcome only in independent rows", "variables")
         limits = self.limits
-        if len(self.variables) > MOST_VARIABLES and self.encoder != "fixed":
-            raise InvalidInput(f"only data of a fixed shape can make over {MOST_VARIABLES} variables", "variables")
+        self._check_count(len(self.data))
         most = most_observations(self.variables, self.points)
         if limits.max_observations > most or limits.max_joint > MOST_JOINT:
             raise InvalidInput(
@@ -92,6 +91,16 @@ class Schema(Struct, frozen=True, kw_only=True):
         in_rows = sum(len(column) for token in tokens for name, column in (token.rows or {}).items() if name in data)
         if not least <= observations + in_rows <= most or len(names) > observations + len(self.parameters):
             raise InvalidInput(f"give {least} to {most} observations, and other variables once at most", "example")
+
+    def _check_count(self, count: int) -> None:
+        if count > MOST_VARIABLES and self.encoder != "fixed":
+            raise InvalidInput(f"only data of a fixed shape can make over {MOST_VARIABLES} variables", "variables")
+
+    def check_trainable(self) -> None:
+        """A network takes fewer latents and settings than can be simulated."""
+        if len(self.parameters) > MOST_VARIABLES:
+            raise InvalidInput(f"a model has at most {MOST_VARIABLES} latents and settings", "variables")
+        self._check_count(len(self.variables))
 
     def check_storable(self) -> None:
         """Stored simulations have fixed ranges."""

@@ -143,21 +143,48 @@ class Client(Connection[httpx.Client, httpx.BaseTransport], _Remote):
     def population(self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]) -> Population:
         """Each parameter's centre and spread between patients, from a table of the summaries that papers print.
 
-        `subject` is a simulator of one patient, or a pool of its simulations. `centres` and `spreads` hold priors or
-        known values by name, and `settings` what the table leaves out. docs/how-to/populations.md has every option.
-
-            population = client.population(bolus, "summaries.csv", settings={"dose": 200}, seed=0)
+        Args:
+            subject: A simulator of one patient, or a pool of its simulations, whose emulator is kept for later tables.
+            summaries: A file's path, a data frame, a list of rows or a dict of columns, with one number to a row.
+            **options: `centres` and `spreads` hold priors or known values by name; `centres` also takes SciPy's
+                distributions and draws, under a name or a tuple of names. `correlations` are between patients.
+                `assay_cv` is each readout's noise, by default unknown where the simulator has none. `plausible` has
+                ranges of readouts, and `settings` what the table leaves out. docs/how-to/populations.md has them all.
+        Returns:
+            A `Population`.
+        Raises:
+            InvalidInput: A row, an option or the pool is wrong.
+            PopulationFailed: No population that can be trusted was found. Its `code` says why.
+        Example:
+            population = client.population(bolus, "summaries.csv", settings={"dose": 200}, assay_cv=0.1)
         """
         return self.run(calls.population(subject, summaries, options, self._fit_population))
 
     def submit_population(
         self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]
     ) -> JobInfo:
-        """As `population`, but it returns the queued job: `job = client.submit_population(bolus, "summaries.csv")`."""
+        """Queue a fit on a server's workers. `subject`, `summaries` and `options` are as for `population`.
+
+        Returns:
+            The job, for `wait_population`. Its pool stays on the server until `delete_dataset`.
+        Raises:
+            InvalidInput: A row or an option is wrong.
+        Example:
+            job = client.submit_population(bolus, "summaries.csv")
+        """
         return self.run(calls.submit(subject, summaries, options))
 
     def wait_population(self, job: JobInfo | str, progress: bool = True) -> Population:
-        """The population that a job fits, or else `PopulationFailed`: `client.wait_population(job)`."""
+        """Wait for a `job` of `submit_population`, given as itself or its id. `progress` shows a bar.
+
+        Returns:
+            The `Population` that it fitted.
+        Raises:
+            PopulationFailed: The fit failed, or was cancelled.
+            InvalidInput: The job is of another kind, or its pool does not suit its table.
+        Example:
+            population = client.wait_population(job)
+        """
         return self.run(calls.wait(job, progress))
 
     def job(self, job: JobInfo | str) -> JobInfo:

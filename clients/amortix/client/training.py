@@ -66,6 +66,8 @@ class Options(TypedDict, total=False):
 def check_options(subject: object, options: Options) -> None:
     if not isinstance(subject, Subject):
         raise InvalidInput("give a function marked with @amortix.simulator(...), an amortix.Dataset or a task's name")
+    if isinstance(subject, Simulator | Dataset):
+        subject.schema.check_trainable()
     if unknown := options.keys() - Options.__annotations__.keys():
         raise InvalidInput(f"there is no such option; there are {', '.join(Options.__annotations__)}", min(unknown))
 

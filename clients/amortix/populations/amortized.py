@@ -14,9 +14,10 @@ import numpy as np
 from amortix.client.conditioned import get_card, store_context
 from amortix.client.exchange import Exchange
 from amortix.client.results import Draws
-from amortix.populations.cohorts import print_studies
+from amortix.populations.cohorts import Cohorts
 from amortix.populations.estimates import Record, quantity_name
-from amortix.populations.parameters import Z95
+from amortix.populations.parameters import Z95, assay_priors
+from amortix.populations.pool import at_times, exact_readouts
 from amortix.populations.report import misfit
 from amortix.populations.result import Population
 from amortix.populations.rows import arm_of, describe, refuse, statistic_of
@@ -38,14 +39,31 @@ HOPELESS_Z = 10.0
 
 
 def population_task(simulator: Simulator, summaries: Any, /, **options: Unpack[Options]) -> Simulator:
-    """A simulator of studies with this table's cohorts, readouts and statistics. The table's values are not used."""
+    """Make a task of one study design, so that a model that is trained once answers every table of that design.
+
+    Args:
+        simulator: Of one patient. Training runs whole cohorts on it, so it should be fast.
+        summaries: A table with the design's cohorts, readouts and statistics. Its values are not used.
+        **options: As for `Client.population`, which must later be given the same. An unknown assay CV is allowed for
+            but not reported. There are no `discrepancy` and no joint or shaped priors.
+
+    Returns:
+        A simulator whose data are the rows, and whose latents are the centres and spreads, within 3 prior SDs.
+
+    Raises:
+        InvalidInput: A row or an option is wrong, or rows and latents together number over 128.
+
+    Example:
+        client.train(amortix.population_task(bolus, summaries), name="bolus-study", minutes=5)
+        population = client.population(bolus, new_summaries, model="bolus-study")
+    """
     if not isinstance(simulator, Simulator):
         raise InvalidInput("give a function marked with @amortix.simulator(...)", "simulator")
     design = Design(Study(simulator, simulator.schema, summaries, options))
     latents = list(design.latents())
     rng = np.random.default_rng(0)
     if len(latents) + len(design.rows) > MOST_VARIABLES:
-        cause = f"with {len(latents)} centres and spreads, a model takes up to {MOST_VARIABLES - len(latents)} rows"
+        cause = f"a model takes up to {MOST_VARIABLES} rows, centres and spreads in all; fit without a model"
         raise InvalidInput(cause, "summaries", "over_limit")
     trial = {each.variable.name: each.value(rng.uniform(-REACH, REACH, TRIAL_STUDIES)) for each in latents}
     logs = np.count_nonzero(design.printed(trial, rng) <= 0, axis=0) == 0
@@ -58,8 +76,9 @@ def population_task(simulator: Simulator, summaries: Any, /, **options: Unpack[O
     studies.__doc__ = f"The population of {simulator.name} from {len(design.rows)} summaries (design {design.key})."
     units = {v.name: v.unit for v in simulator.schema.data}
     rows = [
-        data(f"row[{i}]", log=bool(log), unit=units[row.readout], description=_label(row))
+        data(f"row[{i}]", log=bool(log), unit=unit, description=_label(row))
         for i, (row, log) in enumerate(zip(design.rows, logs, strict=True))
+        for unit in ["%" if statistic_of(row).is_relative else units[row.readout]]
     ]
     return Simulator(studies, [*(each.variable for each in latents), *rows], vectorized=True)
 
@@ -79,19 +98,30 @@ class Latent:
 
 
 class Design:
-    """The rows in an order of their own, so that a table's order does not matter."""
+    """The rows in an order of their own, so that a table's order does not matter.
 
-    def __init__(self, study: Study) -> None:
+    Without `assayed`, a readout has no assay noise unless that is asked for.
+    """
+
+    def __init__(self, study: Study, assayed: bool = True) -> None:
         if not isinstance(study.subject, Simulator):
             raise InvalidInput("the amortized route runs whole cohorts, so it needs the simulator, not a pool", "model")
         if study.question.discrepancy:
             raise InvalidInput("the amortized route has no discrepancy layer; fit without a model", "discrepancy")
-        self.simulator = study.subject
+        if study.question.joint_centres:
+            raise InvalidInput("the amortized route takes no distributions or draws; fit without a model", "centres")
         self.variation = study.variation
         self.rows = sorted(study.question.rows, key=lambda r: (r.cohort, r.readout, r.time or 0, statistic_of(r)))
+        timed = at_times(study.subject, {row.time for row in self.rows if row.time is not None})
+        exact = exact_readouts(timed)
+        assay = assay_priors(study.question, [name for name in exact if assayed and (exact[name] >= 0).all()])
+        self.noiseless = sorted({row.readout for row in self.rows} & exact.keys() - assay.keys())
+        self._cohorts = Cohorts(timed, self.variation, self.rows, dict(sorted(assay.items())), study.question.plausible)
         # Rounded, so that machines whose logarithms differ in the last digit agree.
         plain = msgspec.json.Decoder(float_hook=lambda text: round(float(text), 9) + 0.0)
-        stated = [self.simulator.name, plain.decode(msgspec.json.encode(self.variation)), list(map(_label, self.rows))]
+        stated = [timed.name, plain.decode(msgspec.json.encode(self.variation)), list(map(_label, self.rows))]
+        if assay or study.question.plausible:
+            stated.append(plain.decode(msgspec.json.encode([assay, study.question.plausible], order="sorted")))
         self.key = hashlib.sha256(msgspec.json.encode(stated)).hexdigest()[:12]
 
     def latents(self) -> Iterator[Latent]:
@@ -116,12 +146,14 @@ class Design:
 
     def printed(self, given: Mapping[str, Floats], rng: np.random.Generator) -> Floats:
         centres, spreads = self.populations(given)
-        return print_studies(self.simulator, self.variation, self.rows, centres, spreads, rng)
+        return self._cohorts.printed(centres, spreads, rng)
 
 
-def ask_model(study: Study) -> Exchange[Draws]:
+def ask_model(study: Study) -> Exchange[tuple[Design, Draws]]:
     design = Design(study)
     card = yield from get_card(study.model)
+    if f"(design {design.key})" not in card.description:
+        design = Design(study, assayed=False)  # As earlier releases trained them.
     _check_card(card, design)
     tokens = [Token(f"row[{i}]", value=row.value) for i, row in enumerate(design.rows)]
     for each in design.latents():
@@ -134,12 +166,12 @@ def ask_model(study: Study) -> Exchange[Draws]:
             if error.field == f"context[{i}].value":
                 refuse([(row.row, f"the model was not trained for this value ({error.message})")])
         raise
-    return (yield from conditioned.sample(study.question.chains * study.question.draws, (), {}, study.question.seed))
+    count = study.question.chains * study.question.draws
+    return design, (yield from conditioned.sample(count, (), {}, study.question.seed))
 
 
-def population_from(study: Study, draws: Draws) -> Population:
+def population_from(study: Study, design: Design, draws: Draws) -> Population:
     """The residuals are against studies that the simulator runs on some of the draws."""
-    design = Design(study)
     rng = np.random.default_rng(study.question.seed)
     centres, spreads = design.populations(draws)
     warnings = design.variation.judge_range(centres, spreads)
@@ -161,7 +193,9 @@ def population_from(study: Study, draws: Draws) -> Population:
         raise PopulationFailed(misfit(suspects), code="poor_fit")
     if not draws.fit.ok:
         warnings.append(Notice("poor_fit", f"Do not trust this answer: {misfit(suspects)}."))
-    findings = Findings(residuals=residuals, fit=draws.fit, warnings=warnings, model=draws.model)
+    findings = Findings(
+        residuals=residuals, fit=draws.fit, warnings=warnings, noiseless=design.noiseless, model=draws.model
+    )
     record = Record(simulator=study.schema.name, variation=design.variation, findings=findings)
     return Population(record, {"centres": centres[None], "spreads": spreads[None]})
 
@@ -169,6 +203,7 @@ def population_from(study: Study, draws: Draws) -> Population:
 def _label(row: Row) -> str:
     facts = [f"n = {row.n}", *(f"{name} = {value}" for name, value in arm_of(row))]
     facts += [f"type {row.type}"] * (statistic_of(row).type != 7) + [f"patients {row.patients}"] * bool(row.patients)
+    facts += [f"{row.shared} shared"] * (row.shared is not None)
     return f"{describe(row)} ({', '.join(facts)})"
 
 
@@ -184,4 +219,4 @@ def _check_card(card: Card, design: Design) -> None:
     if missing := trained - set(map(_label, design.rows)):
         raise InvalidInput(f"the table lacks {min(missing)}, which {card.reference} has; {again}", "summaries")
     cause = f"{card.reference} was trained for another simulator, or other centres, spreads, scales or correlations"
-    raise InvalidInput(f"{cause}; give the options that its task had", "model")
+    raise InvalidInput(f"{cause}, or another assay_cv or plausible; give the options that its task had", "model")

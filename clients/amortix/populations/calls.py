@@ -31,8 +31,8 @@ def population(
     if not study.model:
         return study.deliver((yield from fit(study)))
     with muted():
-        draws = yield from amortized.ask_model(study)
-    return study.deliver((yield from blocking(amortized.population_from, study, draws)))
+        design, draws = yield from amortized.ask_model(study)
+    return study.deliver((yield from blocking(amortized.population_from, study, design, draws)))
 
 
 def submit(subject: Subject, summaries: Any, options: Options) -> Exchange[JobInfo]:

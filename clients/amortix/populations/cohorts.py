@@ -3,62 +3,86 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amortix.populations.parameters import Variation
-from amortix.populations.pool import at_times
-from amortix.populations.rows import arm_of, block_of, statistic_of
-from amortix.populations.wire import Row
+from amortix.populations.rows import arm_of, block_of, places_in_block, statistic_of
+from amortix.populations.viability import Ranges, draw_viable, is_implausible
+from amortix.populations.wire import Normal, Row
 from amortix.simulate.simulators import Simulator
 from amortix.spec.arrays import Floats
 from amortix.spec.transforms import to_unit
 
 PATIENTS_AT_ONCE = 100_000
+# For each viable patient, at most.
+TRIES = 100
 
 
-def print_studies(
-    simulator: Simulator,
-    variation: Variation,
-    rows: Sequence[Row],
-    centres: Floats,
-    spreads: Floats,
-    rng: np.random.Generator,
-) -> Floats:
-    """[studies, rows], for populations [studies, parameters]. It is NaN where the simulator failed for a patient.
+@dataclass(frozen=True)
+class Cohorts:
+    """`simulator` has the rows' times, and `assay` the priors of log CVs, from which each study draws its own."""
 
-    A patient beyond a parameter's bounds is held at them, since the simulator was declared for no more.
-    """
-    timed = at_times(simulator, {row.time for row in rows if row.time is not None})
-    blocks: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for i, row in enumerate(rows):
-        blocks[block_of(row)][arm_of(row)].append(i)
-    printed = np.empty((len(centres), len(rows)))
-    step = PATIENTS_AT_ONCE // max(row.n for row in rows)
-    for some in (slice(start, start + step) for start in range(0, len(centres), step)):
-        for arms in blocks.values():
-            most = max(rows[i].n for arm in arms.values() for i in arm)
-            normals = rng.standard_normal((len(centres[some]), most, centres.shape[1]))
-            patients = variation.patients(centres[some, None], spreads[some, None], normals)
-            for arm in arms.values():
-                printed[some, arm] = _print(timed, patients, [rows[i] for i in arm], rng)
-    return printed
+    simulator: Simulator
+    variation: Variation
+    rows: Sequence[Row]
+    assay: Mapping[str, Normal]
+    plausible: Ranges
 
+    def printed(self, centres: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
+        """[studies, rows], for populations [studies, parameters]. It is NaN where hardly any patient is viable."""
+        blocks: dict[Hashable, list[int]] = defaultdict(list)
+        for i, row in enumerate(self.rows):
+            blocks[block_of(row)].append(i)
+        printed = np.empty((len(centres), len(self.rows)))
+        cvs = {name: rng.lognormal(prior.mean, prior.sd, len(centres)) for name, prior in self.assay.items()}
+        for block in blocks.values():
+            rows = [self.rows[i] for i in block]
+            places = places_in_block(rows)
+            count = 1 + max(map(max, places.values()))
+            series = {(arm_of(row), row.readout, row.time): row for row in rows}
+            step = max(PATIENTS_AT_ONCE // count, 1)
+            for some in (slice(start, start + step) for start in range(0, len(centres), step)):
+                populations = np.stack([centres[some], spreads[some]]).repeat(count, 1)
+                propose = partial(self._patients, list(series.values()), populations, rng)
+                values = draw_viable(propose, populations.shape[1], rng, TRIES).T.reshape(len(series), -1, count)
+                for each, row in zip(values, series.values(), strict=True):
+                    if row.readout in cvs:
+                        each *= rng.lognormal(0, np.sqrt(np.log1p(cvs[row.readout][some, None] ** 2)), each.shape)
+                measured = dict(zip(series, values, strict=True))
+                for i, row in zip(block, rows, strict=True):
+                    cohorts = np.sort(measured[arm_of(row), row.readout, row.time][:, places[row.cohort][: row.n]])
+                    with np.errstate(all="ignore"):
+                        printed[some, i] = statistic_of(row).of_sorted(cohorts) + 0 * cohorts[:, -1]
+        return printed
 
-def _print(simulator: Simulator, patients: Floats, rows: Sequence[Row], rng: np.random.Generator) -> Floats:
-    latents = iter(np.moveaxis(patients, -1, 0))
-    count = patients[..., 0].size
-    places = []
-    for variable in simulator.schema.parameters:
-        given = next(latents).ravel() if variable.role == "latent" else rows[0].settings[variable.name]
-        number = variable.labels.index(str(given)) if variable.labels else given
-        places.append(to_unit(variable, np.broadcast_to(np.asarray(number, np.float64), count)).clip(0, 1))
-    schema, table, failed = simulator.run(count, rng, 1, np.column_stack(places))
-    series = {v.name: np.where(failed[:, None], np.nan, values) for v, values, _ in schema.series(table)}
-    columns = []
-    for row in rows:
-        values = series[row.readout][:, 0 if row.time is None else schema.covariates[0].replicated.index(row.time)]
-        cohorts = np.sort(values.reshape(patients.shape[:2])[:, : row.n])
-        columns.append(np.where(np.isnan(cohorts[:, -1]), np.nan, statistic_of(row).of_sorted(cohorts)))
-    return np.column_stack(columns)
+    def _patients(
+        self, series: Sequence[Row], populations: Floats, rng: np.random.Generator, which: NDArray[np.int64]
+    ) -> tuple[Floats, Floats]:
+        """[patients, series], and whether each is viable in every arm.
+
+        A patient beyond a parameter's bounds is held at them, since the simulator was declared for no more.
+        """
+        centres, spreads = populations[:, which]
+        patients = self.variation.patients(centres, spreads, rng.standard_normal(centres.shape))
+        values = np.empty((len(which), len(series)))
+        viable = np.ones(len(which))
+        for arm in dict.fromkeys(map(arm_of, series)):
+            latents = iter(patients.T)
+            places = []
+            for variable in self.simulator.schema.parameters:
+                given = next(latents) if variable.role == "latent" else dict(arm)[variable.name]
+                number = variable.labels.index(str(given)) if variable.labels else given
+                places.append(to_unit(variable, np.broadcast_to(np.asarray(number, np.float64), len(which))).clip(0, 1))
+            schema, table, failed = self.simulator.run(len(which), rng, 1, np.column_stack(places))
+            viable *= ~failed & ~is_implausible(schema, table, self.plausible)
+            readouts = {v.name: each for v, each, _ in schema.series(table)}
+            for i, row in enumerate(series):
+                if arm_of(row) == arm:
+                    point = 0 if row.time is None else schema.covariates[0].replicated.index(row.time)
+                    values[:, i] = readouts[row.readout][:, point]
+        return values, viable

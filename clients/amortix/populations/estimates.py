@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from amortix.client.results import interval_levels
 from amortix.populations.parameters import Variation
-from amortix.populations.wire import FORMAT_VERSION, Findings, Normal
+from amortix.populations.wire import Findings, Normal
 from amortix.spec.arrays import Floats
 
 # The data said nothing of a quantity that keeps this share of its prior's SD, and moved by less than this many.
@@ -20,7 +20,7 @@ UNMOVED = 0.5
 
 @dataclass(frozen=True)
 class Quantity:
-    """A centre, a spread, or a readout's discrepancy, with a central interval.
+    """A centre, a spread, or a readout's assay CV or discrepancy, with a central interval.
 
     `moved` is how far the data took it from its prior's mean, in prior SDs, and `left` the share of the prior's SD
     that remains. Both are None if it was given.
@@ -38,7 +38,7 @@ class Quantity:
 
 
 class Record(Struct, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     simulator: str
     variation: Variation
     findings: Findings
@@ -69,7 +69,20 @@ class Estimates:
         return [name for name, quantity in self.summary().items() if quantity.uninformed]
 
     def summary(self, level: float = 0.9) -> dict[str, Quantity]:
-        """Each of `draws` by name, with its interval at `level`: `population.summary()["ka_centre"].median`."""
+        """Each of `draws`, with its median, its interval, and how far the data moved and narrowed it.
+
+        Args:
+            level: The probability of the central intervals.
+
+        Returns:
+            A `Quantity` for each name, such as `ka_centre`, `ka_spread` and `conc_assay_cv`.
+
+        Raises:
+            InvalidInput: `level` is not between 0 and 1.
+
+        Example:
+            population.summary(0.95)["ka_centre"].median
+        """
         low, high = interval_levels(level)
         found = {}
         for name, values, scaled, prior in self._quantities():
@@ -80,6 +93,15 @@ class Estimates:
             found[name] = Quantity(median, start, end, moved, left)
         return found
 
+    def shown_parameters(self, most: int) -> list[int]:
+        """All of a few. Of many, those that the data said most about, in their declared order."""
+        if len(self.parameters) <= most:
+            return list(range(len(self.parameters)))
+        quantities = list(self.summary().values())
+        left = [2 if each.uninformed or each.left is None else min(each.left, 1) for each in quantities]
+        least = np.reshape(left[: 2 * len(self.parameters)], (-1, 2)).min(1)
+        return sorted(np.argsort(least, kind="stable")[: np.clip((least < 2).sum(), 1, most)].tolist())
+
     def _quantities(self) -> Iterator[tuple[str, Floats, Floats, Normal | None]]:
         """Each with its draws in the user's units, the same on its prior's scale, and that prior."""
         for i, parameter in enumerate(self.parameters):
@@ -87,6 +109,9 @@ class Estimates:
             yield quantity_name(parameter.name, "centre"), parameter.from_scale(centre), centre, parameter.centre
             logs = np.log(spread) if parameter.log_spread else spread
             yield quantity_name(parameter.name, "spread"), spread, logs, parameter.log_spread
+        for i, (readout, prior) in enumerate((self.record.findings.assay or {}).items()):
+            cvs = self.arrays["assay_cvs"][..., i]
+            yield quantity_name(readout, "assay_cv"), cvs, np.log(cvs), prior
         if priors := self.record.findings.discrepancy:
             for i, readout in enumerate(dict.fromkeys(residual.row.readout for residual in self.residuals)):
                 offset, width = self.arrays["offsets"][..., i], self.arrays["widths"][..., i]

@@ -15,13 +15,13 @@ from amortix.populations.report import verdicts
 from amortix.populations.rows import describe
 from amortix.spec.arrays import Floats
 
-ROWS_SHOWN = 40
+ROWS_SHOWN, PARAMETERS_SHOWN = 40, 24
 COLUMNS = 4
 CURVES = 60
 
 
 def draw(population: Estimates, on: Any = None) -> Any:
-    parameters = population.parameters
+    parameters = population.shown_parameters(PARAMETERS_SHOWN)
     draws = list(population.draws.values())
     columns = min(len(parameters), COLUMNS)
     lines = math.ceil(len(parameters) / columns)
@@ -29,10 +29,11 @@ def draw(population: Estimates, on: Any = None) -> Any:
     heights = [2.0] * lines + [1 + 0.17 * shown]
     figure = new_figure(9, sum(heights) + 1, on)
     above, below = figure.subfigures(2, 1, height_ratios=[sum(heights[:-1]), heights[-1]])
-    for i, parameter in enumerate(parameters):
+    for place, i in enumerate(parameters, 1):
+        parameter = population.parameters[i]
         centres = parameter.to_scale(draws[2 * i].ravel())
         spreads = draws[2 * i + 1].ravel()
-        _patients(above.add_subplot(lines, columns, i + 1), parameter, centres, spreads)
+        _patients(above.add_subplot(lines, columns, place), parameter, centres, spreads)
     values, misses = below.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     _rows(values, misses, population)
     return captioned(figure, textwrap.fill(" ".join(verdicts(population)), 130), population.warnings, 130)

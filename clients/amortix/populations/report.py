@@ -13,7 +13,7 @@ from amortix.populations.rows import describe
 from amortix.populations.wire import Residual
 from amortix.tables import format_table
 
-RESIDUALS_SHOWN = 5
+RESIDUALS_SHOWN, PARAMETERS_SHOWN, NAMES_SHOWN = 5, 48, 12
 
 
 def as_text(population: Estimates, level: float = 0.9, residuals: int | None = RESIDUALS_SHOWN) -> str:
@@ -46,10 +46,21 @@ def verdicts(population: Estimates) -> list[str]:
     if findings.noiseless:
         names = ", ".join(findings.noiseless)
         lines.append(f"No noise was modelled for {names}, so any assay error counts as spread between patients.")
+    if findings.viable:
+        lines.append(
+            f"{findings.viable:.0%} of the patients are viable. Centres and spreads are those before the others are "
+            "weighted out; patients() gives viable ones."
+        )
+    if findings.minor:
+        lines.append(
+            f"{len(findings.minor)} of the {len(population.parameters)} parameters do little or nothing to the "
+            "readouts alone. Their spreads stay at their priors, and what they do together is allowed for."
+        )
     if findings.discrepancy:
         lines.append("The discrepancy layer is ON: each readout has an offset and a width that patients do not carry.")
     if uninformed := population.uninformed:
-        lines.append(f"The data said nothing about {', '.join(uninformed)}: what is shown is the prior.")
+        names = ", ".join(uninformed) if len(uninformed) <= NAMES_SHOWN else f"{len(uninformed)} quantities"
+        lines.append(f"The data said nothing about {names}: their draws are the prior's.")
     return lines
 
 
@@ -59,10 +70,13 @@ def _last_words(population: Estimates) -> list[str]:
 
 def _grids(population: Estimates, level: float, residuals: int | None) -> list[display.Grid]:
     units = [unit for p in population.parameters for unit in (p.unit, f"SD of {p.scale}")]
+    chosen = population.shown_parameters(PARAMETERS_SHOWN)
     rows = []
     for i, (name, each) in enumerate(population.summary(level).items()):
         numbers = [f"{each.low:.3g} to {each.high:.3g}", f"{each.moved or 0:+.1f}", f"{each.left or 0:.0%}"]
-        unit = units[i] if i < len(units) else "factor" if i % 2 else "log"
+        if i < len(units) and i // 2 not in chosen:
+            continue
+        unit = units[i] if i < len(units) else {"width": "factor", "offset": "log"}.get(name.rpartition("_")[2], "")
         rows.append([name, unit, f"{each.median:.3g}", *(["given", "", ""] if each.moved is None else numbers)])
     shown = population.residuals
     if residuals is not None and len(shown) > residuals:

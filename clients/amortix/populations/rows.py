@@ -10,9 +10,10 @@ from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
-from amortix.populations.statistics import KNOWN, TYPES, Statistic
+from amortix.populations.statistics import KNOWN, LOCATIONS, TYPES, Statistic
 from amortix.populations.wire import MOST_ARMS, MOST_COHORTS, MOST_PATIENTS, MOST_ROWS, Row
 from amortix.schema import Schema
+from amortix.spec.declarations import listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Covariate, Variable
 from amortix.tables.cells import number_readings, shown
@@ -36,6 +37,26 @@ def block_of(row: Row) -> tuple[bool, str]:
 
 def arm_of(row: Row) -> tuple[tuple[str, float | str], ...]:
     return tuple(sorted(row.settings.items()))
+
+
+def samples_of(rows: Iterable[Row]) -> list[list[Row]]:
+    """The rows that are statistics of the very same values."""
+    samples: dict[Hashable, list[Row]] = defaultdict(list)
+    for row in rows:
+        own = row.cohort if row.shared is not None and row.shared < row.n else ""
+        samples[block_of(row), arm_of(row), row.readout, row.time, row.n, own].append(row)
+    return list(samples.values())
+
+
+def places_in_block(rows: Sequence[Row]) -> dict[str, list[int]]:
+    """For cohorts that share patients, which of those each has. A row is of the first n."""
+    end = max(row.n if row.shared is None else row.shared for row in rows)
+    places = {}
+    for row in sorted(rows, key=lambda row: -row.n):
+        if row.cohort not in places:
+            shared = row.n if row.shared is None else row.shared
+            places[row.cohort] = [*range(shared), *range(end, end := end + row.n - shared)]
+    return places
 
 
 def describe(row: Row) -> str:
@@ -68,8 +89,25 @@ def checked(rows: Sequence[Row], schema: Schema | None = None) -> list[Row]:
     ):
         if count > most:
             raise InvalidInput(f"there are {count} {what}; a fit takes up to {most}", "summaries", "over_limit")
+    rows = _with_limits_named(rows)
     refuse([*_misspelled(rows), *_faults_together(rows)])
     return rows
+
+
+def _with_limits_named(rows: list[Row]) -> list[Row]:
+    """A CI that does not say what it is of, is of the one location beside it."""
+    named = {}
+    faults = []
+    for sample in samples_of(rows):
+        beside = [name for name in LOCATIONS if any(row.statistic == name for row in sample)]
+        for row in sample:
+            if (statistic := statistic_of(row)).kind == "ci" and not statistic.of:
+                named[id(row)] = replace(row, statistic=f"{row.statistic} of the {[*beside, 'mean'][0]}")
+                if len(beside) != 1:
+                    cause = f"this CI may be of the {' or the '.join(beside or LOCATIONS)}; say which"
+                    faults.append((row.row, f"{cause}, as in '{named[id(row)].statistic}'"))
+    refuse(faults)
+    return [named.get(id(row), row) for row in rows]
 
 
 def _faults_alone(row: Row) -> Iterator[str]:
@@ -83,8 +121,14 @@ def _faults_alone(row: Row) -> Iterator[str]:
         yield f"the value and the time must be finite numbers, within {LARGEST:g} of 0"
     if not (statistic := Statistic.named(row.statistic)):
         yield f"{shown(row.statistic)} is no statistic that can be fitted; use {KNOWN}"
-    elif statistic.is_width and (row.n < 2 or row.value < 0):
-        yield f"an {statistic.name} needs two patients or more, and cannot be negative"
+    elif (statistic.is_width and row.value < 0) or ((statistic.is_width or statistic.kind == "ci") and row.n < 2):
+        yield f"the {statistic.name} needs two patients or more" + ", and cannot be negative" * statistic.is_width
+    elif statistic.is_relative and row.value < 1:
+        yield f"a CV is in percent, so write 35 and not 0.35; if it really is {row.value:g}%, give the SD"
+    elif statistic.needs_positive and row.value <= 0:
+        yield f"the {statistic.name} must be above 0"
+    if row.shared is not None and not (row.patients and row.shared >= 0):
+        yield "shared counts the patients who are of the group named under patients; name it, and use 0 or more"
 
 
 def _misspelled(rows: Sequence[Row]) -> Iterator[Fault]:
@@ -103,21 +147,21 @@ def _misspelled(rows: Sequence[Row]) -> Iterator[Fault]:
 
 def _faults_together(rows: Sequence[Row]) -> Iterator[Fault]:
     firsts: dict[Hashable, Row] = {}
-    samples: dict[Hashable, list[Row]] = defaultdict(list)
+    largest = {row.cohort: row.n for row in sorted(rows, key=lambda row: row.n)}
     for row in rows:
         first = firsts.setdefault(row.cohort, row)
-        if (row.settings, row.patients) != (first.settings, first.patients):
+        if (row.settings, row.patients, row.shared) != (first.settings, first.patients, first.shared):
             yield row.row, f"its settings or patients differ from row {first.row}'s; give it a cohort of its own"
         first = firsts.setdefault((row.cohort, row.readout, row.time), row)
         if row.n != first.n:
             yield row.row, f"n is {row.n}, but {first.n} in row {first.row}, of the same cohort, readout and time"
-        samples[block_of(row), arm_of(row), row.readout, row.time, row.n].append(row)
-    for sample in samples.values():
+        if (row.shared or 0) > largest[row.cohort]:
+            yield row.row, f"{row.shared} patients are shared, but the cohort has {largest[row.cohort]}"
+    for sample in samples_of(rows):
         yield from _faults_in_sample(sample)
 
 
 def _faults_in_sample(rows: Sequence[Row]) -> Iterator[Fault]:
-    """The rows are statistics of the very same values."""
     named: dict[str, Row] = {}
     for row in rows:
         first = named.setdefault("SD" if row.statistic == "SE" else row.statistic, row)
@@ -130,9 +174,17 @@ def _faults_in_sample(rows: Sequence[Row]) -> Iterator[Fault]:
         if row.value != first.value:
             yield row.row, f"n is 1, and one patient cannot give both this and row {first.row}'s {first.value:g}"
     quantiles = sorted((row for row in named.values() if statistic_of(row).kind == "quantile"), key=statistic_of)
-    around_mean = [(named.get("min"), named.get("mean")), (named.get("mean"), named.get("max"))]
-    for low, high in (*pairwise(quantiles), *around_mean):
-        if low and high and high.value < low.value:
+    means = [named[name] for name in ("min", "geometric mean", "mean", "max") if name in named]
+    ranks = {row.statistic: statistic_of(row) for row in rows}
+    intervals = [
+        sorted(
+            (row for name, row in named.items() if of in (name, ranks[row.statistic].of)),
+            key=lambda row: ranks[row.statistic].level or 0.5,
+        )
+        for of in LOCATIONS
+    ]
+    for low, high in (pair for rising in (quantiles, means, *intervals) for pair in pairwise(rising)):
+        if high.value < low.value:
             cause = f"the {high.statistic}, {high.value:g}, is below the {low.statistic} in row {low.row}"
             yield high.row, f"{cause}, {low.value:g}; they are out of order"
 
@@ -165,10 +217,10 @@ def readouts_named(name: str, readouts: Sequence[Variable]) -> list[Variable]:
 def _readout(row: Row, readouts: Sequence[Variable]) -> Variable:
     found = readouts_named(row.readout, readouts)
     if len(found) != 1:
-        raise InvalidInput(f"there is no readout {shown(row.readout)}; use {', '.join(v.name for v in readouts)}")
+        raise InvalidInput(f"there is no readout {shown(row.readout)}; use {listed(v.name for v in readouts)}")
     if found[0].labels:
         raise InvalidInput(f"{found[0].name} is a category, which has no quantiles or mean")
-    if row.value < 0 and (found[0].scale == "log" or found[0].type == "count"):
+    if row.value < 0 and statistic_of(row).kind != "ci" and (found[0].scale == "log" or found[0].type == "count"):
         raise InvalidInput(f"the value is {row.value:g}, but {found[0].name} is never negative")
     return found[0]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from amortix.populations.rows import Fault, readouts_named
+from amortix.populations.statistics import Statistic
 from amortix.schema import Schema
 from amortix.table_file import Table
 from amortix.tables.cells import shown
@@ -29,6 +30,8 @@ def unit_faults(table: Table, schema: Schema, numbers: Mapping[str, Column]) -> 
         declared["time"] = "the time", unit_of(schema.covariates[0])
     beside = unit_columns(table, numbers)
     readouts = table.column("readout").texts()
+    statistics = (Statistic.named(text or "") for text in table.column("statistic").texts())
+    unitless = {number for number, each in zip(table.rows, statistics, strict=True) if each and each.is_relative}
     told = set()
     for name, column in numbers.items():
         units = beside[name].texts() if name in beside else [None] * len(readouts)
@@ -37,7 +40,12 @@ def unit_faults(table: Table, schema: Schema, numbers: Mapping[str, Column]) -> 
             if name == "value":
                 what, wanted = next(((v.name, v.unit) for v in readouts_named(readout or "", schema.data)), ("", ""))
             stated = unit or column.unit
-            if cell == "" or not (what and stated) or (what, stated) in told:
+            if (
+                cell == ""
+                or not (what and stated)
+                or (what, stated) in told
+                or (name == "value" and number in unitless)
+            ):
                 continue
             told.add((what, stated))
             if (same := same_unit(stated, wanted) if wanted else None) is False:

@@ -10,10 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.spec.scores import special
 from amortix.tables.layout import name_key
 
 TYPES = (2, 6, 7, 8, 9)
-KNOWN = "median, Q1, Q3, a percentile such as 5% or p95, mean, SD, SE, IQR, min or max"
+KNOWN = (
+    "median, Q1, Q3, a percentile such as 5% or p95, mean, SD, SE, IQR, min, max, CV%, geometric mean, geometric CV%, "
+    "95% CI lower or 95% CI upper"
+)
+# What a confidence interval can be of.
+LOCATIONS = ("mean", "geometric mean", "median")
 
 _SPELLINGS: dict[str | float, str] = {
     0.0: "min minimum lowest",
@@ -21,7 +27,11 @@ _SPELLINGS: dict[str | float, str] = {
     0.5: "median med mdn q2",
     0.75: "q3 upperquartile thirdquartile 3rdquartile 3rdqu quartile3",
     1.0: "max maximum highest",
-    "mean": "mean average avg arithmeticmean",
+    "mean": "mean average avg arithmeticmean arithmean",
+    "geometric mean": "geometricmean geomean geommean gmean gm gmt gmc meangeometric geometricaverage",
+    "cv": "cv arithmeticcv coefficientofvariation coeffofvariation coeffvar rsd relativestandarddeviation",
+    "geometric cv": "geometriccv geocv geomcv gcv cvgeometric cvgeo cvb geometricmeancv geomeancv cvgeomean "
+    "cvgeometricmean geometriccoefficientofvariation",
     "sd": "sd std stdev stddev standarddeviation",
     "se": "se sem stderr standarderror standarderrorofthemean",
     "iqr": "iqr interquartilerange",
@@ -33,19 +43,37 @@ _PERCENT = re.compile(rf"p{_NUMBER}|q(\d\d(?:\.\d{{1,6}})?)|{_NUMBER}(?:%|(?:st|
 # A spreadsheet stores 25% as 0.25.
 _SHARE = re.compile(r"(?:q|quantile)?(0\.\d{1,8})")
 _NAMES = {0.0: "min", 0.25: "Q1", 0.5: "median", 0.75: "Q3", 1.0: "max"}
+_TITLES = {"sd": "SD", "se": "SE", "iqr": "IQR", "cv": "CV%", "geometric cv": "geometric CV%"}
+_PUNCTUATION = re.compile(r"[()\[\],:]")
+# The parts of a confidence limit's name, which come in any order.
+_LIMIT = re.compile(
+    r"(?P<of>geometricmean|geom?mean|gmean|gm[tc]?|(?:arithmetic)?mean|median)|(?P<ci>confidence(?:interval)?|c[il])"
+    r"|(?P<lower>lower|low?|l[lb]|l(?=c[il]))|(?P<upper>upper|up|high|hi|u[lb]|u(?=c[il]))|(?P<percent>[5-9]\d%?)"
+    r"|limit|bound|of|for|the"
+)
 
 
 @dataclass(frozen=True, order=True)
 class Statistic:
-    """`kind` is quantile, mean, sd, se or iqr. The least and greatest values are the quantiles at levels 0 and 1."""
+    """`kind` is quantile, ci, log sd, or one of the words in `_SPELLINGS`.
+
+    The least and greatest values are the quantiles at levels 0 and 1. The lower limit of a 95% CI has the level 0.025,
+    and is `of` one of `LOCATIONS`, once that is known.
+    """
 
     kind: str
     level: float = 0.0
     type: int = 7
+    of: str = ""
 
     @staticmethod
     def named(text: str, type: int = 7) -> Statistic | None:
-        meaning = _MEANINGS.get(name_key(text))
+        key = name_key(_PUNCTUATION.sub("", text))
+        if limit := _confidence_limit(key):
+            return limit
+        meaning = _MEANINGS.get(key)
+        if (bare := _MEANINGS.get(re.sub("%|percent|pct", "", key))) in ("cv", "geometric cv"):
+            meaning = bare
         plain = re.sub(r"[\s_]", "", text.lower()).replace(",", ".")
         if percent := _PERCENT.fullmatch(plain):
             meaning = round(float(percent[percent.lastindex or 0]) / 100, 10)
@@ -59,14 +87,36 @@ class Statistic:
     def name(self) -> str:
         if self.kind == "quantile":
             return _NAMES.get(self.level, f"{100 * self.level:g}%")
-        return self.kind if self.kind == "mean" else self.kind.upper()
+        if self.kind == "ci":
+            side = "lower" if self.level < 0.5 else "upper"
+            return f"{200 * abs(self.level - 0.5):g}% CI {side}" + f" of the {self.of}" * bool(self.of)
+        return _TITLES.get(self.kind, self.kind)
 
     @property
     def is_width(self) -> bool:
-        return self.kind in ("sd", "se", "iqr")
+        return self.kind in _TITLES or self.kind == "log sd"
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether it has no unit."""
+        return self.kind in ("cv", "geometric cv", "log sd")
+
+    @property
+    def needs_positive(self) -> bool:
+        return self.is_relative or "geometric mean" in (self.kind, self.of)
+
+    def reach(self, n: int) -> float:
+        """How many SDs a mean's confidence limit lies above it, by Student's t."""
+        return float(special().stdtrit(n - 1, self.level)) / math.sqrt(n)
+
+    def as_quantile(self, n: int) -> Statistic | None:
+        """A median's confidence limit: the innermost value that has at least that confidence, if any has."""
+        outside = int((special().bdtr(np.arange(n), n, 0.5) <= min(self.level, 1 - self.level)).sum())
+        rank = outside - 1 if self.level < 0.5 else n - outside
+        return Statistic("quantile", rank / (n - 1)) if outside else None
 
     def rank_weights(self, n: int) -> NDArray[np.float64]:
-        """What each of a cohort's sorted values counts for, in any statistic but the SD and the SE."""
+        """What each of a cohort's sorted values counts for, in a mean, a quantile or an IQR."""
         if self.kind == "mean":
             return np.full(n, 1 / n)
         if self.kind == "iqr":
@@ -76,10 +126,37 @@ class Statistic:
     def of_sorted(self, cohorts: NDArray[Any]) -> NDArray[Any]:
         """What cohorts would print, from their sorted values on the last axis."""
         n = cohorts.shape[-1]
-        if self.kind in ("sd", "se"):
-            return np.asarray(cohorts.std(-1, ddof=1, dtype=np.float64) / (math.sqrt(n) if self.kind == "se" else 1))
+        mean, sd = Statistic("mean").of_sorted, Statistic("sd").of_sorted
+        match self.kind, self.of:
+            case "sd" | "se", _:
+                return np.asarray(cohorts.std(-1, ddof=1, dtype=np.float64) / math.sqrt(n if self.kind == "se" else 1))
+            case "cv", _:
+                return np.asarray(100 * sd(cohorts) / mean(cohorts))
+            case "log sd", _:
+                return sd(np.log(cohorts))
+            case "geometric cv", _:
+                return np.asarray(100 * np.sqrt(np.expm1(sd(np.log(cohorts)) ** 2)))
+            case "geometric mean", _:
+                return np.asarray(np.exp(mean(np.log(cohorts))))
+            case "ci", "geometric mean":
+                return np.asarray(np.exp(Statistic("ci", self.level, of="mean").of_sorted(np.log(cohorts))))
+            case "ci", "mean":
+                return np.asarray(mean(cohorts) + self.reach(n) * sd(cohorts))
+            case "ci", _ if quantile := self.as_quantile(n):
+                return quantile.of_sorted(cohorts)
         weights = self.rank_weights(n)
         return np.asarray(cohorts[..., weights != 0] @ weights[weights != 0])
+
+
+def _confidence_limit(key: str) -> Statistic | None:
+    words = list(_LIMIT.finditer(key))
+    parts = {word.lastgroup: word[0] for word in words}
+    is_whole = "".join(word[0] for word in words) == key and {"ci", "percent"} <= parts.keys()
+    if not is_whole or ("lower" in parts) == ("upper" in parts):
+        return None
+    level = 0.5 + int(parts["percent"][:2]) / (200 if "upper" in parts else -200)
+    of = _MEANINGS.get(parts.get("of", ""), "")
+    return Statistic("ci", round(level, 10), of=of if isinstance(of, str) else "median")
 
 
 def _quantile_weights(n: int, level: float, type: int) -> NDArray[np.float64]:

@@ -3,42 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from amortix.client.conditioned import warn
+from amortix.populations.centre_priors import take_joint
 from amortix.populations.parameters import variation_of
-from amortix.populations.pool import USUAL_POOL, sobol_pool
+from amortix.populations.pool import sobol_pool
+from amortix.populations.question import checked_question
 from amortix.populations.result import Population
 from amortix.populations.rows import checked
 from amortix.populations.summaries import to_rows
-from amortix.populations.wire import Scale, to_question
+from amortix.populations.wire import Question, Scale, to_question
 from amortix.schema import Schema
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.simulators import Simulator
 from amortix.spec.arrays import as_floats
+from amortix.spec.declarations import by_name, listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.job_wire import DatasetInfo
+from amortix.spec.variables import Variable
 from amortix.spec.wire import Prior
 
 # A simulator, a pool of its simulations, or one that was uploaded.
 Subject = Simulator | Dataset | DatasetInfo
 
 USUAL_DISCREPANCY = (0.3, 0.2)
-_ASKED = ("centres", "spreads", "scales", "chains", "draws", "emulator_steps", "seed")
+_ASKED = ("chains", "draws", "emulator_steps", "seed")
+AssayCV = float | Prior | Literal["unknown"]
 
 
 class Options(TypedDict, total=False):
-    """`correlations` is a matrix in the latents' order, a data frame, or a dict such as {("ka", "ke"): 0.3}."""
+    """`Client.population` describes them."""
 
     settings: Mapping[str, float | str]
-    centres: Mapping[str, float | Prior]
+    centres: Any
     spreads: Mapping[str, float | Prior]
     scales: Mapping[str, Scale]
     correlations: Any
+    assay_cv: AssayCV | Mapping[str, AssayCV]
+    plausible: Mapping[str, tuple[float | None, float | None]]
     discrepancy: bool | tuple[float, float]
     simulations: int
     workers: int
@@ -66,19 +73,28 @@ class Study:
         self.progress: bool = given.get("progress", True)
         rows, self.notes = to_rows(summaries, schema, settings)
         layer = given.get("discrepancy", False)
+        if not isinstance(cvs := given.get("assay_cv", {}), Mapping):
+            cvs = dict.fromkeys((v.name for v in schema.data), cvs)
         asked = {key: given[key] for key in _ASKED if key in given} | {
             "rows": checked(rows, schema),
+            "spreads": _by_part(given.get("spreads", {}), schema.parameters),
+            "scales": _by_part(given.get("scales", {}), schema.parameters),
+            "assay_cv": _by_part(cvs, schema.data),
+            "plausible": _by_part(given.get("plausible", {}), schema.data),
             "correlations": _pairs(given.get("correlations", {}), schema),
             "discrepancy": (USUAL_DISCREPANCY if layer else None) if isinstance(layer, bool | np.bool_) else layer,
         }
-        self.question = to_question(msgspec.to_builtins(asked, enc_hook=_plain))
+        # The scales come first, since a prior of any shape is put on its parameter's.
+        scaled = variation_of(schema, _question({"rows": [], "scales": asked["scales"]})).parameters
+        centres, asked["joint_centres"] = take_joint(given.get("centres", {}), scaled, self.notes)
+        self.question = checked_question(_question(asked | {"centres": _by_part(centres, schema.parameters)}), schema)
         self.variation = variation_of(schema, self.question)
 
     def pool(self) -> Dataset | None:
         """None if it is on a server."""
         if not isinstance(self.subject, Simulator):
             return self.subject if isinstance(self.subject, Dataset) else None
-        count = self._options.get("simulations", USUAL_POOL)
+        count = self._options.get("simulations")
         workers = self._options.get("workers")
         # A table of untimed readouts alone leaves the time open.
         times = {row.time for row in self.question.rows if row.time is not None}
@@ -90,6 +106,19 @@ class Study:
         findings = replace(population.record.findings, notes=list(self.notes))
         warn(population.warnings)
         return Population(replace(population.record, findings=findings), population.arrays)
+
+
+def _question(asked: Mapping[str, Any]) -> Question:
+    return to_question(msgspec.to_builtins(asked, enc_hook=_plain))
+
+
+def _by_part(given: Any, variables: list[Variable]) -> Any:
+    """A vector's name stands for those of its parts that are not named themselves."""
+    if not hasattr(given, "items"):
+        return given
+    parts = {name: [v.name for v in group] for name, group in by_name(variables).items()}
+    whole = {part: value for name, value in given.items() for part in parts.get(name, ())}
+    return whole | {name: value for name, value in given.items() if name not in parts}
 
 
 def _plain(given: Any) -> Any:
@@ -108,6 +137,10 @@ def _pairs(given: Any, schema: Schema) -> list[Any]:
     try:
         matrix = as_floats(given).reshape(len(down), len(across))
     except (TypeError, ValueError):
-        cause = f"give a matrix for {', '.join(names)} in that order, or a dict such as {{('a', 'b'): 0.3}}"
+        cause = f"give a matrix for {listed(names)} in that order, or a dict such as {{('a', 'b'): 0.3}}"
         raise InvalidInput(cause, "correlations") from None
-    return [(first, second, matrix[i, j]) for i, first in enumerate(down) for j, second in enumerate(across)]
+    down, across = list(down), list(across)
+    # Zeros are left out, and so is what only mirrors another entry, so that a large matrix fits in a job.
+    mirrored = np.tril(matrix == matrix.T, -1) if down == across else np.zeros(matrix.shape, bool)
+    is_usual = (matrix == 0) & (mirrored | mirrored.T)
+    return [(down[i], across[j], matrix[i, j]) for i, j in np.argwhere(~mirrored & ~is_usual)]

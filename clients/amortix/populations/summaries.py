@@ -10,6 +10,7 @@ from typing import Any
 
 from amortix.populations.rows import FAULTS_SHOWN, check_size, refuse
 from amortix.populations.stated_units import unit_columns, unit_faults
+from amortix.populations.statistics import Statistic
 from amortix.populations.wire import Row
 from amortix.schema import Schema
 from amortix.spec import arrays
@@ -22,11 +23,26 @@ from amortix.tables.columns import Column, Source
 from amortix.tables.rows import MOST_BYTES
 
 NEEDED = ("cohort", "n", "readout", "statistic", "value")
-COLUMNS = (*NEEDED, "time", "type", "patients")
+COLUMNS = (*NEEDED, "time", "type", "patients", "shared")
+WHOLE = ("n", "type", "shared")
 
 
 def read_summaries(path: str | PathLike[str], **how: Any) -> Table:
-    """A CSV file or a workbook. `sheet`, `encoding` and `decimal` settle what the file leaves in doubt."""
+    """Read a table of summaries, with one printed number to a row.
+
+    Args:
+        path: A CSV file or a workbook.
+        **how: `sheet`, `encoding` and `decimal` ("point" or "comma") settle what the file leaves in doubt.
+
+    Returns:
+        A table for `Client.population`, which checks its rows against the simulator.
+
+    Raises:
+        InvalidInput: The file cannot be read, holds no table, or is ambiguous.
+
+    Example:
+        population = client.population(bolus, amortix.read_summaries("papers.xlsx", sheet="Table 2"))
+    """
     try:
         with Path(path).expanduser().open("rb") as file:
             return read_table(file.read(MOST_BYTES + 1), str(path), expect=COLUMNS, **how)
@@ -59,7 +75,7 @@ def to_rows(summaries: Any, schema: Schema, settings: Mapping[str, Any]) -> tupl
         if column not in used:
             table.source.note(f"the column {shown(column.name)} was not used")
 
-    cells = {name: _read(column, name in ("n", "value", "time", "type")) for name, column in columns.items() if column}
+    cells = {name: _read(column, name in ("value", "time", *WHOLE)) for name, column in columns.items() if column}
     given = {v.name: _read(column, not v.labels) for v, column in own.items()}
     rows = []
     faults = list(unit_faults(table, schema, numbers))
@@ -68,14 +84,14 @@ def to_rows(summaries: Any, schema: Schema, settings: Mapping[str, Any]) -> tupl
         if missing := [name for name in NEEDED if name not in row]:
             cure = "delete a row that the paper gives no number for" if "value" in missing else "fill in every row"
             faults.append((number, f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing; {cure}"))
-        elif broken := [name for name in ("n", "type") if row.get(name, 0) % 1 or abs(row.get(name, 0)) > 1e9]:
+        elif broken := [name for name in WHOLE if row.get(name, 0) % 1 or abs(row.get(name, 0)) > 1e9]:
             faults.append((number, f"{broken[0]} is {row[broken[0]]:g}; use a whole number, such as 7"))
         elif any(isinstance(cell, str) and len(cell) > 80 for cell in row.values()):
             faults.append((number, "a name is too long; use up to 80 characters"))
         elif row.get("patients") == f"{row['n']:g}":
             faults.append((number, "patients is a count here, but it labels cohorts that share patients; use a word"))
         else:
-            row |= {name: int(row[name]) for name in ("n", "type") if name in row}
+            row |= {name: int(row[name]) for name in WHOLE if name in row}
             stated = {name: values[i] for name, values in given.items() if values[i] is not None}
             stated = {name: _cell(v) for name, v in settings.items()} | stated
             stated |= {v.name: _within(stated[v.name], v.bounds) for v in declared if v.name in stated}
@@ -86,6 +102,9 @@ def to_rows(summaries: Any, schema: Schema, settings: Mapping[str, Any]) -> tupl
     if zeros := [str(row.row) for row in rows if row.value == 0]:
         listed = ", ".join(zeros[:FAULTS_SHOWN]) + ", ..." * (len(zeros) > FAULTS_SHOWN)
         table.source.note(f"a 0 was taken as measured (row {listed}); delete any that means below a detection limit")
+    names = {statistic.name for row in rows if (statistic := Statistic.named(row.statistic))}
+    if {"CV%", "geometric mean"} <= names and "geometric CV%" not in names:
+        table.source.note("CV% was taken as 100 SD / mean; write 'geometric CV%' where a paper means that")
     return rows, table.notes
 
 

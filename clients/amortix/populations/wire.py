@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Fit, Notice, Prior
 
-FORMAT_VERSION = 1
-MOST_ROWS, MOST_COHORTS, MOST_PATIENTS, MOST_ARMS, MOST_PARAMETERS = 400, 100, 2000, 32, 24
+# Only a population with a viability needs format 2, so that a release that would ignore it refuses the file.
+FORMAT_VERSION = 2
+MOST_ROWS, MOST_COHORTS, MOST_PATIENTS, MOST_ARMS = 2000, 500, 2000, 64
+# The quantiles of a `JointPrior` are at evenly spaced normal scores, out to this one.
+LAST_SCORE = 3.0
 
 Label = Annotated[str, Meta(max_length=80)]
 Scale = Literal["log", "logit"]
@@ -20,7 +23,10 @@ _Width = Annotated[float, Meta(gt=0, le=3)]
 
 
 class Row(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One printed number. Cohorts with the same `patients` share them, and `row` is its place in the user's file."""
+    """One printed number, from the line `row` of the user's file.
+
+    Cohorts with the same `patients` share them. With `shared`, only so many are of that group, and the rest their own.
+    """
 
     cohort: Label
     n: int
@@ -30,16 +36,31 @@ class Row(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_de
     value: float
     type: int = 7
     patients: Label = ""
+    shared: int | None = None
     settings: dict[Label, float | Label] = {}
     row: int = 0
 
 
+class JointPrior(Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the centres in `names`: each one's quantiles in its own units, and the correlation of their normal scores."""
+
+    names: list[Label]
+    quantiles: list[Annotated[list[float], Meta(min_length=2, max_length=101)]]
+    correlation: list[list[float]]
+
+
 class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A number in `centres` or `spreads` is known. `discrepancy` has the prior SDs of log offsets and log widths."""
+    """A number in `centres`, `spreads` or `assay_cv` is known.
+
+    `plausible` has ranges of readouts, and `discrepancy` the prior SDs of log offsets and log widths.
+    """
 
     rows: list[Row]
     centres: dict[Label, float | Prior] = {}
+    joint_centres: list[JointPrior] = []
     spreads: dict[Label, float | Prior] = {}
+    assay_cv: dict[Label, float | Prior | Literal["unknown"]] = {}
+    plausible: dict[Label, tuple[float | None, float | None]] = {}
     scales: dict[Label, Scale] = {}
     correlations: list[tuple[Label, Label, float]] = []
     discrepancy: tuple[_Width, _Width] | None = None
@@ -89,7 +110,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     """All that a fit found, but the draws. `model` is the amortized model that answered, if one did.
 
     `emulator_error` is the largest held-out error near the population, as a share of a readout's spread there.
-    `noiseless` are the readouts for which the emulator has no measurement noise.
+    `noiseless` are the readouts that were given no measurement noise at all, and `assay` has the priors of the others'
+    log CVs. `viable` is the share of patients who are, and `minor` the parameters whose spreads were not inferred.
     """
 
     residuals: list[Residual]
@@ -101,3 +123,6 @@ class Findings(Struct, frozen=True, kw_only=True):
     discrepancy: tuple[float, float] | None = None
     model: str = ""
     notes: list[str] = []
+    assay: dict[str, Normal] | UnsetType = UNSET
+    viable: float | UnsetType = UNSET
+    minor: list[str] | UnsetType = UNSET

@@ -37,7 +37,8 @@ Series = tuple[Floats, Floats]
 class Dataset:
     """Stored simulations, from `from_columns`, `load` or `Simulator.simulate`. `dataset[name]` has a variable's."""
 
-    def __init__(self, schema: Schema, rows: Floats) -> None:
+    def __init__(self, schema: Schema, rows: Floats, path: Path | None = None) -> None:
+        self.path = path  # Where it was last loaded from or saved to.
         self.schema = schema
         self.rows = rows
 
@@ -141,7 +142,7 @@ class Dataset:
         """
         file = DatasetFile.open(Path(path))
         file.check()
-        return Dataset(file.schema, np.concatenate(list(file.blocks(0, len(file)))))
+        return Dataset(file.schema, np.concatenate(list(file.blocks(0, len(file)))), file.path.absolute())
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file at `path`. A file that is there stays whole until this one is.
@@ -152,6 +153,7 @@ class Dataset:
             decay.simulate(100).save("decay.safetensors")
         """
         save_file(path, encode(self.schema, self.rows))
+        self.path = Path(path).absolute()
 
     @property
     def failed(self) -> int:

@@ -19,6 +19,8 @@ from amortix.spec.variables import MOST_TRIALS, Covariate, Variable
 Declared = Iterable[Variable | Sequence[Variable]]
 
 MOST_VARIABLES, MOST_COVARIATES, MOST_LABELS = 128, 8, 256
+# Latents and settings of a simulator. One that a network is trained on has up to MOST_VARIABLES.
+MOST_PARAMETERS = 512
 LARGEST = 1e150
 MOST_LISTED = 64
 MOST_POINTS, MOST_OBSERVATIONS, MOST_JOINT = 16_384, 512, 128
@@ -129,13 +131,13 @@ def check_variables(variables: Sequence[Variable]) -> None:
     covariates = covariates_of(variables)
     labels = sum(len(v.labels) for v in variables) + sum(len(c.labels or ()) for c in covariates)
     data = sum(v.role == "data" for v in variables)
-    is_large = len(variables) - data > MOST_VARIABLES or data > MOST_VALUES
+    is_large = len(variables) - data > MOST_PARAMETERS or data > MOST_VALUES
     if is_large or len(covariates) > MOST_COVARIATES or labels > MOST_LABELS:
         most = (
-            f"{MOST_VARIABLES} latents and settings, {MOST_VALUES} data variables, {MOST_COVARIATES} covariates "
+            f"{MOST_PARAMETERS} latents and settings, {MOST_VALUES} data variables, {MOST_COVARIATES} covariates "
             f"and {MOST_LABELS} labels"
         )
-        raise InvalidInput(f"a model has at most {most}", "variables")
+        raise InvalidInput(f"a declaration has at most {most}", "variables")
     if not data:
         raise InvalidInput("declare at least one data variable", "variables")
     _check_trials(variables)

@@ -1,192 +1,225 @@
 """From a population to the expected value of each row.
 
-A population is a vector of its unknowns, each in SDs of its prior from that prior's mean. Values are in units of their
-outputs' knees, so that float32 is enough whatever the user's units.
+Values are in units of their outputs' knees, so that float32 is enough whatever the user's units.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
+from amortix.populations.network import Array, Pull
 from amortix.populations.parameters import Variation
+from amortix.populations.restated import restate
 from amortix.populations.rows import arm_of, statistic_of
-from amortix.populations.wire import Normal, Question
+from amortix.populations.viability import chance_from, chance_slope
+from amortix.populations.wire import Question
 from amortix.spec.arrays import Floats
 from amortix_model.populations.emulator import Emulator
-from amortix_model.populations.network import Array, Pull
+from amortix_model.populations.pool import Pool
 from amortix_model.populations.summary_statistics import Cell, ExpectedStatistics
+from amortix_model.populations.unknowns import Unknowns
 
-# Patients beyond the pool are followed for half its width more, and then held there.
-FARTHEST_INPUT = 2.0
+LEAST_CLOUD, MOST_CLOUD, LEAST_CROWD = 256, 2048, 8192
+# A cloud is larger than the least only while it has fewer values than this. An arm costs as much as so many series.
+CLOUD_VALUES, ARM_SERIES = 2**17, 64
+# The cloud's log odds of viability rise by no more in a population's SD, so that members enter and leave it smoothly.
+STEEPEST = 16.0
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """Correlated standard normals [latents, members], and each series' standard noise [series, members]."""
+    """Correlated standard normals [inputs, members], and the simulator's and the assay's noise [series, members]."""
 
     normals: Array
     noise: Array
+    assay: Array
+
+    def first(self, count: int) -> Cloud:
+        return Cloud(self.normals[:, :count], self.noise[:, :count], self.assay[:, :count])
+
+
+class Patients(NamedTuple):
+    """`values` are [series, members]. `chances` of being viable are [arms, members], or None if all are."""
+
+    values: Array
+    chances: Array | None
+    inputs: Array
 
 
 class Forward:
-    """An arm is a combination of settings, and a series is one output in one arm."""
+    """An arm is a combination of settings, and a series is one output in one arm.
 
-    def __init__(self, emulator: Emulator, variation: Variation, question: Question) -> None:
+    `printed` has a cell for each of the table's `rows`, and `cells` one for each of the `facts` that are fitted.
+    """
+
+    def __init__(self, pool: Pool, emulator: Emulator, variation: Variation, question: Question) -> None:
+        self.pool = pool
         self.emulator = emulator
         self.variation = variation
+        self.unknowns = Unknowns(pool, emulator, variation, question)
+        self.size = self.unknowns.size
         self.rows = question.rows
-        pool = emulator.pool
-        arms = list(dict.fromkeys(map(arm_of, self.rows)))
-        places = [(arms.index(arm_of(row)), pool.outputs.index((row.readout, row.time))) for row in self.rows]
-        series = sorted(set(places))
-        self.cells = [Cell(series.index(p), row.n, statistic_of(row)) for p, row in zip(places, self.rows, strict=True)]
-        arm, self.output = np.array(series).T
-        self.knees: Floats = emulator.knees[[output for _, output in places]]
-        self.observed: Floats = np.array([row.value for row in self.rows]) / self.knees
-        self._arms = [(pool.settings(dict(each))[:, None], np.flatnonzero(arm == i)) for i, each in enumerate(arms)]
-        self._noisy = bool(emulator.network.noisy.any())
-        self._logs = [v.scale == "log" for v in pool.schema.parameters if v.role == "latent"]
+        self.facts = restate(self.rows)
+        arms = {each: i for i, each in enumerate(dict.fromkeys(map(arm_of, self.rows)))}
+        outputs = {each: i for i, each in enumerate(pool.outputs)}
+        places = {id(row): (arms[arm_of(row)], outputs[row.readout, row.time]) for row in self.rows}
+        series = {place: i for i, place in enumerate(sorted(set(places.values())))}
+        self.cells = [Cell(series[places[id(fact.row)]], fact.row, fact.statistic) for fact in self.facts]
+        self.printed = [Cell(series[places[id(row)]], row, statistic_of(row)) for row in self.rows]
+        self.arm, self.output = np.array(list(series)).T
+        self.observed: Floats = np.array([fact.value for fact in self.facts]) / self.units(self.cells)
+        self.settings = np.array([pool.settings(dict(each)) for each in arms], np.float32)
+        self._series = [slice(*np.searchsorted(self.arm, [i, i + 1])) for i in range(len(arms))]
+        self._readout = np.array([self.unknowns.readouts.index(pool.outputs[output][0]) for output in self.output])
+        self._noisy = bool(emulator.noisy[self.output].any())
+        self._networks = [emulator.network.giving(self._given(series)) for series in self._series]
 
-        readouts = list(dict.fromkeys(row.readout for row in self.rows))
-        self._readout = np.array([readouts.index(pool.outputs[output][0]) for output in self.output])
-        parameters = variation.parameters
-        layer = question.discrepancy or ()
-        # A spread of exp(-30) is none.
-        priors = [p.centre for p in parameters] + [p.log_spread or Normal(-30, 0) for p in parameters]
-        priors += [Normal(0, sd) for sd in layer for _ in readouts]
-        self._means, sds = np.array([(prior.mean, prior.sd) for prior in priors]).T
-        self._sds = np.diag(sds)[sds > 0]
-        self.size = len(self._sds)
-
-        self._rng, most = np.random.default_rng([question.seed, 1]), max(row.n for row in self.rows)
-        self.cloud = self._cloud(min(max(6 * most, 64 * len(parameters), 256), 4096))
-        self.expected = ExpectedStatistics(self.cells, self.cloud.normals.shape[1])
+        rng = np.random.default_rng([question.seed, 1])
+        most = max(row.n for row in self.rows)
+        # Those who are not viable take up places too.
+        more = 4 if emulator.viability else 1
+        self.affordable = CLOUD_VALUES // (len(series) + ARM_SERIES * len(arms))
+        wanted = min(max(3 * most // 2, 64 * self.unknowns.inputs), self.affordable // 2, MOST_CLOUD // more)
+        normals = _normals(self.unknowns.inputs + 2, more * max(wanted, LEAST_CLOUD), rng).astype(np.float32)
+        # Only each series' own distribution matters here, so all share their noise.
+        noise = normals[-2] * emulator.noisy[self.output, None]
+        self.cloud = Cloud(self.unknowns.factor @ normals[:-2], noise, np.broadcast_to(normals[-1], noise.shape))
+        self.expected = ExpectedStatistics(self.cells, normals.shape[1])
         # Whole patients are resampled from a far larger one, whose noise is the simulator's own.
-        normals = self._cloud(max(32 * most, 8192)).normals
-        chosen = self._rng.integers(len(emulator.noise), size=(len(arms), normals.shape[1]))
-        self.crowd = Cloud(normals, emulator.noise[chosen[arm], self.output[:, None]].astype(np.float32))
+        crowd = _normals(self.unknowns.inputs, max(32 * most, more * LEAST_CROWD), rng)
+        if emulator.viability:
+            crowd = rng.permutation(crowd, axis=1)  # Neighbours stand in for each other, and Sobol's are unlike.
+        chosen = rng.integers(len(emulator.noise), size=(len(arms), crowd.shape[1]))
+        noise = emulator.noise.astype(np.float32)[chosen[self.arm], self.output[:, None]]
+        self.crowd = Cloud(self.unknowns.factor @ crowd, noise, rng.standard_normal(noise.shape, np.float32))
+        self.softness = self._softness()
+        self._soft = emulator.viability and emulator.viability.giving(slice(None), self.softness)
 
-    def unpack(self, points: Floats) -> dict[str, Floats]:
-        """As a result holds them."""
-        count = len(self.variation.parameters)
-        centres, spreads, layer = np.split(self._means + points @ self._sds, [count, 2 * count], -1)
-        found = {
-            "centres": centres,
-            "spreads": np.exp(spreads) * [bool(p.log_spread) for p in self.variation.parameters],
-        }
-        offsets, widths = np.split(layer, 2, -1)
-        return found | ({"offsets": offsets, "widths": np.exp(widths)} if layer.size else {})
+    def _softness(self) -> float:
+        if not (viability := self.emulator.viability):
+            return 1.0
+        logits, pull = viability(self.emulator.held_out.T)
+        slopes = pull(np.ones_like(logits))[: self.unknowns.inputs, np.abs(logits[0]).argsort()[:16]]
+        (centres, log_spreads, _, _), _ = self.unknowns.values(np.zeros(self.size))
+        sds = self.unknowns.to_inputs(centres[:, None] + np.exp(log_spreads[:, None]) * self.cloud.normals)[0].std(1)
+        steepness = np.linalg.norm(slopes * sds[:, None], axis=0)
+        return STEEPEST / max(float(np.median(steepness[steepness > 0])) if steepness.any() else 0, STEEPEST)
+
+    def units(self, cells: Sequence[Cell]) -> Floats:
+        knees = self.emulator.knees[self.output]
+        return np.array([1.0 if cell.statistic.is_relative else knees[cell.series] for cell in cells])
 
     def __call__(self, point: Floats) -> tuple[Array, Pull]:
-        values, pull_values = self.values(point, self.cloud, pulled=True)
-        statistics, pull_statistics = self.expected(values)
-        return statistics, lambda gradient: pull_values(pull_statistics(gradient))
+        patients, pull_patients = self.patients(point, self.cloud, pulled=True)
+        statistics, pull_statistics = self.expected(patients.values, self.weights(patients))
+        return statistics, lambda gradient: pull_patients(*pull_statistics(gradient))
 
-    def inputs(self, point: Floats) -> list[Array]:
-        """The emulator's, for the cloud in each arm: [members, inputs]."""
-        latents = self._latents(self._means + point @ self._sds, self.cloud)[0]
-        return [_with_settings(latents, settings).T for settings, _ in self._arms]
+    def weights(self, patients: Patients) -> Array | None:
+        """[series, members]. Where none is viable, all count alike."""
+        return None if patients.chances is None else patients.chances[self.arm] + 1e-12
 
-    def values(self, point: Floats, cloud: Cloud, pulled: bool = False) -> tuple[Array, Pull]:
-        """[series, members]. Unless it will be `pulled`, each arm's working memory is let go at once."""
-        unknowns = self._means + point @ self._sds
-        count = len(cloud.normals)
-        latents, pull_latents = self._latents(unknowns, cloud)
-        values = np.empty((len(self.output), latents.shape[1]), np.float32)
+    def patients(
+        self, point: Floats, cloud: Cloud, pulled: bool = False
+    ) -> tuple[Patients, Callable[[Array, Array | None], Array]]:
+        """The pull takes the gradients of the values and the weights. Unless `pulled`, its memory is let go at once."""
+        (centres, log_spreads, log_cvs, layer), pull_point = self.unknowns.values(point)
+        deviations = np.exp(log_spreads[:, None].clip(max=20)) * cloud.normals
+        inputs, slopes = self.unknowns.to_inputs(centres[:, None] + deviations)
+        values = np.empty(cloud.noise.shape, np.float32)
+        viability = self._soft if cloud is self.cloud else self.emulator.viability
+        chances = np.empty((len(self.settings), inputs.shape[1]))
         pulls = []
-        for settings, series in self._arms:
-            values[series], pull_arm = self._arm(_with_settings(latents, settings), series, cloud)
-            pulls += [(series, pull_arm)] * pulled
-        layer = unknowns[2 * count :].reshape(2, -1)
+        for arm, series in enumerate(self._series):
+            given = with_settings(inputs, self.settings[arm])
+            values[series], pull_arm = self._arm(arm, given, cloud.noise[series])
+            logits, pull_logits = viability(given) if viability else (np.zeros(1), pull_arm)
+            chances[arm] = chance_from(logits) if viability else 1
+            pulls += [(pull_arm, pull_logits)] * pulled
+        squares = np.exp(2 * log_cvs.clip(max=2))
+        sds = np.sqrt(np.log1p(squares))
+        factors = np.exp(sds.astype(np.float32)[self._readout, None] * cloud.assay) if self.unknowns.assay else 1
+        values *= factors
+        patients = Patients(values, chances if viability else None, inputs)
         if layer.size:
-            values, pull_values, pull_layer = _with_discrepancy(values, layer[:, self._readout, None])
+            by_series = layer.reshape(2, -1)[:, self._readout, None]
+            widened, pull_values, pull_layer = _with_discrepancy(values, by_series, self.weights(patients))
+            patients = patients._replace(values=widened)
 
-        def pull(gradient: Array) -> Array:
+        def pull(gradient: Array, by_weight: Array | None) -> Array:
             rest = []
             if layer.size:
                 rest = [np.bincount(self._readout, part) for part in pull_layer(gradient)]
                 gradient = pull_values(gradient).astype(np.float32)
-            inputs = np.add.reduce([pull_arm(gradient[series])[:count] for series, pull_arm in pulls])
-            return np.asarray(self._sds @ np.concatenate([pull_latents(inputs), *rest]))
+            by_sd = np.bincount(self._readout, np.vecdot(gradient * values, cloud.assay))
+            gradient = gradient * factors
+            by_input = np.zeros_like(inputs)
+            for series, chance, (pull_arm, pull_logits) in zip(self._series, chances, pulls, strict=True):
+                by_input += pull_arm(gradient[series])[: len(inputs)]
+                if by_weight is not None:
+                    by_logit = by_weight[series].sum(0) * chance_slope(chance)
+                    by_input += pull_logits(by_logit[None].astype(np.float32))[: len(inputs)]
+            by_input *= slopes
+            by_cv = by_sd * squares / (1 + squares) / np.maximum(sds, 1e-30) * (log_cvs < 2)
+            return pull_point(np.concatenate([by_input.sum(1), np.vecdot(by_input, deviations), by_cv, *rest]))
 
-        return values, pull
+        return patients, pull
 
-    def _latents(self, unknowns: Floats, cloud: Cloud) -> tuple[Array, Pull]:
-        """As the emulator's inputs, which are on the scales that the pool was drawn on."""
-        count = len(cloud.normals)
-        deviations = np.exp(unknowns[count : 2 * count, None].clip(max=20)) * cloud.normals
-        places = unknowns[:count, None] + deviations
-        slopes = np.ones_like(places)
-        for place, slope, parameter, log in zip(places, slopes, self.variation.parameters, self._logs, strict=True):
-            if parameter.scale == "logit":
-                low, high = parameter.limits
-                share = special.expit(place.clip(-30, 30))
-                place[:] = low + (high - low) * share
-                slope[:] = (high - low) * share * (1 - share)
-                if log:
-                    place[:], slope[:] = np.log(place), slope / place
-            elif not log:
-                place[:] = slope[:] = np.exp(place.clip(max=400))
-        start, stretch = self.emulator.pool.ranges
-        inputs = (places - start) * stretch - 1
-
-        def pull(gradient: Array) -> Array:
-            gradient = gradient * (np.abs(inputs) < FARTHEST_INPUT) * slopes * stretch
-            return np.concatenate([gradient.sum(1), (gradient * deviations).sum(1)])
-
-        return inputs.clip(-FARTHEST_INPUT, FARTHEST_INPUT), pull
-
-    def _arm(self, inputs: Array, series: Array, cloud: Cloud) -> tuple[Array, Pull]:
-        given, pull_given = self.emulator.network(inputs)
+    def _given(self, series: slice) -> Array:
         links = self.output[series]
-        noises = links + len(self.emulator.knees)
-        sinh, cosh = np.sinh(given[links]), np.cosh(given[links])
-        noise = np.exp(given[noises]) * cloud.noise[series] if self._noisy else 0
+        return np.concatenate([links, links + len(self.emulator.knees)]) if self._noisy else links
+
+    def _arm(self, arm: int, inputs: Array, standard: Array) -> tuple[Array, Pull]:
+        given, pull_given = self._networks[arm](inputs)
+        links = given[: len(standard)]
+        sinh, cosh = np.sinh(links), np.cosh(links)
+        if not self._noisy:
+            return sinh, lambda gradient: pull_given(gradient * cosh)
+        noise = np.exp(given[len(standard) :]) * standard
 
         def pull(gradient: Array) -> Array:
-            whole = np.zeros_like(given)
-            whole[links] = gradient * (cosh + sinh * noise)
-            if self._noisy:
-                whole[noises] = gradient * cosh * noise
-            return pull_given(whole)
+            return pull_given(np.vstack([gradient * (cosh + sinh * noise), gradient * cosh * noise]))
 
         return sinh + cosh * noise, pull
 
-    def _cloud(self, least: int) -> Cloud:
-        latents = len(self.variation.parameters)
-        power = (least - 1).bit_length()
-        places = qmc.Sobol(latents + len(self.output) * self._noisy, seed=self._rng).random_base2(power).T
-        # In the middle of its slice, each member stands for exactly as many patients as any other.
-        normals = special.ndtri((np.floor(places * 2**power) + 0.5) / 2**power)
-        normals /= normals.std(1, keepdims=True)
-        noise = normals[latents:] * (self.emulator.network.noisy[self.output, None] if self._noisy else 0)
-        return Cloud(self.variation.factor @ normals[:latents], np.ascontiguousarray(noise, np.float32))
+
+def _normals(count: int, least: int, rng: np.random.Generator) -> Floats:
+    """[count, a power of two], from Sobol points, with means of exactly 0 and exactly no correlation."""
+    power = (least - 1).bit_length()
+    places = qmc.Sobol(count, seed=rng).random_base2(power).T
+    # In the middle of its slice, each member stands for exactly as many patients as any other.
+    normals = special.ndtri((np.floor(places * 2**power) + 0.5) / 2**power)
+    return np.asarray(np.linalg.solve(np.linalg.cholesky(normals @ normals.T / 2**power), normals), np.float64)
 
 
-def _with_settings(latents: Array, settings: Array) -> Array:
+def with_settings(latents: Array, settings: Array) -> Array:
     inputs = np.empty((len(latents) + len(settings), latents.shape[1]), np.float32)
     inputs[: len(latents)] = latents
-    inputs[len(latents) :] = settings
+    inputs[len(latents) :] = settings[:, None]
     return inputs
 
 
-def _with_discrepancy(values: Array, layer: Floats) -> tuple[Array, Pull, Pull]:
+def _with_discrepancy(values: Array, layer: Floats, weights: Array | None) -> tuple[Array, Pull, Pull]:
     """Each series widens about its own level, so that a width moves no level and an offset widens nothing.
 
-    `layer` has each series' log offset and log width. The gradients are the values', and the layer's.
+    `layer` has each series' log offset and log width. The gradients are the values', and the layer's. They take the
+    weights as fixed, which costs the sampler a little speed and no accuracy.
     """
     link = np.arcsinh(values)
+    shares = 1 / link.shape[1] if weights is None else weights / weights.sum(1, keepdims=True)
+    level = (shares * link).sum(1, keepdims=True)
     factor, width = np.exp(layer.clip(-5, 5))
-    apart = width * (link - link.mean(1, keepdims=True))
-    widened = (link.mean(1, keepdims=True) + apart).clip(-30, 30)
+    apart = width * (link - level)
+    widened = (level + apart).clip(-30, 30)
     result, slope = np.sinh(widened) * factor, np.cosh(widened) * factor
 
     def pull_values(gradient: Array) -> Array:
         gradient = gradient * slope
-        return np.asarray((width * gradient + (1 - width) * gradient.mean(1, keepdims=True)) / np.cosh(link))
+        return np.asarray((width * gradient + (1 - width) * shares * gradient.sum(1, keepdims=True)) / np.cosh(link))
 
     return result, pull_values, lambda gradient: np.stack([gradient * result, gradient * slope * apart]).sum(-1)

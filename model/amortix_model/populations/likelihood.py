@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
+from amortix.populations.viability import chance_slope
 from amortix.spec.arrays import Floats
-from amortix_model.populations.forward import Forward
+from amortix_model.populations.forward import Forward, with_settings
 from amortix_model.populations.resampling import Resampler
+from amortix_model.populations.summary_statistics import evenly_weighted
 from amortix_model.populations.transforms import SinhArcsinh, Transform
 
 ERROR_FIELDS = 128
@@ -25,17 +28,17 @@ class Likelihood:
         self.forward = forward
         self.transform = transform
         self.sds: Floats = np.sqrt(np.diag(covariance))
-        self.whitening: Floats = np.linalg.inv(linalg.cholesky(covariance, lower=True))
-        self._target = target
+        self.whitening: Floats = linalg.lapack.dtrtri(linalg.cholesky(covariance, lower=True), lower=True)[0]
+        self.target = target
 
     @staticmethod
     def rough(forward: Forward) -> Likelihood:
         """To find a first population to freeze at: every row is good to about a tenth."""
         transform = SinhArcsinh(scale=np.maximum(0.1 * np.abs(forward.observed), 0.1))
-        return Likelihood(forward, transform, transform(forward.observed), 0.1**2 * np.eye(len(forward.rows)))
+        return Likelihood(forward, transform, transform(forward.observed), 0.1**2 * np.eye(len(forward.cells)))
 
     def differences(self, point: Floats) -> Floats:
-        return self._target - self.transform(self.forward(point)[0])
+        return self.target - self.transform(self.forward(point)[0])
 
     def residuals(self, point: Floats) -> Floats:
         """Independent and standard normal at the true population."""
@@ -45,51 +48,70 @@ class Likelihood:
 class Frozen:
     """Studies resampled at the population `point`, and the likelihood that they give.
 
-    `by_row` is the same without spacings, for telling which row is off. `differences` are the resampled studies'
-    under `likelihood`, and `added` is the part of its covariance that is not from sampling patients. `coarseness` is
-    each series' emulator error as a share of its spread between patients.
+    Its covariance is that of sampling patients, plus the squares of the emulator's `shifts` [fields, cells] and of the
+    `nugget`. `coarseness` is each series' emulator error as a share of its spread between patients.
     """
 
-    def __init__(self, forward: Forward, point: Floats, seed: int) -> None:
+    def __init__(self, forward: Forward, point: Floats, seed: int, resampler: Resampler | None = None) -> None:
         """The same seed resamples the same patients, so that repeated freezing settles."""
-        rng = np.random.default_rng([seed, 5])
+        self._rng = rng = np.random.default_rng([seed, 5])
         self.forward = forward
         self.point = point
-        self.resampler = Resampler(forward, seed)
-        patients = forward.values(point, forward.crowd)[0]
-        self.cohorts = self.resampler.studies(patients)
-        self._rounded = self.resampler.rounded(self.cohorts)
+        self.resampler = resampler or Resampler(forward, seed)
+        self.patients = forward.patients(point, forward.crowd)[0]
+        self._rounded = self.resampler.rounded(self.resampler.studies(self.patients))
 
-        values = forward.values(point, forward.cloud)[0]
-        self.inputs = forward.inputs(point)
-        errors = forward.emulator.errors_near(np.concatenate(self.inputs))[:, forward.output]
-        self._predicted = forward.expected(values)[0]
-        self._emulated = _expected_with(errors, values, forward, rng)
-        self.coarseness: Floats = np.sqrt((errors**2).mean(0)) / (np.arcsinh(values).std(1) + 1e-9)
+        cloud = forward.patients(point, forward.cloud)[0]
+        self.values = np.sort(cloud.values)
+        if (weights := forward.weights(cloud)) is not None:
+            self.values = evenly_weighted(self.values, np.take_along_axis(weights, cloud.values.argsort(), 1))[0]
+        inputs = [
+            with_settings(self.patients.inputs[:, self.resampler.viable(self.patients, [series])[:256]], settings).T
+            for series, settings in zip(np.unique(forward.arm, return_index=True)[1], forward.settings, strict=True)
+        ]
+        errors = forward.emulator.errors_near(np.concatenate(inputs))[:, forward.output]
+        self._predicted = forward.expected(self.values)[0]
+        self._emulated = _expected_with(errors, self.values, forward, rng)
+        if weights is not None and cloud.chances is not None:
+            # The edge of viability is not known exactly either.
+            moved = weights + 0.1 * chance_slope(cloud.chances[forward.arm])
+            slopes = (forward.expected(cloud.values, moved)[0] - self._predicted) / 0.1
+            errors_of_edge = forward.emulator.viability_error * forward.softness * rng.choice([-1, 1], ERROR_FIELDS)
+            self._emulated += np.outer(errors_of_edge, slopes)
+        self.coarseness: Floats = np.sqrt((errors**2).mean(0)) / (np.arcsinh(self.values).std(1) + 1e-9)
+        transform = self.resampler.transform(self.patients, self._rounded)
+        self.likelihood, self._deviations, self.shifts, self.nugget = self._likelihood(transform)
 
-        self.by_row, _, added = self._likelihood(SinhArcsinh(scale=self._rounded.std(0) + 1e-6), rng)
-        self.emulator_share: Floats = np.diag(added) / self.by_row.sds**2
-        transform = self.resampler.transform(patients, self._rounded)
-        self.likelihood, self.differences, self.added = self._likelihood(transform, rng)
+    @cached_property
+    def by_row(self) -> tuple[Likelihood, Floats]:
+        """The same without spacings, for telling which row is off, and the emulator's share of each one's variance."""
+        likelihood, _, shifts, _ = self._likelihood(SinhArcsinh(scale=self._rounded.std(0) + 1e-6))
+        return likelihood, (shifts**2).sum(0) / likelihood.sds**2
 
-    def _likelihood(self, transform: Transform, rng: np.random.Generator) -> tuple[Likelihood, Floats, Floats]:
+    def differences(self) -> Floats:
+        """As `likelihood` has them, for resampled studies."""
+        count, rng = len(self._deviations), self._rng
+        differences = self._deviations + self.nugget * rng.standard_normal(self._deviations.shape)
+        return differences + rng.standard_normal((count, len(self.shifts))) @ self.shifts
+
+    def _likelihood(self, transform: Transform) -> tuple[Likelihood, Floats, Floats, Floats]:
         resampled = transform(self._rounded)
         predicted = transform(self._predicted)
+        deviations = self.resampler.deviations(resampled)
         nugget = NUGGET * resampled.std(0) + 1e-9
         # All cohorts meet the same emulator, so its error joins the blocks and does not average out over them.
         shifts = (transform(self._emulated) - predicted) / math.sqrt(len(self._emulated))
-        added = shifts.T @ shifts + np.diag(nugget**2)
+        covariance = self.resampler.covariance(deviations) + shifts.T @ shifts + np.diag(nugget**2)
         # The mean of a transformed row is not the transformed mean, and the crowd is finer than the cloud.
         target = transform(self.forward.observed) - (resampled.mean(0) - predicted)
-        likelihood = Likelihood(self.forward, transform, target, self.resampler.covariance(resampled) + added)
-        differences = resampled - resampled.mean(0) + nugget * rng.standard_normal(resampled.shape)
-        return likelihood, differences + rng.standard_normal((len(resampled), len(shifts))) @ shifts, added
+        return Likelihood(self.forward, transform, target, covariance), deviations, shifts, nugget
 
 
-def _expected_with(errors: Floats, values: Floats, forward: Forward, rng: np.random.Generator) -> Floats:
-    """[fields, rows]. In each field, the error runs from one held-out point's at the lowest patient to another's."""
-    link = np.sort(np.arcsinh(values))
-    turn = np.linspace(0, math.pi / 2, values.shape[1])
+def _expected_with(errors: Floats, ordered: Floats, forward: Forward, rng: np.random.Generator) -> Floats:
+    """[fields, cells]. In each field, the error runs from one held-out point's at the lowest patient to another's."""
+    link = np.arcsinh(ordered)
+    turn = np.linspace(0, math.pi / 2, ordered.shape[1])
     ends = errors[rng.integers(len(errors), size=(ERROR_FIELDS, 2))] * rng.choice([-1, 1], (ERROR_FIELDS, 2, 1))
-    shapes = np.array([np.cos(turn), np.sin(turn)])
-    return np.array([forward.expected(np.sinh(link + (each.T @ shapes).clip(-5, 5)))[0] for each in ends])
+    shapes = np.array([np.cos(turn), np.sin(turn)], np.float32)
+    fields = (np.sinh(link + (each.T @ shapes).clip(-5, 5)) for each in ends.astype(np.float32))
+    return np.array([forward.expected(field)[0] for field in fields])

@@ -10,7 +10,8 @@ import numpy as np
 
 from amortix.populations.pool import LEAST_POOL, MOST_POOL
 from amortix.populations.rows import refuse
-from amortix.populations.wire import Row
+from amortix.populations.viability import is_implausible
+from amortix.populations.wire import Question
 from amortix.schema import Schema
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import DatasetFile
@@ -22,11 +23,13 @@ from amortix.spec.variables import Variable
 Output = tuple[str, float | None]
 # A parameter's values may leave no gap wider than this share of its range.
 WIDEST_GAP = 0.25
+# Of a pool with no more outputs than this, all are learnt, so that the emulator serves any table.
+MOST_OUTPUTS = 512
 
 
 @dataclass(frozen=True)
 class Pool:
-    """`inputs` run from -1 to 1, latents first. `values` has a column for each of `outputs`, NaN where it failed."""
+    """`inputs` run from -1 to 1, latents first. `values` has a column for each of `outputs`, NaN if not viable."""
 
     schema: Schema
     outputs: list[Output]
@@ -34,32 +37,58 @@ class Pool:
     values: Floats
 
     @staticmethod
-    def of(dataset: Dataset | DatasetFile, rows: Sequence[Row]) -> Pool:
+    def of(dataset: Dataset | DatasetFile, question: Question) -> Pool:
         schema = dataset.schema
-        outputs = list(dict.fromkeys((row.readout, row.time) for row in rows))
-        usable = len(dataset) - schema.failed
-        if usable < LEAST_POOL // 2 or len(dataset) > MOST_POOL:
-            cause = f"the pool has {len(dataset)} simulations, {usable} of them usable"
-            raise InvalidInput(f"{cause}; an emulator learns from {LEAST_POOL} to {MOST_POOL}", "dataset", "over_limit")
+        _check_size(len(dataset), len(dataset) - schema.failed)
+        wanted = {(row.readout, row.time) for row in question.rows}
+        times = schema.covariates[0].values if schema.covariates else ()
+        every: set[Output] = {
+            (v.name, t) for v in schema.data if not v.labels for t in (times if v.covariates else [None])
+        }
+        outputs = sorted(wanted | every if len(every) <= MOST_OUTPUTS else wanted)
         blocks = [dataset.rows] if isinstance(dataset, Dataset) else dataset.blocks(0, len(dataset))
-        parts = [(block[:, : len(schema.parameters)].copy(), _values(schema, block, outputs)) for block in blocks]
-        parameters, values = map(np.concatenate, zip(*parts, strict=True))
-        values[usable:] = np.nan
+        parts = [
+            (
+                b[:, : len(schema.parameters)].copy(),
+                _values(schema, b, outputs),
+                is_implausible(schema, b, question.plausible),
+            )
+            for b in blocks
+        ]
+        parameters, values, lost = map(np.concatenate, zip(*parts, strict=True))
+        lost[len(dataset) - schema.failed :] = True
+        _check_size(len(dataset), int((~lost).sum()))
+        values[lost] = np.nan
         columns = dict(zip((v.name for v in schema.parameters), parameters.T, strict=True))
         for variable in schema.parameters:
             if variable.type == "continuous":
                 _check_varied(variable, columns[variable.name])
-        faults = {output: _fault(column) for output, column in zip(outputs, values[:usable].T, strict=True)}
-        refuse((row.row, fault) for row in rows if (fault := faults[row.readout, row.time]))
+        faults = {output: _fault(column) for output, column in zip(outputs, values[~lost].T, strict=True)}
+        refuse((row.row, fault) for row in question.rows if (fault := faults[row.readout, row.time]))
         ordered = sorted(schema.parameters, key=lambda variable: variable.role != "latent")
-        return Pool(schema, outputs, np.hstack([encode(v, columns[v.name]) for v in ordered]), values)
+        inputs = np.hstack([encode(v, columns[v.name]) for v in ordered])
+        return Pool(schema, [o for o in outputs if not faults[o]], inputs, values[:, [not faults[o] for o in outputs]])
+
+    @cached_property
+    def logs(self) -> list[bool]:
+        """Whether each latent is declared on the log scale."""
+        return [v.scale == "log" for v in self.schema.parameters if v.role == "latent"]
+
+    @property
+    def latents(self) -> int:
+        return len(self.logs)
 
     @cached_property
     def ranges(self) -> tuple[Floats, Floats]:
         """Where each latent starts on its declared scale, and what stretches it to a width of 2."""
-        latents = [v for v in self.schema.parameters if v.role == "latent" and v.bounds]
-        ends = np.array([Warp.of(v).ends() for v in latents])
+        ends = np.array([Warp.of(v).ends() for v in self.schema.parameters if v.role == "latent"])
         return ends[:, :1], 2 / np.diff(ends)
+
+    @property
+    def signed(self) -> set[str]:
+        """The readouts that are negative by more than a solver's error, so that a CV says little of their noise."""
+        negative = np.nanmin(self.values, 0) < -1e-6 * np.nanmax(np.abs(self.values), 0)
+        return {name for (name, _), each in zip(self.outputs, negative, strict=True) if each}
 
     def settings(self, given: Mapping[str, float | str]) -> Floats:
         """A cohort's settings, as the last of the inputs."""
@@ -69,6 +98,12 @@ class Pool:
             if v.role == "setting"
         ]
         return np.concatenate([np.empty(0), *parts])
+
+
+def _check_size(count: int, viable: int) -> None:
+    if viable < LEAST_POOL // 2 or count > MOST_POOL:
+        cause = f"the pool has {count} simulations, {viable} of them usable"
+        raise InvalidInput(f"{cause}; an emulator learns from {LEAST_POOL} to {MOST_POOL}", "dataset", "over_limit")
 
 
 def encode(variable: Variable, values: Floats) -> Floats:

@@ -4,90 +4,146 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from decimal import Decimal
 
 import numpy as np
 
-from amortix.populations.rows import block_of
-from amortix.populations.wire import Row
+from amortix.populations.network import Array
+from amortix.populations.rows import block_of, places_in_block, samples_of
+from amortix.populations.statistics import Statistic
 from amortix.spec.arrays import Floats
-from amortix_model.populations.forward import Forward
+from amortix_model.populations.forward import Forward, Patients
+from amortix_model.populations.summary_statistics import FLOOR, Cell
 from amortix_model.populations.transforms import SinhArcsinh, SpacingTransform, for_levels, for_widths, with_spacings
 
-RESAMPLES, RESAMPLES_PER_ROW = 2000, 20
+RESAMPLES, RESAMPLES_PER_ROW = 2000, 10
+# How the moments change takes fewer, so a large table gets only about this many values resampled for that.
+QUICK_VALUES, LEAST_QUICK = 4_000_000, 300
 # In units of a readout's knee. The emulator's single precision resolves nothing finer.
 FINEST = 1e-7
+
+# For each set of a block's patients and each statistic of them, the cells' numbers and their series.
+Block = dict[tuple[int, ...], dict[Statistic, list[tuple[int, int]]]]
 
 
 class Resampler:
     """It draws the same patients at every population, so that differences between populations are not noise.
 
-    `blocks` list the rows that share patients, and `rounding` is each row's last digit.
+    `blocks` list the fitted cells that share patients, and `rounding` is each one's last digit.
     """
 
     def __init__(self, forward: Forward, seed: int) -> None:
         self._forward = forward
         self._seed = seed
-        self.blocks = _blocks(forward.rows)
-        self.rounding: Floats = np.maximum(_last_digits(forward.rows) / forward.knees, FINEST)
+        self.blocks = _blocks(forward.cells)
+        rounding = np.array([fact.rounding for fact in forward.facts])
+        self.rounding: Floats = np.maximum(rounding / forward.units(forward.cells), FINEST)
         self._count = max(RESAMPLES, RESAMPLES_PER_ROW * max(map(len, self.blocks)))
+        values = sum(sample[0].n for sample in samples_of(forward.rows))
+        self._quick = min(max(QUICK_VALUES // values, LEAST_QUICK), RESAMPLES)
+        self._luck = np.random.default_rng([seed, 6]).random(len(forward.crowd.normals.T))
+        self._fitted = self._plan(forward.cells)
+        most = max(row.n for row in forward.rows)
+        few = max(8 * most, 4 * forward.affordable, 2048)
+        self._few = forward.crowd if forward.emulator.viability else forward.crowd.first(1 << (few - 1).bit_length())
 
-    def studies(self, patients: Floats) -> Floats:
-        """[resamples, rows], from [series, patients]. Of cohorts that share patients, the smaller is in the larger."""
+    def studies(self, patients: Patients) -> Floats:
+        """[resamples, fitted cells]"""
+        return self._studies(patients, self._fitted, self._count)
+
+    def quick_studies(self, point: Floats) -> Floats:
+        return self._studies(self._forward.patients(point, self._few)[0], self._fitted, self._quick)
+
+    def printed(self, patients: Patients) -> Floats:
+        """[resamples, the table's rows], in the user's units."""
+        cells = self._forward.printed
+        return self._studies(patients, self._plan(cells), RESAMPLES) * self._forward.units(cells)
+
+    def viable(self, patients: Patients, series: Sequence[int]) -> Array:
+        """The members who are viable in the arms of all these series."""
+        members = np.arange(patients.values.shape[1])
+        if patients.chances is None:
+            return members
+        viable = self._luck < patients.chances[np.unique(self._forward.arm[list(series)])].min(0)
+        return members[viable] if viable.sum() > 1 else members
+
+    def _plan(self, cells: Sequence[Cell]) -> list[Block]:
+        plan = []
+        for block in _blocks(cells):
+            places = places_in_block(
+                [row for row in self._forward.rows if block_of(row) == block_of(cells[block[0]].row)]
+            )
+            cohorts: Block = defaultdict(lambda: defaultdict(list))
+            for i in block:
+                series, row, statistic = cells[i]
+                cohorts[tuple(places[row.cohort][: row.n])][statistic].append((i, series))
+            plan.append(cohorts)
+        return plan
+
+    def _studies(self, patients: Patients, plan: Sequence[Block], count: int) -> Floats:
         rng = np.random.default_rng([self._seed, 2])
-        statistics = np.empty((self._count, len(self.rounding)))
-        for block in self.blocks:
-            cells = {i: self._forward.cells[i] for i in block}
-            most = max(cell.n for cell in cells.values())
-            chosen = rng.integers(patients.shape[1], size=(self._count, most), dtype=np.int32)
-            for series, n in {cell[:2] for cell in cells.values()}:
-                ordered = np.sort(patients[series].take(chosen[:, :n]), -1)
-                for i, cell in cells.items():
-                    if cell[:2] == (series, n):
-                        statistics[:, i] = cell.statistic.of_sorted(ordered)
-        return statistics
+        columns: dict[int, Array] = {}
+        for block in plan:
+            used = [sorted({series for cells in each.values() for _, series in cells}) for each in block.values()]
+            chosen = rng.integers(patients.values.shape[1], size=(count, 1 + max(map(max, block))), dtype=np.int32)
+            if patients.chances is not None:
+                # The next viable member stands in, so that few of them change when the population does.
+                viable = self.viable(patients, [series for each in used for series in each])
+                chosen = viable[np.searchsorted(viable, np.arange(self._luck.size)) % len(viable)][chosen]
+            for (places, statistics), every in zip(block.items(), used, strict=True):
+                members = chosen[:, places].astype(np.intp)
+                step = max(QUICK_VALUES // members.size, 1)
+                for some in (every[start : start + step] for start in range(0, len(every), step)):
+                    ordered = patients.values[some].take(members, 1)
+                    ordered.sort()
+                    for statistic, cells in statistics.items():
+                        found = {i: some.index(series) for i, series in cells if series in some}
+                        values = ordered[list(found.values())]
+                        values = np.maximum(values, FLOOR) if statistic.needs_positive else values
+                        columns.update(zip(found, statistic.of_sorted(values), strict=True))
+        return np.array([columns[i] for i in range(len(columns))], np.float64).T
 
     def rounded(self, studies: Floats) -> Floats:
         """With errors as large as rounding's."""
         return studies + self.rounding * np.random.default_rng([self._seed, 4]).uniform(-0.5, 0.5, studies.shape)
 
-    def transform(self, patients: Floats, studies: Floats) -> SpacingTransform:
+    def transform(self, patients: Patients, studies: Floats) -> SpacingTransform:
         """The one that makes these studies, of these patients, most nearly Gaussian."""
         cells = self._forward.cells
-        finest = {cells[i].series: self.rounding[i] for i in np.argsort(-self.rounding)}
-        levels = {series: for_levels(patients[series], rounding) for series, rounding in finest.items()}
+        finest = {
+            cells[i].series: self.rounding[i] for i in np.argsort(-self.rounding) if not cells[i].statistic.is_width
+        }
+        levels = {
+            series: for_levels(patients.values[series, self.viable(patients, [series])], rounding)
+            for series, rounding in finest.items()
+        }
         chosen = [
             for_widths(column, rounding) if cell.statistic.is_width else levels[cell.series]
             for cell, column, rounding in zip(cells, studies.T, self.rounding, strict=True)
         ]
-        samples: dict[Hashable, list[int]] = defaultdict(list)
+        sample_of = {id(row): i for i, sample in enumerate(samples_of(self._forward.rows)) for row in sample}
+        samples: dict[int, list[int]] = defaultdict(list)
         for i, cell in sorted(enumerate(cells), key=lambda each: each[1].statistic):
             if cell.statistic.kind == "quantile":
-                samples[block_of(self._forward.rows[i]), cell.series, cell.n].append(i)
+                samples[sample_of[id(cell.row)]].append(i)
         return with_spacings(SinhArcsinh(*np.array(chosen).T), list(samples.values()), studies, self.rounding)
 
-    def covariance(self, transformed: Floats) -> Floats:
+    def deviations(self, transformed: Floats) -> Floats:
+        """Widened so that their covariance has an unbiased inverse (Hartlap et al. 2007)."""
         deviations = transformed - transformed.mean(0)
+        for block in self.blocks:
+            deviations[:, block] *= np.sqrt(len(deviations) / (len(deviations) - len(block) - 2))
+        return np.asarray(deviations)
+
+    def covariance(self, deviations: Floats) -> Floats:
         covariance = np.zeros((len(self.rounding), len(self.rounding)))
         for block in self.blocks:
-            # With this divisor it is the inverse that is unbiased (Hartlap et al. 2007).
             part = deviations[:, block]
-            covariance[np.ix_(block, block)] = part.T @ part / (len(part) - len(block) - 2)
+            covariance[np.ix_(block, block)] = part.T @ part / len(part)
         return covariance
 
 
-def _blocks(rows: Sequence[Row]) -> list[list[int]]:
+def _blocks(cells: Sequence[Cell]) -> list[list[int]]:
     blocks: dict[Hashable, list[int]] = defaultdict(list)
-    for i, row in enumerate(rows):
-        blocks[block_of(row)].append(i)
+    for i, cell in enumerate(cells):
+        blocks[block_of(cell.row)].append(i)
     return list(blocks.values())
-
-
-def _last_digits(rows: Sequence[Row]) -> Floats:
-    """What each row was rounded to: the finest digit that its cohort prints for that readout and time."""
-    finest: dict[Hashable, int] = defaultdict(int)
-    for row in rows:
-        key = (row.cohort, row.readout, row.time)
-        exponent = Decimal(repr(row.value)).normalize().as_tuple().exponent
-        finest[key] = min(finest[key], int(exponent))
-    return np.array([10.0 ** finest[row.cohort, row.readout, row.time] for row in rows])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from amortix.spec.arrays import Floats
 from amortix_model.populations.likelihood import Frozen
@@ -17,73 +17,117 @@ from amortix_model.populations.likelihood import Frozen
 # In posterior SDs: where the moments are resampled, and how far they are extrapolated before they are held.
 STEP = 2.0
 REACH = 5.0
+# A variance is its own coordinate above so many times what the rows resolve, and its log is below that.
+RESOLVED = 4.0
+
+
+class Straightened:
+    """Coordinates in which the posterior's ridges are nearly straight. Near `anchor` they are a point's own.
+
+    The rows often fix only a sum of variances, such as a spread's and an assay's, which is a sharp bend in their logs.
+    """
+
+    def __init__(self, anchor: Floats, log_sds: Floats, information: Floats) -> None:
+        self._bent = log_sds > 0
+        self._anchor = anchor[self._bent]
+        self._rates = 2 * log_sds[self._bent]
+        self._ratios = np.sqrt(np.diag(information)[self._bent] - 1 + 1e-6) / (RESOLVED * self._rates)
+        self._origin = _unsoften(self._ratios)
+        self._stretch = self._rates * self._ratios / special.expit(self._origin)
+
+    def to_point(self, place: Floats) -> tuple[Floats, Floats, Floats]:
+        """With each coordinate's slope, and the slope of that one's log."""
+        point, slopes, bends = place.copy(), np.ones_like(place), np.zeros_like(place)
+        soft = np.maximum(self._origin + (place[self._bent] - self._anchor) * self._stretch, -600)
+        variance, rise = np.logaddexp(0, soft), special.expit(soft)
+        point[self._bent] = self._anchor + np.log(variance / self._ratios) / self._rates
+        slopes[self._bent] = rise / variance * self._stretch / self._rates
+        bends[self._bent] = (1 - rise - rise / variance) * self._stretch
+        return point, slopes, bends
+
+    def from_point(self, point: Floats) -> Floats:
+        place = point.copy()
+        soft = _unsoften(self._ratios * np.exp((point[self._bent] - self._anchor) * self._rates))
+        place[self._bent] = self._anchor + (soft - self._origin) / self._stretch
+        return place
+
+
+def _unsoften(values: Floats) -> Floats:
+    return np.asarray(values + np.log(-np.expm1(-values)))
 
 
 class SyntheticLikelihood:
-    """`information` is the posterior's, roughly. It sets the axes, so that every population resampled is plausible."""
+    """It takes places in its `coordinates`.
+
+    `information` is the posterior's, roughly. It sets the axes, so that every population resampled is plausible.
+    """
 
     def __init__(self, frozen: Frozen, information: Floats) -> None:
         self._frozen = frozen
-        self._observed = frozen.likelihood.transform(frozen.forward.observed)
+        likelihood = frozen.likelihood
+        self.coordinates = Straightened(frozen.point, frozen.forward.unknowns.log_sds, information)
         # Triangular, so that a step in a centre leaves the spreads alone.
         self._root = linalg.cholesky(information, lower=True)
-        self._base = self._moments(frozen.point)
+        self._whitening = (likelihood.whitening * likelihood.sds).astype(np.float32)
+        self._whitening[np.abs(self._whitening) < 1e-12] = 0
+        self._squares = self._whitening**2
+        base = self._moments(frozen.point)
         # The terms that are odd in each axis, then the even ones.
-        terms = np.empty((2, len(information), *self._base.shape))
+        terms = np.empty((2, len(information), *base.shape), np.float32)
         for axis, step in enumerate(STEP * np.linalg.inv(self._root)):
             above = self._moments(frozen.point + step)
             below = self._moments(frozen.point - step)
             terms[0, axis] = (above - below) / (2 * STEP)
-            terms[1, axis] = ((above + below) / 2 - self._base) / (math.hypot(STEP, STEP) - STEP)
-        terms = terms.reshape(-1, *self._base.shape)
-        self._vectors = terms[:, :3].reshape(len(terms), -1)
-        self._regressions = terms[:, 3:].reshape(-1, len(self._observed))
+            terms[1, axis] = ((above + below) / 2 - base) / (math.hypot(STEP, STEP) - STEP)
+        self._terms = terms.reshape(2 * len(information), -1)
 
     @property
     def variance_jacobian(self) -> Floats:
         """[rows, unknowns]. Its square is the Fisher information in the rows' variances."""
-        slopes = self._vectors[: len(self._root)].reshape(len(self._root), 3, -1)[:, 1:].sum(1)
+        slopes = self._terms[: len(self._root)].reshape(len(self._root), 3, -1)[:, 1:].sum(1)
         return np.asarray(math.sqrt(2) * (self._root @ slopes).T)
 
-    def place(self, point: Floats) -> Floats:
-        """Along each axis, in posterior SDs."""
-        return np.asarray((point - self._frozen.point) @ self._root)
+    def along_axes(self, place: Floats) -> Floats:
+        """In posterior SDs."""
+        return np.asarray((place - self._frozen.point) @ self._root)
 
-    def potential(self, point: Floats) -> tuple[float, Floats]:
-        """Minus the log of the posterior density, and its gradient."""
-        transform = self._frozen.likelihood.transform
+    def potential(self, place: Floats, of_points: bool = False) -> tuple[float, Floats]:
+        """Minus the log of the posterior density, of places or else `of_points`, and its gradient."""
+        likelihood = self._frozen.likelihood
+        point, slopes, bends = self.coordinates.to_point(place)
         expected, pull = self._frozen.forward(point)
-        place = self.place(point).clip(-REACH, REACH)
-        arc = np.hypot(STEP, place)
-        weights = np.concatenate([place, arc - STEP])
-        bias, log_sds, log_partial_sds = self._base[:3] + (weights @ self._vectors).reshape(3, -1)
+        along = self.along_axes(place).clip(-REACH, REACH)
+        arc = np.hypot(STEP, along)
+        weights = np.concatenate([along, arc - STEP], dtype=np.float32)
+        bias, log_sds, log_partial_sds = (weights @ self._terms).reshape(3, -1).astype(np.float64)
         precisions, partial_precisions = np.exp(-log_sds), np.exp(-log_partial_sds)
-        scaled = (self._observed - transform(expected)) * precisions
-        scores = scaled - bias
-        changes = (self._regressions @ scores).reshape(len(weights), -1)
-        residuals = (self._base[3:] @ scores + weights @ changes) * partial_precisions
+        scores = ((likelihood.target - likelihood.transform(expected)) / likelihood.sds - bias) * precisions
+        residuals = (self._whitening @ scores.astype(np.float32)) * partial_precisions
         value = (residuals @ residuals + point @ point) / 2 + log_sds.sum() + log_partial_sds.sum()
 
-        by_change = residuals * partial_precisions
-        by_score = by_change @ self._base[3:] + np.outer(weights, by_change).ravel() @ self._regressions
-        by_vector = np.concatenate([-by_score, 1 - by_score * scaled, 1 - residuals**2])
-        odd, even = (changes @ by_change + self._vectors @ by_vector).reshape(2, -1)
-        by_place = (odd + even * place / arc) * (np.abs(place) < REACH)
-        return float(value), point + self._root @ by_place - pull(transform.pull(expected, by_score * precisions))
+        by_score = (residuals * partial_precisions).astype(np.float32) @ self._whitening
+        by_term = np.concatenate([-by_score * precisions, 1 - by_score * scores, 1 - residuals**2], dtype=np.float32)
+        odd, even = (self._terms @ by_term).reshape(2, -1)
+        by_axis = (odd + even * along / arc) * (np.abs(along) < REACH)
+        by_point = point - pull(likelihood.transform.pull(expected, by_score * precisions / likelihood.sds))
+        gradient = by_point * slopes + self._root @ by_axis
+        return (float(value), gradient) if of_points else (float(value - np.log(slopes).sum()), gradient - bends)
 
-    def _moments(self, point: Floats) -> Floats:
-        """[3 + rows, rows], in a form that is a valid Gaussian however it is interpolated.
+    def _moments(self, place: Floats) -> Floats:
+        """[3, rows], in a form that is a valid Gaussian however it is interpolated.
 
-        First each row's bias in SDs, its log SD, and the log of the share of that which the rows before it leave.
-        Then the unit triangular matrix that takes off what those rows predict.
+        Each row's bias, its log SD, and the log of the share of that which its regression on the rows before it leaves.
+        The regressions stay frozen, so this grows with the rows and not with their square.
         """
-        forward = self._frozen.forward
-        resampler = self._frozen.resampler
-        transform = self._frozen.likelihood.transform
-        resampled = transform(resampler.rounded(resampler.studies(forward.values(point, forward.crowd)[0])))
+        frozen = self._frozen
+        likelihood, resampler = frozen.likelihood, frozen.resampler
+        point = self.coordinates.to_point(place)[0]
+        resampled = likelihood.transform(resampler.rounded(resampler.quick_studies(point)))
+        mean = resampled.mean(0)
         # If the nugget shrank with the population, rows that repeat each other would reward a narrow one.
-        covariance = resampler.covariance(resampled) + self._frozen.added
-        sds = np.sqrt(np.diag(covariance))
-        factor = linalg.cholesky(covariance / np.outer(sds, sds) + 1e-10 * np.eye(len(sds)), lower=True)
-        bias = (resampled.mean(0) - transform(forward(point)[0])) / sds
-        return np.vstack([bias, np.log(sds), np.log(np.diag(factor)), np.linalg.inv(factor / np.diag(factor))])
+        parts = np.vstack([(resampled - mean) / math.sqrt(len(resampled)), frozen.shifts])
+        sds = np.sqrt((parts**2).sum(0) + frozen.nugget**2)
+        left = (((parts / sds).astype(np.float32) @ self._whitening.T) ** 2).sum(0)
+        left += self._squares @ ((frozen.nugget / sds) ** 2).astype(np.float32)
+        bias = (mean - likelihood.transform(frozen.forward(point)[0])) / likelihood.sds
+        return np.array([bias, np.log(sds), np.log(left) / 2])

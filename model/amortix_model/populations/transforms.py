@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from amortix.spec.arrays import Floats
 
@@ -40,15 +40,19 @@ class SpacingTransform:
     """Each row is transformed, a sample's quantiles become a location and their spacings, and those are transformed."""
 
     rows: SinhArcsinh
-    contrasts: Floats
+    contrasts: sparse.csr_array
+    transposed: sparse.csr_array
     spacings: SinhArcsinh
 
     def __call__(self, values: Floats) -> Floats:
         """Rows are on the last axis."""
-        return self.spacings(self.rows(values) @ self.contrasts)
+        return self.spacings(self._contrasted(values))
 
     def pull(self, values: Floats, gradient: Floats) -> Floats:
-        return self.rows.pull(values, self.contrasts @ self.spacings.pull(self.rows(values) @ self.contrasts, gradient))
+        return self.rows.pull(values, self.contrasts @ self.spacings.pull(self._contrasted(values), gradient))
+
+    def _contrasted(self, values: Floats) -> Floats:
+        return np.asarray(self.transposed @ self.rows(values).T).T
 
 
 Transform = SinhArcsinh | SpacingTransform
@@ -84,12 +88,18 @@ def with_spacings(
         weights = np.linalg.solve(covariance + np.diag(0.01 * np.diag(covariance) + 1e-30), np.ones(len(sample)))
         contrasts[np.ix_(sample, sample)] = np.column_stack([weights / weights.sum(), np.diff(np.eye(len(sample)))])
         for i in sample[1:]:
-            chosen[i] = for_widths(transformed @ contrasts[:, i], float(resolution @ np.abs(contrasts[:, i])) / 2)
-    return SpacingTransform(rows, contrasts, SinhArcsinh(*np.array(chosen).T))
+            chosen[i] = for_widths(
+                transformed[:, sample] @ contrasts[sample, i], float(resolution @ np.abs(contrasts[:, i])) / 2
+            )
+    return SpacingTransform(
+        rows, sparse.csr_array(contrasts), sparse.csr_array(contrasts.T), SinhArcsinh(*np.array(chosen).T)
+    )
 
 
 def _most_normal(values: Floats, candidates: Sequence[Candidate], reach: float) -> Candidate:
     """The one with the straightest normal Q-Q plot, out to `reach` SDs."""
     scores = np.linspace(-reach, reach, 41)
-    plots = SinhArcsinh(*np.array(candidates).T[..., None])(np.quantile(values, special.ndtr(scores)))
+    plots = SinhArcsinh(*np.array(candidates).T[..., None])(
+        np.sort(values)[(special.ndtr(scores) * len(values)).astype(int)]
+    )
     return candidates[int(np.argmax(plots @ scores / (plots.std(1) + 1e-9)))]

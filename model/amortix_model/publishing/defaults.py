@@ -51,6 +51,7 @@ def suited_config(
 def suited_encoder(subject: Subject, network: Mapping[str, Any]) -> Encoder:
     """The declaration's, unless the simulator or the `network`'s settings use what only attention has."""
     schema = subject.schema
+    schema.check_trainable()
     wanted = network.get("encoder", schema.encoder)
     if wanted not in (schema.encoder, "attention"):
         raise InvalidInput(f"these data take the encoder {schema.encoder}; leave this out", "network.encoder")

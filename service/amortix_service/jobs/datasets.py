@@ -86,7 +86,9 @@ class Datasets:
         return found
 
     def delete(self, dataset_id: str) -> None:
-        self.path(dataset_id).unlink(missing_ok=True)
+        """With what jobs made of it and kept beside it, under its name and a further suffix."""
+        for path in sorted(self.folder.glob(f"{self.path(dataset_id).name}*")):
+            path.unlink(missing_ok=True)
 
     def check_quota(self, size: int, own: Path | None = None) -> None:
         """Other uploads that are on their way count too."""
@@ -96,7 +98,7 @@ class Datasets:
             raise TooLarge(f"the dataset is too long; this server takes up to {limits.bytes} bytes", "body")
         for path in self.folder.glob("*"):
             with suppress(FileNotFoundError):
-                if path != own and path.suffix != LOCK:
+                if path != own and path.suffix != LOCK and SUFFIX not in path.suffixes[:-1]:
                     sizes.append(path.stat().st_size)
         if len(sizes) >= limits.count or sum(sizes) + size > limits.total_bytes:
             raise InvalidInput(

@@ -24,12 +24,20 @@ def population(
     file: Annotated[Path, Argument(help="A CSV file or a workbook: cohort, n, readout, time, statistic, value.")],
     known: Annotated[Many, Option("--set", metavar="NAME=VALUE", help="A setting that the table leaves out.")] = None,
     centre: Annotated[Many, Option("--centre", "--center", metavar="NAME=PRIOR", help=f"{_BELIEF}.")] = None,
+    centre_draws: Annotated[
+        Path | None,
+        Option("--centre-draws", "--center-draws", metavar="FILE", help="A joint prior: a column of draws for each."),
+    ] = None,
     spread: Annotated[Many, Option(metavar="NAME=PRIOR", help="The same for the SD between patients.")] = None,
     scale: Annotated[Many, Option(metavar="NAME=SCALE", help="log or logit.")] = None,
     correlation: Annotated[Many, Option(metavar="NAME,NAME=R", help="Between patients. Default: 0.")] = None,
+    assay_cv: Annotated[
+        Many, Option(metavar="[NAME=]PRIOR", help="Assay noise that the simulator leaves out, as 0.15, or unknown.")
+    ] = None,
+    plausible: Annotated[Many, Option(metavar="NAME=LOW..HIGH", help="Weight out patients beyond this range.")] = None,
     discrepancy: Annotated[bool, Option("--discrepancy", help="Give each readout an offset and a width.")] = False,
     model: Annotated[str | None, Option(help="An amortized model of this design, in place of sampling.")] = None,
-    simulations: Annotated[int | None, Option(help="The pool's size. Default: 8192.")] = None,
+    simulations: Annotated[int | None, Option(help="The pool's size. Default: 8192 or 16384.")] = None,
     workers: Annotated[int | None, Option(min=0, help="Processes that simulate. Default: as many as help.")] = None,
     emulator_steps: Annotated[int | None, Option(help="Default: 5000.")] = None,
     chains: Annotated[int | None, Option(help="Default: 4.")] = None,
@@ -59,7 +67,8 @@ def population(
 
     interval_levels(level)
     check_targets(file, plot, None)
-    _check_targets([file, Path(simulator.partition(".py:")[0] + ".py" * (".py:" in simulator))], save, patients, plot)
+    source = Path(simulator.partition(".py:")[0] + ".py" * (".py:" in simulator))
+    _check_targets([file, source, centre_draws or file], save, patients, plot)
     options: dict[str, Any] = {
         "settings": {name: _number(text, text) for name, text in _assigned(known, "--set").items()},
         "centres": {name: _belief(text, "--centre") for name, text in _assigned(centre, "--centre").items()},
@@ -67,6 +76,14 @@ def population(
         "scales": _assigned(scale, "--scale"),
         "correlations": dict(_pair(*each) for each in _assigned(correlation, "--correlation").items()),
     }
+    if assay_cv and len(assay_cv) == 1 and "=" not in assay_cv[0]:
+        options["assay_cv"] = _assay(assay_cv[0])
+    else:
+        options["assay_cv"] = {name: _assay(text) for name, text in _assigned(assay_cv, "--assay-cv").items()}
+    options["plausible"] = {name: _range(text) for name, text in _assigned(plausible, "--plausible").items()}
+    if centre_draws:
+        draws_of = amortix.read_summaries(centre_draws, encoding=encoding, decimal=decimal).columns
+        options["centres"][tuple(c.name for c in draws_of)] = list(zip(*(c.numbers() for c in draws_of), strict=True))
     options |= {"discrepancy": discrepancy, "model": model, "simulations": simulations, "workers": workers}
     options |= {"emulator_steps": emulator_steps, "chains": chains, "draws": draws, "seed": seed}
     with amortix.connect(url) if url else amortix.local(models) as client, muted():
@@ -138,6 +155,17 @@ def _belief(text: str, option: str) -> float | Prior:
     if len(numbers) == 1:
         return float(numbers[0])
     return Prior(interval=(numbers[0], numbers[1])) if ".." in text else Prior(mean=numbers[0], sd=numbers[1])
+
+
+def _assay(text: str) -> float | Prior | str:
+    return text if text == "unknown" else _belief(text, "--assay-cv")
+
+
+def _range(text: str) -> tuple[float | None, ...]:
+    ends = text.split("..")
+    if len(ends) != 2 or "..." in text or any(end and _number(end) is None for end in ends):
+        raise InvalidInput(f"{shown(text)} does not work; write LOW..HIGH, and leave out an open end", "--plausible")
+    return tuple(_number(end) if end else None for end in ends)
 
 
 def _pair(names: str, text: str) -> tuple[tuple[str, ...], float]:

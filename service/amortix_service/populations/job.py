@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from amortix.populations.restated import restate
 from amortix.populations.rows import checked
 from amortix.populations.wire import to_question
 from amortix.spec.errors import InvalidInput
@@ -14,8 +15,8 @@ from amortix.spec.progress import Report
 from amortix_service.jobs.kinds import Job, Kind, Product
 from amortix_service.jobs.results import keep
 
-# So that a job's record, which every look at its progress carries, stays small.
-MOST_BYTES = 2**18
+# Every look at a job's progress carries its record. This is room for the correlations of 300 parameters.
+MOST_BYTES = 2**22
 
 
 def check(request: JobRequest, models: Path) -> None:
@@ -25,7 +26,7 @@ def check(request: JobRequest, models: Path) -> None:
     if request.name != model_name(request.name):
         raise InvalidInput("use small letters, digits, - and _", "name")
     question = to_question(request.config or {})
-    checked(question.rows)
+    restate(checked(question.rows))
     try:
         content = msgspec.json.encode(question)
         # What is no finite number would come back from the job's record as something else.

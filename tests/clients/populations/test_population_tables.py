@@ -1,7 +1,6 @@
 """Summaries, priors and pools: what is read, and what is refused."""
 
 import itertools
-import sys
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from scipy import stats
 
 import amortix
 from amortix import Covariate, Prior, data, latent, setting
+from amortix.populations.restated import restate
 from amortix.populations.statistics import Statistic
 from amortix.populations.study import Study
 from amortix.tables.units import same_unit
@@ -26,6 +26,36 @@ def changed(place, **cells):
     rows = table()
     rows[place - 1] |= cells
     return rows
+
+
+def one_sample(printed, n=9):
+    place = {"cohort": "A", "n": n, "dose": 10, "readout": "bound"}
+    return [place | {"statistic": name, "value": value} for name, value in printed.items()]
+
+
+def test_cvs_and_confidence_limits_are_scipys_and_what_they_repeat_counts_once():
+    values = np.sort(np.random.default_rng(0).lognormal(1, 0.5, 20))
+    printed = {"mean": values.mean(), "CV%": 100 * stats.variation(values, ddof=1), "median": np.median(values)}
+    printed |= {
+        "geometric mean": stats.gmean(values),
+        "geometric CV%": 100
+        * stats.lognorm(np.log(stats.gstd(values))).std()
+        / stats.lognorm(np.log(stats.gstd(values))).mean(),
+    }
+    for of, limits in {
+        "mean": stats.ttest_1samp(values, 0).confidence_interval(0.9),
+        "geometric mean": np.exp(stats.ttest_1samp(np.log(values), 0).confidence_interval(0.9)),
+        "median": stats.quantile_test(values).confidence_interval(0.9),
+    }.items():
+        printed |= {f"90% CI {side} of the {of}": x for side, x in zip(("lower", "upper"), limits, strict=True)}
+    assert {name: Statistic.named(name).of_sorted(values) for name in printed} == pytest.approx(printed)
+    limits_alone = {name: value for name, value in printed.items() if "CI" in name}
+    for rows, count in ((printed, 7), (limits_alone, 6)):
+        facts = restate(study(one_sample(rows, 20)).question.rows)
+        assert [fact.value for fact in facts] == pytest.approx(
+            [float(fact.statistic.of_sorted(values)) for fact in facts]
+        )
+        assert len({fact.statistic for fact in facts}) == len(facts) == count
 
 
 @pytest.mark.parametrize("kind", METHODS)
@@ -47,10 +77,24 @@ def test_statistics_are_spelled_as_papers_spell_them():
         "max": ["Maximum", "100%"],
         "IQR": ["interquartile range"],
         "mean": ["Average"],
+        "geometric mean": ["Geo. mean", "GeoMean", "gMean", "GMT", "Mean (geometric)"],
+        "CV%": ["CV", "%CV", "CV (%)", "cv %", "Coefficient of variation, %", "RSD"],
+        "geometric CV%": ["gCV%", "Geo CV (%)", "geometric %CV", "CV% geometric mean"],
+        "95% CI lower": [
+            "Lower 95% CI",
+            "95%CI low",
+            "CI95_lo",
+            "95% LCL",
+            "lower limit of the 95% confidence interval",
+        ],
+        "90% CI upper of the geometric mean": ["Geometric mean 90% CI (upper)", "GM 90% UCL"],
+        "95% CI upper of the median": ["median 95% CI upper bound"],
     }
     for name, texts in spellings.items():
         assert {Statistic.named(text).name for text in texts} == {name}
-    assert {Statistic.named(text) for text in ("geometric mean", "CV%", "range", "25", "Q4", "120%", "")} == {None}
+    assert {Statistic.named(text) for text in ("95% CI", "CI lower", "lower 95%", "range", "25", "Q4", "120%", "")} == {
+        None
+    }
 
 
 def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
@@ -85,7 +129,20 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(5, n=39), "row 5: n is 39, but 40 in row 4"),
         (changed(2, statistic="25%"), "row 2: it repeats row 1"),
         (changed(2, statistic="IQR"), "row 2: the IQR repeats rows 1 and 3"),
-        (changed(2, statistic="SD", value=-1), "row 2: an SD .* cannot be negative"),
+        (changed(2, statistic="SD", value=-1), "row 2: the SD .* cannot be negative"),
+        (changed(2, statistic="CV", value=0.35), "row 2: a CV is in percent"),
+        (changed(2, statistic="95% CI lower"), "row 2: this CI may be of the mean or the geometric mean or the median"),
+        (one_sample({"mean": 5, "median": 4, "95% CI upper": 6}), "row 3: this CI may be of the mean or the median"),
+        (one_sample({"mean": 5, "95% CI lower": 4.1, "95% CI upper": 7.5}), "row 2: this CI does not lie evenly"),
+        (one_sample({"mean": 5, "95% CI lower": 6}), "row 1: the mean, 5, is below the 95% CI lower"),
+        (
+            one_sample({"mean": 5.1, "SD": 0.5, "95% CI upper": 6.2}),
+            "row 3: it makes the SD 1.43, and row 2 makes it 0.5",
+        ),
+        (one_sample({"95% CI lower of the mean": 4}), "row 1: a confidence limit needs the other one"),
+        (one_sample({"median": 5, "95% CI lower": 4}, n=5), "row 2: 5 patients are too few"),
+        (changed(1, shared=3), "row 1: shared counts the patients"),
+        ([row | {"patients": "trial", "shared": 41} for row in table()], "row 1: 41 patients are shared"),
         (changed(2, value="2.1-3.4"), "row 2, column 'value'"),
         (changed(2, value=float("inf")), "row 2, column 'value'"),
         (changed(2, value=float("nan")), "row 2: value is missing"),
@@ -96,7 +153,7 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(1, dose=None), "row 1: the setting dose is missing"),
         (changed(1, dose=50), "row 1: dose is '50'; use a number from 5 to 20"),
         (changed(2, dose=9), "row 2: its settings or patients differ from row 1's"),
-        (table(cohorts=67), "402 rows; give 1 to 400"),
+        (table()[:1] * 2001, "2001 rows; give 1 to 2000"),
         ([], "0 rows"),
         ([{"cohort": "A", "value": 1}], "there is no column 'n' or 'readout' or 'statistic', .* a row of its own"),
         (3, "give a file's path"),
@@ -124,6 +181,13 @@ def test_bad_rows_are_refused_by_their_number(rows, message):
         ({"correlations": [[1, 0.5, 0], [0.2, 1, 0], [0, 0, 1]]}, "the same both ways"),
         ({"correlations": {("rate", "share"): 0.9, ("rate", "idle"): 0.9}}, "weaken them"),
         ({"chains": 1}, "chains"),
+        ({"assay_cv": 15}, "such as 0.15"),
+        ({"assay_cv": {"free": 0.1}}, "no readout 'free'"),
+        ({"plausible": {"bound": (5, 1)}}, "low, high"),
+        ({"centres": {("rate", "idle"): stats.multivariate_normal([-1.6, 0])}}, "give np.exp of its draws"),
+        ({"centres": {("rate", "idle"): np.ones((20, 2))}}, "20 draws are too few"),
+        ({"centres": {("rate", "idle"): stats.gamma(2)}}, "of 1 values, and 2 are named"),
+        ({"centres": {("rate",): stats.uniform(0.1, 1), "rate": 0.2}}, "rate has two priors"),
         ({"discrepancy": (0, 1)}, "discrepancy"),
         ({"settings": {"weight": 70}}, "no setting 'weight'"),
         ({"centers": {}}, "no such option"),
@@ -211,6 +275,23 @@ def test_priors_and_correlations_mean_what_they_say():
     assert np.corrcoef(np.log(patients[:, 0]), share.to_scale(patients[:, 1]))[0, 1] == pytest.approx(-0.6, abs=0.02)
 
 
+def test_a_joint_prior_is_a_distribution_or_draws_in_any_usual_form():
+    law = stats.multivariate_normal([0.5, 2], [[0.05**2, -0.006], [-0.006, 0.2**2]])
+    frame = pd.DataFrame(law.rvs(5000, 1), columns=["rate", "idle"])
+    for centres in (
+        {("rate", "idle"): law},
+        frame,
+        Prior(draws=frame),
+        {("rate", "idle"): Prior(draws=frame.to_numpy())},
+    ):
+        [prior] = study(centres=centres).question.joint_centres
+        assert prior.correlation[0][1] == pytest.approx(-0.6, abs=0.03)
+        assert np.array(prior.quantiles)[:, 8:17:4] == pytest.approx(
+            np.array([[0.45, 0.5, 0.55], [1.8, 2, 2.2]]), rel=0.02
+        )
+    assert "bent" in study(centres=frame.assign(idle=1 + 50 * (frame["rate"] - 0.5) ** 2)).notes[0]
+
+
 def test_a_pool_is_a_dataset_at_sobol_points_that_repeats_them_only_for_a_noisy_simulator(tmp_path):
     amortix.sobol_pool(drug, [2, 4], 256, progress=False).save(tmp_path / "pool")
     pool = amortix.Dataset.load(tmp_path / "pool")
@@ -227,13 +308,13 @@ def test_a_pool_is_a_dataset_at_sobol_points_that_repeats_them_only_for_a_noisy_
 def test_a_pool_that_cannot_teach_an_emulator_is_refused():
     pool = amortix.sobol_pool(drug, [0, 2], 256, progress=False)
     with pytest.raises(amortix.InvalidInput, match="row 1: the simulator gives 0 here whatever the parameters"):
-        Pool.of(pool, study(changed(1, time=0), pool).question.rows)
+        Pool.of(pool, study(changed(1, time=0), pool).question)
     scattered = drug.simulate(256, progress=False)
     with pytest.raises(amortix.InvalidInput, match="row 1: not every simulation in the pool has this readout"):
-        Pool.of(scattered, study(subject=scattered).question.rows)
+        Pool.of(scattered, study(subject=scattered).question)
     pool.rows[:, 0] = 0.2
     with pytest.raises(amortix.InvalidInput, match="rate: the pool never varied this"):
-        Pool.of(pool, study(subject=pool).question.rows)
+        Pool.of(pool, study(subject=pool).question)
 
 
 def test_simulators_that_have_no_population_are_refused():
@@ -247,12 +328,6 @@ def test_simulators_that_have_no_population_are_refused():
     at = [Covariate("t", (0, 1)), Covariate("s", (0, 1))]
     with pytest.raises(amortix.InvalidInput, match="one covariate"):
         study([row], amortix.simulator(latent("k", (1, 5)), data("bound", at=at))(lambda k, t, s: k * t))
-
-
-def test_without_pyro_the_extra_is_named(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "pyro", None)
-    with amortix.local(tmp_path) as client, pytest.raises(amortix.MissingExtra, match=r"\[population\]"):
-        client.population(drug, table())
 
 
 def test_a_population_of_the_first_format_still_opens():

@@ -97,7 +97,7 @@ def test_a_table_that_would_mislead_is_refused(variables, columns, message):
         ({"limits": {"max_observations": 10**6}}, "at most 4096 observations"),
         ({"points": [600], "limits": {"max_observations": 513}}, "at most 512 observations"),
         ({"variables": [{"name": f"v{i}", "role": "data"} for i in range(4097)]}, "4096 data variables"),
-        ({"variables": [{"name": f"v{i}", "role": "latent", "bounds": [0, 1]} for i in range(129)]}, "128 latents"),
+        ({"variables": [{"name": f"v{i}", "role": "latent", "bounds": [0, 1]} for i in range(513)]}, "512 latents"),
         (
             {"variables": [{"name": f"v{i}", "role": "data"} for i in range(129)], "points": [2] * 129},
             "only data of a fixed shape can make over 128 variables",

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from amortix import PopulationFailed
+import amortix
 from amortix.populations.study import Study
-from amortix_model.populations.fit import emulate, fit_with
-from amortix_model.populations.forward import Forward
+from amortix_model.populations.fit import fit_population, forward_for
 from amortix_model.populations.modes import find_posterior
 from benchmarks.population import priors_of, simulator_of
 from benchmarks.population_rejection import CASES, QUARTILES, Case, direct, rejection_sample
@@ -15,18 +14,11 @@ from benchmarks.population_rejection import CASES, QUARTILES, Case, direct, reje
 LEVELS = [0.05, 0.5, 0.95]
 
 
-@pytest.fixture(scope="module")
-def emulators():
-    return {}
-
-
-def prepared(case, table, emulators):
+def fitted(case, table):
     simulator = simulator_of(case)
-    options = priors_of(case) | {"simulations": 1024, "emulator_steps": 1000, "progress": False}
+    options = priors_of(case) | {"simulations": 1024, "emulator_steps": 1000, "chains": 2, "progress": False}
     study = Study(simulator, simulator.schema, case.rows(table), options)
-    if simulator.name not in emulators:
-        emulators[simulator.name] = emulate(study.pool(), study.question)
-    return emulators[simulator.name], study
+    return study.pool(), study.question
 
 
 def marginal_quantiles(mass, axes):
@@ -35,24 +27,24 @@ def marginal_quantiles(mass, axes):
     return np.transpose([np.interp(LEVELS, each.cumsum() - each / 2, axis) for each, axis in pairs])
 
 
-def posterior_quantiles(case, table, emulators):
-    """[levels, 2] of the log centre and the log spread, by quadrature, which is quicker than chains."""
-    emulator, study = prepared(case, table, emulators)
-    forward = Forward(emulator, study.variation, study.question)
+def posterior_quantiles(case, table):
+    """[levels, 2] of the log centre and the log spread, by quadrature, which has no noise of its own."""
+    forward = forward_for(*fitted(case, table))
     posterior = find_posterior(forward, 0)
     peak = posterior.starts[0]
-    steps = np.linspace(-6, 6, 33)
+    steps = np.linspace(-6, 8, 36)
     axes = peak.point + np.outer(steps, np.sqrt(np.diag(np.linalg.inv(peak.information))))
     potentials = np.array(
         [[posterior.likelihood.potential(np.array([x, y]))[0] for y in axes[:, 1]] for x in axes[:, 0]]
     )
-    found = forward.unpack(marginal_quantiles(np.exp(potentials.min() - potentials), axes.T))
+    places = marginal_quantiles(np.exp(potentials.min() - potentials), axes.T)
+    found = forward.unknowns.expand(np.array([posterior.likelihood.coordinates.to_point(each)[0] for each in places]))
     return np.hstack([found["centres"], np.log(found["spreads"])])
 
 
-def test_the_quartiles_of_one_cohort_give_its_spread(emulators):
+def test_the_quartiles_of_one_cohort_give_its_spread():
     case = CASES["quartiles 7.2, 10.1, 14.3 of 60"]
-    low, _, high = np.exp(posterior_quantiles(case, case.table(0), emulators)[:, 1])
+    low, _, high = np.exp(posterior_quantiles(case, case.table(0))[:, 1])
     assert (low, high) == pytest.approx((0.41, 0.65), abs=0.02)
 
 
@@ -68,13 +60,16 @@ def test_the_quartiles_of_one_cohort_give_its_spread(emulators):
         "symmetric, quartiles",
         "saturating, quartiles",
         "proportional readouts",
+        "new: geometric mean and CI",
+        "new: median and CV%",
+        "new: viable below a cap",
     ],
 )
-def test_a_single_tables_posterior_is_that_of_rejection_sampling(title, emulators):
+def test_a_single_tables_posterior_is_that_of_rejection_sampling(title):
     case = CASES[title]
     table = case.table(7)
     reference = np.log(rejection_sample(case, table, 60_000)[..., 0])
-    errors = (posterior_quantiles(case, table, emulators) - np.quantile(reference, LEVELS, axis=0)) / reference.std(0)
+    errors = (posterior_quantiles(case, table) - np.quantile(reference, LEVELS, axis=0)) / reference.std(0)
     assert np.abs(errors).max() < 0.3
 
 
@@ -102,15 +97,14 @@ def exact_posterior(case, table):
     ],
     ids=["known centre", "wide prior", "large cohort"],
 )
-def test_the_posterior_from_quartiles_is_the_exact_one(case, emulators):
+def test_the_posterior_from_quartiles_is_the_exact_one(case):
     table = case.table(7)
     exact, sds = exact_posterior(case, table)
-    assert np.abs((posterior_quantiles(case, table, emulators) - exact) / sds).max() < 0.3
+    assert np.abs((posterior_quantiles(case, table) - exact) / sds).max() < 0.3
 
 
-def test_quartiles_that_contradict_a_narrow_prior_are_refused(emulators):
+def test_quartiles_that_contradict_a_narrow_prior_are_refused():
     """They lie far in the likelihood's tails, where a Gaussian is no guide."""
     case = Case(direct, 9, QUARTILES, true=1.0, spread=(0.1, 0.3))
-    emulator, study = prepared(case, case.table(7), emulators)
-    with pytest.raises(PopulationFailed, match="no population within the priors"):
-        fit_with(emulator, study.question)
+    with pytest.raises(amortix.PopulationFailed, match="no population within the priors"):
+        fit_population(*fitted(case, case.table(7)))

@@ -268,13 +268,19 @@ def test_the_declaration_decides_the_encoder(outputs, takes_size, encoder, most)
     ("variables", "cause"),
     [
         ([vector(data("y"), 4097)], "4096 data variables"),
-        ([vector(latent("w", (0, 1)), 129), data("y")], "128 latents and settings"),
+        ([vector(latent("w", (0, 1)), 513), data("y")], "512 latents and settings"),
         ([vector(data("y", at=Covariate("t", values=[1, 1, 2])), 130)], "only data of a fixed shape"),
     ],
 )
 def test_too_large_a_declaration_is_refused(variables, cause):
     with pytest.raises(InvalidInput, match=cause):
         amortix.simulator(*variables)(lambda **named: 0)
+
+
+def test_more_latents_can_be_simulated_than_a_network_takes(tmp_path):
+    wide = amortix.simulator(vector(latent("w", (0, 1)), 129), data("y"))(lambda w: w.sum())
+    with amortix.local(tmp_path) as client, pytest.raises(InvalidInput, match="128 latents and settings"):
+        client.train(wide, name="wide", steps=1)
 
 
 def test_the_fit_check_reads_more_rows_than_a_joint_draw_takes(pair_model):

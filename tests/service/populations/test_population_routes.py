@@ -20,7 +20,7 @@ from amortix import Prior
 from amortix.populations.rows import describe
 from amortix_service.cli import app
 
-OPTIONS = QUICK | {"centres": {"idle": 1}, "spreads": {"idle": 0}}
+OPTIONS = QUICK | {"centres": {"idle": 1}, "spreads": {"idle": 0}, "assay_cv": {"cleared": 0.05}}
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +40,13 @@ def expected(here):
 
 
 @pytest.fixture(scope="module")
-def url(needs, tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("populations")
+
+
+@pytest.fixture(scope="module")
+def url(needs, folder):
     needs("redis-server")
-    folder = tmp_path_factory.mktemp("populations")
     with ExitStack() as stack:
         shared = ["--redis", stack.enter_context(redis_server(folder)).url, "--models", folder / "models"]
         stack.enter_context(running([*AMORTIX, "worker", *shared, "--device", "cpu"], env=clean_environment()))
@@ -67,7 +71,7 @@ def test_a_worker_gives_the_same_population_to_its_owner_alone(url, pool, expect
         assert http.get(f"/v1/jobs/{job.id}/result").status_code == 404
 
 
-def test_a_job_on_an_uploaded_pool_shows_progress_is_cancelled_and_says_why_it_failed(url, pool):
+def test_a_job_on_an_uploaded_pool_shows_progress_is_cancelled_and_says_why_it_failed(url, pool, folder):
     with amortix.connect(url, api_key=OWNER) as client:
         uploaded, endless = client.upload(pool), OPTIONS | {"emulator_steps": 200_000}
         job = client.submit_population(uploaded, table(), **endless)
@@ -80,6 +84,13 @@ def test_a_job_on_an_uploaded_pool_shows_progress_is_cancelled_and_says_why_it_f
             with pytest.raises(amortix.PopulationFailed) as failure:
                 client.wait_population(each, progress=False)
             assert failure.value.code == code
+        # The doomed job's emulator serves the next, and goes with the pool.
+        [emulator] = folder.rglob("*.emulator")
+        written = emulator.stat().st_mtime_ns
+        assert client.population(uploaded, table(seed=2), **OPTIONS).fit.ok
+        assert (emulator.stat().st_mtime_ns, client.datasets()) == (written, [uploaded])
+        client.delete_dataset(uploaded)
+        assert not emulator.exists()
 
 
 def test_bad_jobs_are_refused_by_the_server(url):
@@ -108,20 +119,26 @@ def test_the_command_prints_and_saves_the_same_population(pool, expected, tmp_pa
     monkeypatch.chdir(tmp_path)
     pool.save("pool")
     Path("table.csv").write_text(as_csv(table()))
-    words = "table.csv --centre idle=1 --spread idle=0 --chains 2 --draws 100 --emulator-steps 600 --models ."
+    words = "table.csv --centre idle=1 --spread idle=0 --assay-cv cleared=0.05"
+    words += " --chains 2 --draws 100 --emulator-steps 600 --models ."
     outputs = "--json --save saved --patients patients.csv -n 7 --plot figure.svg"
     run = CliRunner().invoke(app, f"population pool {words} {outputs}", catch_exceptions=False)
     assert json.loads(run.stdout)["summary"]["rate_spread"]["median"] == expected.summary()["rate_spread"].median
     assert amortix.Population.load("saved").summary() == expected.summary()
     patients = np.genfromtxt("patients.csv", delimiter=",", names=True)
     assert patients["share"].tolist() == expected.patients(7, seed=0)["share"].tolist()
+    assert Path("pool.emulator").is_file()
     assert "study 0: Q1 of cleared at 2" in Path("figure.svg").read_text()
+    Path("draws.csv").write_text("rate,share\n" + "0.2,0.5\n" * 7)
     source = f"{population_studies.__file__}:drug"
     for careless, message in (
         ("--save table.csv", "overwrite"),
         ("--centre rate=0.1...3", "LOW..HIGH"),
         ("--spread share=3..1", "from low to high"),
         ("--correlation rate=0.5", "ka,ke=0.3"),
+        ("--plausible bound=3", "LOW..HIGH"),
+        ("--plausible bound=..1e-9", "0 of them usable"),
+        ("--centre-draws draws.csv", "7 draws are too few"),
     ):
         assert message in str(CliRunner().invoke(app, f"population {source} {words} {careless}").exception)
 

@@ -1,4 +1,4 @@
-"""The emulator's network, in NumPy.
+"""The network of an emulator, and of a viability, in NumPy.
 
 Every step from a population to its likelihood gives its result with a `Pull`, which takes a gradient back through that
 step. The arrays are so small that torch's autograd would spend most of a sampler's time on its own bookkeeping.
@@ -6,7 +6,7 @@ step. The arrays are so small that torch's autograd would spend most of a sample
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,17 +18,29 @@ Pull = Callable[[Array], Array]
 
 # Far outside the pool, outputs stop here, before they overflow.
 LARGEST_LINK = 15.0
+# Inputs run from -1 to 1 in the pool. Patients beyond it are followed for half its width more, and then held there.
+FARTHEST_INPUT = 2.0
 
 
 @dataclass(frozen=True)
 class Network:
-    """It gives asinh of each output in units of its knee, which is a logarithm that also takes zero and below.
-
-    If any output is `noisy`, it then gives the log of each one's noise, relative to the slope of sinh there.
-    """
+    """A perceptron, with a weight and a bias in each of its `layers`."""
 
     layers: list[tuple[Array, Array]]
-    noisy: Array
+
+    @staticmethod
+    def stored_in(arrays: Mapping[str, Array], name: str) -> Network | None:
+        count = sum(key.startswith(f"{name}.weight") for key in arrays)
+        layers = [(arrays[f"{name}.weight{i}"], arrays[f"{name}.bias{i}"]) for i in range(count)]
+        return Network(layers) if layers else None
+
+    def as_arrays(self, name: str) -> dict[str, Array]:
+        parts = enumerate(zip(("weight", "bias"), layer, strict=True) for layer in self.layers)
+        return {f"{name}.{part}{i}": values for i, layer in parts for part, values in layer}
+
+    def giving(self, outputs: Array | slice, factor: float = 1) -> Network:
+        weight, bias = self.layers[-1]
+        return Network([*self.layers[:-1], (factor * weight[outputs], factor * bias[outputs])])
 
     def __call__(self, inputs: Array) -> tuple[Array, Pull]:
         """[inputs, members] to [outputs, members]."""
