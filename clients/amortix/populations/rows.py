@@ -89,8 +89,9 @@ def checked(rows: Sequence[Row], schema: Schema | None = None) -> list[Row]:
     ):
         if count > most:
             raise InvalidInput(f"there are {count} {what}; a fit takes up to {most}", "summaries", "over_limit")
+    refuse(_misspelled(rows))
     rows = _with_limits_named(rows)
-    refuse([*_misspelled(rows), *_faults_together(rows)])
+    refuse(_faults_together(rows))
     return rows
 
 
