@@ -12,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 import amortix
+from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
 
 DAYS = 112
 # Cori et al. advise waiting for 12 cases. R is judged where the week around a day has so many, from the third week.
@@ -158,6 +159,18 @@ def forecasts(model: amortix.Model, simulator: Callable[[np.random.Generator], O
     return np.array(ranks)
 
 
+def taken_for_totals(period: int, length: int, count: int) -> np.ndarray:
+    """The shares of new cases, and of their running totals, that are marked as totals. `count` is of each simulator."""
+    rng, marked = np.random.default_rng(1), []
+    for simulator in [*SIMULATORS.values()] * count:
+        cases = reported(simulator(rng).infections, rng).reshape(-1, period).sum(1)[:length]
+        if cases.sum() >= FEWEST_CASES:
+            marked.append(
+                [evidence_of_total(np.arange(length), each) > OVERWHELMING for each in (cases, cases.cumsum())]
+            )
+    return np.mean(marked, 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outbreaks", type=int, default=100, help="of each simulator")
@@ -177,6 +190,10 @@ def main() -> None:
         for name, simulator in (SIMULATORS | {"branching, control": lambda rng: branching(control(rng), rng)}).items():
             ranks = forecasts(client.model("incidence"), simulator, options.outbreaks)
             print(f"| {name} | {np.mean(ranks < 0.05):.0%} | {np.mean(ranks > 0.95):.0%} |")
+    print("\n| Counts | New cases marked as a total | Totals marked |\n|---|---|---|")
+    for period, length in ((1, 14), (1, 28), (1, 42), (1, 112), (7, 8), (7, 16)):
+        new, totals = taken_for_totals(period, length, options.outbreaks)
+        print(f"| {length} {'days' if period == 1 else 'weeks'} | {new:.1%} | {totals:.0%} |")
 
 
 if __name__ == "__main__":

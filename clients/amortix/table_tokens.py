@@ -11,6 +11,9 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
+
+from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of
 from amortix.spec.errors import AmortixError, InvalidInput
@@ -43,6 +46,25 @@ class Clock:
 
     def date(self, number: float) -> datetime:
         return self.origin + timedelta(seconds=round(number * TIMES[self.unit][0]))
+
+    def following_months(self, numbers: Floats, count: int) -> list[float]:
+        """The next places by the calendar. There are none unless all these are one day of their months, or the last."""
+        dates = np.array([self.date(number).replace(tzinfo=None) for number in np.unique(numbers)], "M8[s]")
+        months = dates.astype("M8[M]")
+        if len(dates) < 2:
+            return []
+        step = int(np.quantile(np.diff(months).astype(np.int64), 0.5, method="lower"))
+        months = np.concatenate([months, months[-1] + step * np.arange(1, count + 1)])
+        first_days, last_days = months.astype("M8[D]"), (months + 1).astype("M8[D]") - 1
+        days = dates.astype("M8[D]")
+        for into_month in (31, (days - first_days[: len(days)]).max()):
+            places = np.minimum(first_days + into_month, last_days) + (dates[0] - days[0])
+            if (places[: len(dates)] == dates).all():
+                seconds = (places[len(dates) :] - np.datetime64(self.origin.replace(tzinfo=None))) / np.timedelta64(
+                    1, "s"
+                )
+                return [float(each) / TIMES[self.unit][0] for each in seconds]
+        return []
 
 
 @dataclass
@@ -225,11 +247,11 @@ def _last_days(found: Observations, name: str, days: Sequence[Value | None]) -> 
     return [None if day is None else float(day) + 6 for day in days]
 
 
-def _series(found: Observations, variable: Variable) -> list[float]:
-    """Its values in the order of their places, if those are single numbers."""
+def _series(found: Observations, variable: Variable) -> Floats:
+    """Its places and values, in the order of the places, if those are single numbers."""
     pairs = [(token.x, token.value) for token in found.tokens if token.var == variable.name]
     timed = [(x, value) for x, value in pairs if isinstance(x, int | float) and isinstance(value, int | float)]
-    return [value for _, value in sorted(timed)]
+    return np.array(sorted(timed), np.float64).reshape(-1, 2).T
 
 
 def _times(table: Table, covariate: Covariate, column: Column, told: str | None) -> list[float | None]:

@@ -14,6 +14,9 @@ from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import label_for
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Value
+from amortix.tables.cells import date_readings
+
+AS_DAYS = "turn dates into days since the first, as with (pd.to_datetime(dates) - first) / pd.Timedelta(days=1)"
 
 
 def column_of(declared: Variable | Covariate, given: Any) -> list[Value | None]:
@@ -49,7 +52,8 @@ def array_of(given: Any, name: str) -> NDArray[Any]:
         given = np.array([item.tolist() if np.ma.isMaskedArray(item) else item for item in given], object)
     array = unmasked(given)
     if array.dtype.kind in "mMc":
-        raise InvalidInput(f"give plain numbers, such as days since the first date, not {array.dtype}", name)
+        advice = {"M": f"; {AS_DAYS}", "m": '; for days, divide by np.timedelta64(1, "D")', "c": ""}[array.dtype.kind]
+        raise InvalidInput(f"give plain numbers, not {array.dtype}{advice}", name)
     return array
 
 
@@ -63,5 +67,7 @@ def numbers_of(array: NDArray[Any], name: str) -> NDArray[np.float64]:
                 raise TypeError
             numbers.flat[position] = math.nan if is_missing(item) else float(item)
         except (TypeError, ValueError, OverflowError):
+            if date_readings(str(item)):
+                raise InvalidInput(f"give plain numbers, not dates such as {item!s:.80}; {AS_DAYS}", name) from None
             raise InvalidInput(f"{item!r:.80} at position {position} is not a number", name) from None
     return numbers

@@ -6,7 +6,7 @@ import inspect
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -16,6 +16,7 @@ import msgspec
 from amortix.client.domains import Domain
 from amortix.client.exchange import Exchange, Run, ask
 from amortix.client.frames import Order, by_column, check_settings, column_order, in_order
+from amortix.client.refusals import by_name
 from amortix.client.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
 from amortix.client.suggestions import Suggestions
 from amortix.client.tokens import Given, to_queries, to_tokens
@@ -69,7 +70,8 @@ def condition(
     named_anew = {name for token in added for name in token.vars or [token.var]} if before else set()
     replaced = named_anew & {v.name for v in card.parameters}
     tokens = [token for token in before if not replaced.issuperset(token.vars or [token.var])] + added
-    state = yield from store_context(card, tokens, domain, order)
+    with by_name("context", tokens) if given is None or isinstance(given, Mapping) else nullcontext():
+        state = yield from store_context(card, tokens, domain, order)
     state.keep(earlier.lasting if earlier else [])
     return state
 
@@ -128,9 +130,9 @@ class Conditioned:
         return self.marginals(queries, levels, run)
 
     def marginals(self, queries: list[wire.Query], levels: list[float], run: Run | None = None) -> Exchange[Prediction]:
-        reply = yield from self.ask(
-            "predict", wire.PredictRequest(queries=queries, quantiles=levels), wire.PredictReply
-        )
+        request = wire.PredictRequest(queries=queries, quantiles=levels)
+        with by_name("queries", queries):
+            reply = yield from self.ask("predict", request, wire.PredictReply)
         if run is None:
             return Prediction(reply, reply.predictions, levels, Origin(self.card, self.tokens))
         origin = Origin(
@@ -146,13 +148,15 @@ class Conditioned:
 
     def draws(self, queries: list[wire.Query], n: int, seed: int | None) -> Exchange[Draws]:
         request = sample_request(queries, n, seed)
-        return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)), self.tokens)
+        with by_name("queries", queries):
+            return Draws(self.card, queries, (yield from self.ask("sample", request, wire.SampleReply)), self.tokens)
 
     def log_prob(self, given: Given, named: Mapping[str, Any]) -> Exchange[LogProb]:
         check_settings(self.card, self.tokens, given)
         given, named = by_column(self.card, given, named, settings=False)
         request = wire.LogProbRequest(targets=to_tokens(self.card, *in_order((given, named), self.order)))
-        return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
+        with by_name("targets", request.targets) if given is None or isinstance(given, Mapping) else nullcontext():
+            return LogProb((yield from self.ask("log_prob", request, wire.LogProbReply)))
 
     def suggest(self, request: wire.SuggestRequest) -> Exchange[Suggestions]:
         return Suggestions(self.card, (yield from self.ask("suggest", request, wire.SuggestReply)))

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from amortix.client.columns import column_of
+from amortix.client.columns import AS_DAYS, column_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Token
+from amortix.tables.units import time_unit, unit_of
 
 Order = tuple[Hashable, ...]
 
@@ -48,8 +49,11 @@ def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool =
     if card.takes_table:
         found |= x
     elif placed := [v.name for v in data if v.covariates and v.name in found]:
-        if lacking := [c.name for d, c in enumerate(covariates) if c.name not in x and (d < len(x) or not c.optional)]:
-            raise InvalidInput(f"{placed[0]} is measured at this; add that column", lacking[0])
+        if lacking := [c for d, c in enumerate(covariates) if c.name not in x and (d < len(x) or not c.optional)]:
+            name, present = lacking[0].name, listed(map(str, given.columns))
+            advice = f"; {AS_DAYS}" * (time_unit(unit_of(lacking[0])) == "days")
+            cause = f"{placed[0]} is measured at {name}, but this data frame has {present}"
+            raise InvalidInput(f"{cause}; add a column of numbers called {name}{advice}", name)
         places = np.column_stack([np.array(column_of(c, x[c.name]), float) for c in covariates[: len(x)]])
         found |= {name: (places if len(x) > 1 else places[:, 0], found[name]) for name in placed}
     for variable in card.parameters if settings else ():

@@ -190,7 +190,7 @@ def _is_zipped(given: Sequence[Any]) -> bool:
 
 
 def _locations(variable: Variable, given: Any, expected: int | None = None) -> list[Location]:
-    x = numbers_of(array_of(given, variable.name), variable.name)
+    x = to_numbers(given, f"x of {variable.name}")
     if x.ndim > 2:
         raise InvalidInput(f"x has the shape {x.shape}; give one row for each point", variable.name)
     needed = sum(not covariate.optional for covariate in variable.covariates)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from amortix.client.domains import Domain
 from amortix.client.tokens import to_bounds
+from amortix.spec import errors
 from amortix.spec.bounds import same_bounds
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
@@ -33,7 +34,8 @@ def take_domain(card: Card, named: dict[str, Any], before: Domain) -> tuple[Card
     if not bounds or len(bounds) > most:
         raise InvalidInput(f"give bounds for 1 to {most} inputs, such as bounds=[(0, 1), (-5, 5)]", "bounds")
     sign_of(goal)
-    return _within(card, bounds), Domain(bounds=bounds, goal=goal)
+    with errors.named("bounds"):
+        return _within(card, bounds), Domain(bounds=bounds, goal=goal)
 
 
 def in_domain(request: SuggestRequest, domain: Domain) -> SuggestRequest:

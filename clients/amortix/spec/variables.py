@@ -34,6 +34,8 @@ def _check_bounds(name: str, bounds: Bounds, other_way: str = "") -> None:
     with suppress(TypeError):
         if len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf:
             return
+        if len(bounds) == 2:  # They were meant as bounds.
+            other_way = ""
     raise InvalidInput(f"bounds must be two finite numbers, low then high; got {bounds!r:.80}{other_way}", name)
 
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Literal
 
+import numpy as np
+
+from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
+from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
 from amortix.spec.variables import Covariate, Variable
 from amortix.tables.cells import is_missing, shown
 from amortix.tables.columns import Column
@@ -50,11 +54,16 @@ def check_counts(card: Card, table: Table, variable: Variable, column: Column) -
         raise table.refusal(cause, "other_counts")
 
 
-def check_not_running_total(card: Card, table: Table, variable: Variable, column: Column, counts: list[float]) -> None:
-    """`counts` are in the order of time. Those of a young outbreak never fall either, but nor do they level off."""
-    steps = [later - earlier for earlier, later in pairwise(counts)]
-    if sum(step > 0 for step in steps) >= _LEAST_RISES and min(steps) >= 0 and steps[-1] < max(steps) / 2:
-        cause = f"{shown(column.name)} never falls and levels off, like {CUMULATIVE}"
+def check_not_running_total(card: Card, table: Table, variable: Variable, column: Column, series: Floats) -> None:
+    """`series` is [times and counts, observations]. A doubt can be overruled, so levelling off makes up for evidence.
+
+    The number who are ill may be as smooth as a total, so there only levelling off counts.
+    """
+    steps = np.diff(series[1])
+    levels_off = (steps > 0).sum() >= _LEAST_RISES and steps.min() >= 0 and steps[-1] < steps.max() / 2
+    is_new = counted_by(variable) == NEW
+    if evidence_of_total(*series) > (0 if levels_off else OVERWHELMING) if is_new else levels_off:
+        cause = f"{shown(column.name)} rises steadily, like {CUMULATIVE}"
         cure = f"{card.name} takes {counted_by(variable)}, and a total's differences are {NEW}"
         raise table.refusal(f"{cause}; {cure}", "other_counts")
 

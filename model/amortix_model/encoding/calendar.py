@@ -82,6 +82,14 @@ def with_periods(layout: Layout, points: Floats, known: Floats, stated: set[int]
                 )
                 raise InvalidInput(f"{meaning}, and their spacing does not say how many; {advice}", "context")
             known[setting] = suits.argmax()
+            for longer in periods[periods > periods[suits.argmax()]]:
+                if (alone := _stand_alone(gaps, longer)).any():
+                    raise InvalidInput(
+                        f"the spacing of {name} is mixed: {longer:g} {unit} at {covariate.name} {x[alone][0]:.12g}, "
+                        f"and {gaps.min():g} elsewhere; add the shorter totals up to {longer:g} {unit} each, or, if "
+                        f"every value covers just {gaps.min():g}, give the setting {declared.name}={gaps.min():g}",
+                        "context",
+                    )
         period = periods[int(known[setting])]
         if (off := ~_is_multiple(gaps, period)).any():
             i = int(off.argmax())
@@ -91,6 +99,13 @@ def with_periods(layout: Layout, points: Floats, known: Floats, stated: set[int]
                 "context",
             )
     return known
+
+
+def _stand_alone(gaps: Floats, period: float) -> Bools:
+    """Which places lie as totals over this period would: one from a neighbour, and whole ones from both."""
+    is_whole = np.r_[True, _is_multiple(gaps, period), True]
+    is_one = np.r_[False, np.abs(gaps - period) <= CLOSE, False]
+    return np.asarray(is_whole[:-1] & is_whole[1:] & (is_one[:-1] | is_one[1:]))
 
 
 def _is_multiple(lengths: Floats, step: float) -> Bools:

@@ -133,6 +133,8 @@ class Reader:
                 if query.at:
                     check_at(variable, query.at, self.parts.bounds_within(var, context.beliefs.domain))
             except InvalidInput as error:
+                if error.field == "x" and " from " in error.message and ranges != self.scaler.observed_ranges(context):
+                    error.message += ", as this model reaches no further from the observations"
                 raise _within(f"queries[{position}]", error) from None
         points = self._asked(rows, context, "queries")
         number_queries(self.layout, context.points, points)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 import sys
 from collections.abc import Sequence
 
@@ -133,7 +134,11 @@ def read_covariate(covariate: Covariate, given: Value, within: Range, field: str
     low, high = within
     if isinstance(given, str) or not (low <= given <= high or low <= (given := snap_one(given, low, high)) <= high):
         name = covariate.name
-        raise InvalidInput(f"{name} is {_shown(given)}; use a {name} from {low:.10g} to {high:.10g}", field)
+        noun = name if re.fullmatch("[^aeiou][a-z]+[a-rt-z]", name) else "number"  # A day, but no "a x1" or "a hours".
+        # A range that the observations set has a margin for rounding, which is not worth showing.
+        digits = 7 - math.floor(math.log10(high - low)) if not covariate.bounds and 0 < high - low < math.inf else 300
+        ends = " to ".join(f"{round(float(end), digits) + 0.0:.10g}" for end in within)
+        raise InvalidInput(f"{name} is {_shown(given)}; use a {noun} from {ends}", field)
     return given
 
 

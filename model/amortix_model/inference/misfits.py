@@ -16,6 +16,7 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.arrays import NO_VALUE
+from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Fit, Misfit, Suspect, Value, Where
 from amortix_model.encoding import layout as col
@@ -49,6 +50,9 @@ class SearchPutOff(Exception):
 
 
 def explained(model: Model, encoded: Encoded) -> Encoded:
+    if fit := _of_running_total(model, encoded):
+        others = [each for each in encoded.notices if each.code != "poor_fit"]
+        return replace(encoded, fit=fit, notices=[notices.poor_fit(model.card, fit), *others])
     if encoded.fit.ok:
         return _with_lone_value(model, encoded)
     if IS_HURRIED.get():
@@ -58,6 +62,21 @@ def explained(model: Model, encoded: Encoded) -> Encoded:
     fit = msgspec.structs.replace(encoded.fit, misfits=tuple(misfits))
     told = [notices.poor_fit(model.card, fit) if each.code == "poor_fit" else each for each in encoded.notices]
     return replace(encoded, fit=fit, notices=told)
+
+
+def _of_running_total(model: Model, encoded: Encoded) -> Fit | None:
+    """The network takes a running total for a clean, slow outbreak, so counts over periods have a test of their own."""
+    points = encoded.context.points
+    for var in model.layout.covers:
+        times, counts = points[points[:, col.POINT_VAR] == var][:, [col.POINT_X, col.POINT_VALUE]].T
+        if model.layout.is_count[var] and (evidence := evidence_of_total(times, counts)) > OVERWHELMING:
+            name = model.layout.variables[var].name
+            message = f"{name} rises too smoothly for new counts; if it is a running total, give its differences"
+            listed = (Suspect(name, x, value, None) for x, value in np.c_[times, counts][:MOST_LISTED].tolist())
+            misfit = Misfit("too_smooth", name, message, len(counts), tuple(listed))
+            # A Bayes factor passes b in at most 1 / b of the cases that it speaks against.
+            return Fit(False, min(encoded.fit.p_value, math.exp(-min(evidence, 20))), (misfit,))
+    return None
 
 
 def _with_lone_value(model: Model, encoded: Encoded) -> Encoded:

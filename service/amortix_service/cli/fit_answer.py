@@ -79,7 +79,7 @@ def ask(
             f"the likelihood of {posterior.card.name} is not installed; leave it out", "--refine"
         ) from None
     except InvalidInput as error:
-        if (error.field or "").startswith("queries"):
+        if error.field == "queries" or error.field in places:
             raise InvalidInput(error.message, "the forecast") from None
         raise
     return Answer(posterior, summary, wanted, prediction, draws, seed, refine)

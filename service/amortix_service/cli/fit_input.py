@@ -106,6 +106,8 @@ def places(posterior: Posterior, found: Observations, steps: int, at: Sequence[s
         wanted |= dict.fromkeys(lacking, places_array(list(dict.fromkeys(chosen or some))))
     for seen in data:
         following = seen.following(steps).tolist() if steps and seen.inputs == 1 else []
+        if following and clocks and clocks[0] and not covariates[0].values:
+            following = clocks[0].following_months(seen.x[:, 0], steps) or following
         if not seen.variable.covariates:
             wanted |= {seen.variable.name: None} if steps else {}
         elif len(following) < steps:
@@ -177,7 +179,10 @@ def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Cova
         return [(float(f"{first + step * i:.14g}"),) for i in range(math.floor((last - first) / step + 1e-9) + 1)]
     if len(parts := text.split(",")) != len(clocks):
         names = ",".join(c.name for c in covariates[: len(clocks)])
-        advice = f"give {names}, with commas between" if len(clocks) > 1 else "use --at once for each place"
+        repeated = " ".join(f"--at {part.strip()[:40]}" for part in parts[:2])
+        advice = f"repeat --at for each place, as in {repeated}"
+        if len(clocks) > 1:
+            advice = f"give {names}, with commas between, and repeat --at for each place"
         raise InvalidInput(f"{shown(text)} does not work; {advice}", "--at")
     given = zip(map(str.strip, parts), clocks, covariates, strict=False)
     return [

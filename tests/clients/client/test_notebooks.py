@@ -181,7 +181,7 @@ def test_many_data_sets_give_what_each_gives_alone(client, server, capsys):
 def test_among_many_a_bad_data_set_is_named_and_misfits_warn_once(client):
     model = client.model("epidemic")
     data_sets = {"school": {"infected": (range(14), FLU)}, "a": WILD, "b": WILD, "typo": {"infected": ([0], [-3])}}
-    with pytest.raises(amortix.InvalidInput, match=r"data set 'typo', context\[1\].value: -3"):
+    with pytest.raises(amortix.InvalidInput, match=r"data set 'typo', infected: -3"):
         model.condition_many(data_sets, population=763, progress=False)
     with pytest.warns(amortix.AmortixWarning) as told:
         many = model.condition_many(data_sets, population=763, errors="skip", progress=False)

@@ -50,6 +50,8 @@ def test_a_period_follows_the_spacing_until_it_is_stated():
     daily = reader.context(sales([3, 10, 24], Token("period", value="1")))
     assert daily.key == reader.context([Token("period", value=1.0)], weekly).key != weekly.key
     assert reader.context(sales([4]), weekly).beliefs.known[2] == 0
+    for daily_counts in (sales([0, 1, 8, 9]), sales([0, 7, 14, 15, 16], Token("period", value=1))):
+        assert reader.context(daily_counts).beliefs.known[2] == 0
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,9 @@ def test_a_period_follows_the_spacing_until_it_is_stated():
         (sales([0, 1, 1]), 0, "given twice for day 1"),
         (sales([1, 2, 3], Token("period", value=7)), 0, "with period=7 they cannot lie at 1 and 2"),
         (sales([7, 14, 22]), 9, "cannot lie at 14 and 22"),
+        (sales([0, 7, 14, 21, 22, 23, 24]), 0, "mixed: 7 days at day 0, and 1 elsewhere"),
+        (sales([0, 1, 2, 9]), 0, "mixed: 7 days at day 9"),
+        (sales([0, 1, 15, 22, 23]), 0, "mixed: 7 days at day 15"),
         (sales([0, 3, 6]), 0, "give the setting period, 1 or 7"),
         (sales([0, 3, 6], Token("period", value=3)), 0, "3 is no label of period; use one of 1, 7"),
         (sales([50, 51]), 72, "use a day from 48 to 71"),

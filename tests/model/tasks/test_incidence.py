@@ -8,7 +8,8 @@ import pytest
 from paths import ROOT
 from scipy import stats
 
-from amortix import InvalidInput
+from amortix import InvalidInput, PoorFitWarning
+from amortix.spec.running_totals import evidence_of_total
 from amortix_model.tasks import renewal
 from benchmarks import incidence as benchmark
 
@@ -112,3 +113,31 @@ def test_the_example(shared, monkeypatch, capsys, tmp_path):
     r = {line.split()[0]: float(line.split()[3]) for line in printed.splitlines() if " R = " in line}
     assert min(r["2015-11-02"], r["1995-04-28"]) > 1.5
     assert max(r["2015-12-14"], r["1995-06-09"]) < 0.8
+
+
+def test_running_totals_are_told_from_new_cases_on_other_simulators():
+    for period, length, caught in ((1, 42, 0.75), (7, 16, 0.6)):
+        new, totals = benchmark.taken_for_totals(period, length, 10)
+        assert new == 0
+        assert totals >= caught
+
+
+@pytest.mark.parametrize("kind", ["plain", "large and noisy", "seen from midway", "no weekends", "corrected", "gaps"])
+def test_a_running_total_fails_the_fit_check_by_name(model, kind):
+    days = np.arange(42)
+    new = np.random.default_rng(0).negative_binomial(30, 30 / (5030 if kind == "large and noisy" else 85), 42)
+    total = np.cumsum(new * (days % 7 < 5 if kind == "no weekends" else 1)) + 1000 * (kind == "seen from midway")
+    total[30:] -= 90 * (kind == "corrected")
+    seen = (days % 5 != 2) | (kind != "gaps")
+    with pytest.warns(PoorFitWarning, match="running total"):
+        post = model.condition(cases=(days[seen], total[seen]), **GENERATION)
+    assert not post.fit.ok
+
+
+@pytest.mark.parametrize("growth", [0.03, 0.1, 0.3])
+def test_clean_growth_that_never_falls_is_no_running_total(growth):
+    days = np.arange(30.0)
+    for start in (3, 3000):
+        mean = start * np.exp(growth * days)
+        for counts in (mean.round(), *np.random.default_rng(0).poisson(mean, (5, 30))):
+            assert evidence_of_total(days, counts) < 0

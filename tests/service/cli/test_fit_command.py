@@ -123,6 +123,31 @@ def test_every_shipped_model_fits_its_own_example(fit, client, tmp_path, name):
     assert "fit check" in (tmp_path / "figure.svg").read_text()
 
 
+def test_a_running_total_that_still_rises_is_refused_and_then_marked(fit):
+    totals = np.random.default_rng(0).poisson(55, 42).cumsum()
+    content = "day,cases\n" + "".join(f"{day},{total}\n" for day, total in enumerate(totals))
+    options = ["--set", "generation_mean=5", "--set", "generation_sd=2"]
+    assert "running total" in fit("incidence", content, *options, status=1)
+    assert "running total" in fit("incidence", content, *options, "--confirm", "counts").splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("seen", "following"),
+    [
+        ("2023-09-01 2023-11-01 2023-12-01 2024-01-01 2024-02-01", "2024-03-01 2024-04-01"),
+        ("2023-07-31 2023-09-30 2023-10-31 2023-11-30 2023-12-31", "2024-01-31 2024-02-29"),
+        ("2021-12-31 2022-06-30 2022-09-30 2022-12-31 2023-03-31", "2023-06-30 2023-09-30"),
+        ("2023-09-30 2023-10-30 2023-11-30 2024-01-30 2024-02-29", "2024-03-30 2024-04-30"),
+        ("2017-01-01 2019-01-01 2020-01-01 2021-01-01 2022-01-01 2023-01-01", "2024-01-01 2025-01-01"),
+        ("2023-01-01 2023-01-31 2023-03-02 2023-04-01 2023-05-01", "2023-05-31 2023-06-30"),
+    ],
+)
+def test_months_go_on_by_the_calendar(fit, seen, following):
+    content = "date,level\n" + "".join(f"{date},{i * i % 5}\n" for i, date in enumerate(seen.split()))
+    records = fit("regression", content, "--forecast", 2, "--json")["predictions"]
+    assert [record["date"] for record in records] == following.split()
+
+
 def test_several_data_sets_are_joined_only_when_told(fit):
     wards = "ward,date,in_bed\n" + "".join(f"{ward},{row}\n" for ward in "AB" for row in CLEAN.split()[1:5])
     assert fit("epidemic", wards, *OUTBREAK, "--confirm", "together", "--json")["observations"] == 8
@@ -209,6 +234,7 @@ def test_fixed_places_vectors_and_labels_that_look_like_formulas(fit, tmp_path):
         (CLEAN, [*OUTBREAK, "--prior", "beta=1..99"], "--prior beta: "),
         (CLEAN, [*OUTBREAK, "--prior", "beta=1..2", "--set", "beta=1"], "given twice"),
         (CLEAN, [*OUTBREAK, "--forecast", 200], "the forecast: day is 121"),
+        (CLEAN, [*OUTBREAK, "--at", "30,35,41"], "repeat --at for each place, as in --at 30 --at 35"),
         (CLEAN, [*OUTBREAK, "--at", "0..1e9"], "fewer than 1000 steps"),
         (CLEAN, [*OUTBREAK, "--where", "in_bed=7"], "no row has '7'"),
         ("id,day,in_bed\na,0,3\n,1,8", [*OUTBREAK[2:], "--where", "id=a"], "row 3, column 'id': the empty cell"),
