@@ -143,8 +143,8 @@ class Answers:
             declared = self.transform.bend[rows, 0] > 0
         kinds = [mixed & ~declared, mixed & declared]
         if self._averages:
-            averaged = np.isin(rows, list(self._averages))
-            kinds = [kind & own for kind in kinds for own in (averaged, ~averaged)]
+            sizes = np.array([len(self._averages.get(row, ())) for row in rows.tolist()])
+            kinds = [kind & (sizes == size) for kind in kinds for size in np.unique(sizes)]
         for chosen in kinds:
             if len(places := np.flatnonzero(chosen)):
                 yield places, self.mixture(rows[places])

@@ -2,6 +2,7 @@
 
 A network hedges with faint, wide components, and on a log scale their tails reach far beyond anything that it was
 taught. So a value counts as no further out than two fences, in moments, quantiles and draws alike.
+Where the hedges would decide the SD even so, the fences are set by the rest of the mixture, its bulk.
 """
 
 from __future__ import annotations
@@ -23,7 +24,15 @@ EXACT_COUNTS = 64
 # Fences change an SD by less than this factor unless the kurtosis is HEAVY, and moments then leave them out.
 SLIGHT, HEAVY = 1.1, 20.0
 # Quantiles this far from either end never reach a fence.
-WITHIN_FENCES = 0.02
+WITHIN_FENCES = 0.03
+# Hedges are among a mixture's widest components, up to this weight in all, and so many times as wide as is typical.
+HEDGES, WIDER = WITHIN_FENCES, 3.0
+# With this weight, one that stands clear of the bulk is no hedge, but a mode or a step of a long tail.
+CLAIM = 0.005
+# Where hedges raise the SD by this factor, fences are so many SDs from the bulk's mean: then they cannot.
+DECISIVE, BULK_SDS = 2.0, 10.0
+# Every eighth node is enough to weigh hedges, and for a mixture of more than DENSE components.
+COARSE, DENSE = slice(None, None, 8), 2048
 
 # The lowest and highest values [rows, 1], in the user's units.
 Fences = tuple[Floats, Floats]
@@ -47,10 +56,15 @@ class Distributions(ABC):
         if not self.is_curved:
             return self._closed_moments()
         values, weights = self._nodes()
-        return priors.weighted_moments(values.clip(*priors.fences_of(values, weights, self.is_count)), weights)
+        fences = self._near_bulk(priors.fences_of(values, weights, self.is_count))
+        return priors.weighted_moments(values.clip(*fences), weights)
 
     def fences(self) -> Fences:
-        return priors.fences_of(*self._nodes(), self.is_count)
+        return self._near_bulk(priors.fences_of(*self._nodes(), self.is_count))
+
+    def _near_bulk(self, fences: Fences) -> Fences:
+        """Only a network hedges."""
+        return fences
 
     @abstractmethod
     def _closed_moments(self) -> tuple[Floats, Floats]: ...
@@ -146,17 +160,45 @@ class Mixtures(Distributions):
     def z_quantiles(self, levels: Floats) -> Floats:
         return self.head.quantiles(levels)
 
-    def z_nodes(self) -> tuple[Floats, Floats]:
+    def z_nodes(self, taken: slice = slice(None)) -> tuple[Floats, Floats]:
         head = self.head
-        mean, scale, log_weight = (np.tile(each[:, 0], len(NODES)) for each in (head.mean, head.scale, head.log_weight))
-        levels, weights = (each.repeat(head.mean.shape[-1]) for each in (special.ndtr(NODES), WEIGHTS))
+        taken = COARSE if head.mean.shape[-1] > DENSE else taken
+        nodes = NODES[taken]
+        mean, scale, log_weight = (np.tile(each[:, 0], len(nodes)) for each in (head.mean, head.scale, head.log_weight))
+        levels, weights = (each.repeat(head.mean.shape[-1]) for each in (special.ndtr(nodes), WEIGHTS[taken]))
         return head.component_quantile(mean, scale, levels), weights * np.exp(log_weight)
 
     def fences(self) -> Fences:
         if self.is_curved:
             return super().fences()
         low, high = self.transform.to_user(np.array(self._z_ends()))
-        return priors.fences_beyond(low, high, self.is_count)
+        return self._near_bulk(priors.fences_beyond(low, high, self.is_count))
+
+    def _near_bulk(self, fences: Fences) -> Fences:
+        if not (hedges := self._hedges()).any():
+            return fences
+        z, weights = self.z_nodes(COARSE)
+        values = self.transform.to_user(z).clip(*fences)
+        in_bulk = ~np.tile(hedges, len(NODES[COARSE]))
+        (_, mean), (whole, sd) = priors.weighted_moments(values, np.array([weights, weights * in_bulk]))
+        sd = np.maximum(sd, self.is_count[:, 0])
+        reach = np.where(whole > DECISIVE * sd, BULK_SDS * sd, np.inf)
+        ends = np.array([mean - reach, mean + reach])[..., None]
+        low, high = np.where(self.is_count, ends.round(), ends).clip(*fences)
+        return low, high
+
+    def _hedges(self) -> Bools:
+        """[rows, components]"""
+        head = self.head
+        mean, scale, weights = head.mean[:, 0], head.scale[:, 0], np.exp(head.log_weight[:, 0])
+        weights /= weights.sum(1, keepdims=True)
+        row = np.arange(len(scale))[:, None]
+        widest = np.argsort(-scale, 1)
+        is_faint = np.empty(scale.shape, bool)
+        is_faint[row, widest] = weights[row, widest].cumsum(1) <= HEDGES
+        is_wide = scale > WIDER * np.exp(head.average(np.log(head.scale)))
+        centre = np.average(mean, 1, weights * ~is_faint, keepdims=True)
+        return np.asarray(is_faint & is_wide & ((weights < CLAIM) | (np.abs(mean - centre) < scale)))
 
     def _closed_moments(self) -> tuple[Floats, Floats]:
         mean, sd = self._moments_within(None)

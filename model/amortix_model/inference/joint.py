@@ -72,7 +72,7 @@ def log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]
         parts = np.split(singly, np.cumsum([len(row) for row in points])[:-1])
         together = joint_log_density(model, chosen, points).tolist()
         for row, each in enumerate(chosen):
-            if not (each.reweighted or stated.takes_all(model, each, points[row])):
+            if not stated.has_detour(model, each, points[row]):
                 continue
             ordered = points[row][order_of(model, each, points[row])]
             if len(ordered) == 1:
@@ -102,8 +102,8 @@ def sample(
     draws = np.empty((n, len(points)), order="F")
     given = {} if latents is None else {own: latents[:, own] for own in layout.latents}
     is_reweighted = latents is None and encoded.reweighted is not None
-    if is_reweighted or (latents is None and stated.takes_all(model, encoded, points)):
-        hidden = stated.before(model, encoded, points)
+    if latents is None and stated.has_detour(model, encoded, points):
+        hidden = np.concatenate([stated.before(model, encoded, points), stated.leading(model, encoded, points)])
         points = np.concatenate([points, points_of(layout, hidden, np.ones(len(hidden)))])
     var = points[:, col.POINT_VAR].astype(np.int64)
     # A latent asked for twice is drawn once; data asked for twice are two measurements.
@@ -154,8 +154,9 @@ def _hold_within_fences(model: Model, encoded: Encoded, points: Floats, draws: F
     may_stray = np.isnan(encoded.context.beliefs.known[var]) & ~layout.is_categorical[var]
     may_stray &= ~np.isin(var, layout.dependence.parts) if layout.dependence else True
     if len(draws) >= FEWEST_SCREENED:
-        # These two lie between the tails, and so their fences within the real ones.
-        inner = np.sort(draws[: 4 * FEWEST_SCREENED], 0)[[2, -3]]
+        # These two lie in the bulk, and so their fences within the real ones.
+        ranked = np.sort(draws[: 4 * FEWEST_SCREENED], 0)
+        inner = ranked[[len(ranked) // 8, -1 - len(ranked) // 8]]
         with np.errstate(invalid="ignore"):
             low, high = fences_beyond(*inner)
         may_stray &= ~((low <= draws.min(0)) & (draws.max(0) <= high) & (high < NO_VALUE))

@@ -79,6 +79,9 @@ class Model:
         self.fit_check = check_for(self.codec, card, runner, self.encoder)
         self.has_long_tables = config.long_tables
         self.hides_rows = isinstance(runner, ChainRunner) and runner.features.hides_rows
+        # Within a user's domain a posterior is a spike on a plateau, which a latent's own link weighs otherwise than
+        # the chain does. So every answer about a latent goes along the whole chain.
+        self.takes_whole_chain = self.codec.scaler.takes_domain and runner.link_cost is not None
         self.pass_tokens = PASS_TOKENS * (1 if runner.device == "cpu" else 16)
         # Every encoding also asks for the latents, to see whether any piles up. A pass needs some query.
         asked = self.layout.latents or self.layout.data[:1]

@@ -28,6 +28,8 @@ from amortix_model.runtime.base import DrawPlan, Steps
 
 # A marginal averages over so many evenly spread draws of the latents before it.
 DRAWS = 128
+# Along a whole chain, the last latent's tail comes from rare draws of all the others.
+CHAIN_DRAWS = 512
 
 # Each draw's values of some latents, in the user's units.
 Given = Mapping[int, Floats]
@@ -65,6 +67,27 @@ def before(model: Model, encoded: Encoded, points: Floats) -> Ints:
     """The latents that are drawn on the way to these points."""
     first = stated_latents(model, encoded)
     return np.concatenate([first, others(model, encoded)]) if takes_all(model, encoded, points) else first
+
+
+def whole_chain(model: Model, encoded: Encoded) -> Ints:
+    """The unknown latents in the order of a draw, if the model answers each given those before it."""
+    if not (model.takes_whole_chain and len(encoded.context.points)):
+        return np.zeros(0, np.int64)
+    unknown = np.flatnonzero(model.layout.is_latent & np.isnan(encoded.context.beliefs.known))
+    first = stated_latents(model, encoded)
+    return np.concatenate([first, unknown[~np.isin(unknown, first)]])
+
+
+def leading(model: Model, encoded: Encoded, points: Floats) -> Ints:
+    """The whole chain's latents before the last one among these points."""
+    if not len(chain := whole_chain(model, encoded)):
+        return chain
+    return chain[: np.flatnonzero(np.isin(chain, points[:, col.POINT_VAR])).max(initial=0)]
+
+
+def has_detour(model: Model, encoded: Encoded, points: Floats) -> bool:
+    """Whether a draw of these points may pass through other latents."""
+    return bool(encoded.reweighted or takes_all(model, encoded, points) or len(leading(model, encoded, points)))
 
 
 def takes_all(model: Model, encoded: Encoded, points: Floats) -> bool:
@@ -147,11 +170,15 @@ def marginals(model: Model, encoded: Sequence[Encoded], asked: Sequence[Floats])
     answers = model.marginals(encoded, asked)
     layout = model.layout
     for owner, each in enumerate(encoded):
-        if not len(stated := stated_latents(model, each)) and not model.hides_rows:
+        stated = stated_latents(model, each)
+        if len(leading(model, each, asked[owner])) >= max(len(stated), 1):
+            yield from _along_chain(model, each, answers, owner)
+        if not len(stated) and not model.hides_rows:
             continue
         own = np.flatnonzero(answers.owner == owner)
         follows = layout.is_latent & np.isnan(each.context.beliefs.known) & bool(len(stated))
         follows &= bool(len(each.context.points))
+        follows[whole_chain(model, each)] = False
         follows[stated[:1]] = False
         if each.reweighted or (model.hides_rows and len(stated) + len(others(model, each))):
             follows |= layout.is_data
@@ -167,6 +194,20 @@ def marginals(model: Model, encoded: Sequence[Encoded], asked: Sequence[Floats])
             raw = yield from given_draws(model, each, drawn, z, points)
             answers.use_average(own[chosen], raw[:, copies.ravel()].astype(np.float64))
     return answers
+
+
+def _along_chain(model: Model, encoded: Encoded, answers: Answers, owner: int) -> Steps[None]:
+    """Answer each unstated latent but the first with its link, averaged over draws of those before it."""
+    chain = whole_chain(model, encoded)
+    z = yield from spread(model, encoded, chain, CHAIN_DRAWS)
+    plan = draw_plan(model, encoded, points_of(model.layout, chain, np.ones(len(chain))))
+    stepper = model.runner.stepper(encoded.memory, plan)
+    stepper.branch(np.zeros(len(z), np.int64))
+    for j in range(1, len(chain)):
+        raw = stepper.step(plan.buffered(j - 1, z[:, j - 1]), plan.queries[j]).astype(np.float64)
+        rows = np.flatnonzero((answers.owner == owner) & (answers.var == chain[j]))
+        if len(rows) and j >= len(stated_latents(model, encoded)):
+            answers.use_average(rows, raw[:, None].repeat(len(rows), 1))
 
 
 def marginal(reweighted: Reweighted, j: int) -> Tabulated:

@@ -42,8 +42,10 @@ def of_reading(tokens: Sequence[Token]) -> int:
 
 
 def averaged(model: Model, context: Context, points: Floats, jointly: bool = False) -> int:
-    """How often these points are asked for: data may be averaged over draws of the latents."""
+    """How often these points are asked for: they may be averaged over draws of the latents."""
     is_data = model.layout.is_data[points[:, col.POINT_VAR].astype(np.int64)]
+    if model.takes_whole_chain and not is_data.all():
+        return stated.DRAWS
     has_some = jointly and 0 < (~is_data).sum() < np.isnan(context.beliefs.known[model.layout.latents]).sum()
     return stated.DRAWS if (context.beliefs.shaped_bytes or model.hides_rows or has_some) and is_data.any() else 1
 
@@ -66,6 +68,7 @@ def of_draw(model: Model, context: Context, points: Floats) -> float:
     is_latent = model.layout.is_latent[var]
     data = int((~is_latent).sum())
     takes_all = context.beliefs.shaped_bytes or (data and (is_latent.any() or model.hides_rows))
+    takes_all = takes_all or (model.takes_whole_chain and is_latent.any())
     latents = len(model.layout.latents if takes_all else set(var[is_latent].tolist()))
     if (link := model.runner.link_cost) is None:
         return _of_values(model, context, latents + data, len(points))

@@ -47,8 +47,59 @@ def test_any_mixture_has_the_moments_and_quantiles_of_its_fenced_draws(name):
     found = mixtures.moments()
     assert (np.abs(found[0] - mean) <= 0.03 * sd + 1e-3).all()
     np.testing.assert_allclose(found[1], sd, rtol=0.15, atol=0.01 * mixtures.is_count.any())
-    assert np.average(values != plain, 1, weights).max() < 2e-3
+    # Only the faint component may be held in by more than a tail.
+    assert ((values != plain) * weights)[:, : -len(levels)].sum(1).max() < 2e-3 * len(levels)
     assert (mixtures.quantiles(np.full((rows, 1), 1 - 1e-9)) <= mixtures.fences()[1]).all()
+
+
+def mixture_of(name, weights, means, scales):
+    var = np.array([CODEC.layout.index[name]])
+    raw = np.r_[np.log(weights), means, scales][None]
+    return Mixtures(CODEC.transform[var], CODEC.layout.is_bounded[var], OutputHeads(len(weights), 0), raw)
+
+
+def fitted(truth, weights, means, scales):
+    """A mixture of normals, by EM from this start."""
+    values = truth.ppf((np.arange(20_000) + 0.5) / 20_000)[:, None]
+    for _ in range(40):
+        shares = weights * stats.norm.pdf(values, means, scales)
+        shares /= shares.sum(1, keepdims=True)
+        weights, means = shares.mean(0), np.average(values + 0 * shares, 0, shares)
+        scales = np.average((values - means) ** 2, 0, shares) ** 0.5
+    return weights, means, scales
+
+
+@pytest.mark.parametrize("name", ["level", "mass", "cases", "shift", "wild"])
+@pytest.mark.parametrize("faint", [0.002, 0.01, 0.025])
+def test_hedges_no_more_than_double_an_sd(name, faint):
+    alone = mixture_of(name, [1.0], [0.3], [0.02 if name == "cases" else 0.002])
+    hedged = mixture_of(name, [1 - faint, faint], [0.3, 0.5], [alone.head.scale.item(), 3.0])
+    (mean, sd), found = alone.moments(), hedged.moments()
+    sd = np.maximum(sd, name == "cases")
+    assert abs(found[0] - mean) < 0.3 * sd
+    assert found[1] < 2 * sd
+
+
+@pytest.mark.parametrize(
+    "mixture",
+    [
+        lambda: fitted(stats.t(3), np.full(5, 0.2), np.zeros(5), 2.5 ** np.arange(-1, 4)),
+        lambda: fitted(stats.lognorm(1), np.full(6, 1 / 6), *[2.5 ** np.arange(-1, 5)] * 2),
+        lambda: fitted(stats.lognorm(1.5), np.full(8, 1 / 8), *[3.0 ** np.arange(-2, 6)] * 2),
+        lambda: ([0.998, 0.002], [0, 100], [1, 1]),
+        lambda: ([0.99, 0.01], [0, 100], [1, 10]),
+        lambda: ([0.95, 0.05], [0, 0], [1, 100]),
+    ],
+    ids=["student", "lognormal", "steep lognormal", "rare mode", "wide mode", "outliers"],
+)
+def test_a_real_tail_keeps_its_moments(mixture):
+    weights, means, scales = map(np.array, mixture())
+    mixtures = mixture_of("level", weights, means, scales)
+    mean = weights @ means
+    sd = (weights @ ((means - mean) ** 2 + scales**2)) ** 0.5
+    found = mixtures.moments()
+    assert mixtures.transform.forward(found[0]).item() == pytest.approx(mean, abs=0.02 * sd)
+    assert (found[1] / mixtures.transform.spread).item() == pytest.approx(sd, rel=0.1)
 
 
 def check_against_draws(model, encoded, point, n):
@@ -84,6 +135,69 @@ def test_a_barely_trained_model_has_the_moments_of_its_draws(folder, name):
     points[:, col.POINT_ROW] = 0
     for point in [*model.reader.queries(latents, encoded.context), *points[: model.encoder != "fixed"]]:
         check_against_draws(model, encoded, point, 20_000)
+
+
+def observed(var, places, values):
+    return [{"var": var, "x": x, "value": value} for x, value in zip(places, values, strict=True)]
+
+
+def bowl(sign=1):
+    """As an optimizer leaves it: a few points anywhere, and the others closing in."""
+    rng = np.random.default_rng(0)
+    offsets = rng.uniform(-0.3, 0.3, (30, 3)) * np.minimum(0.6 ** np.arange(-10, 20), 1)[:, None]
+    context = observed("y", np.add(offsets, [0.3, 0.7, 0.5]).tolist(), (sign * offsets**2 @ [1, 2, 0.5]).tolist())
+    return {"context": context, "bounds": [[0, 1]] * 3, "goal": "minimize" if sign > 0 else "maximize"}
+
+
+def cycle():
+    t = np.arange(120.0)
+    y = 0.2 * t + 8 * np.sin(2 * np.pi * t / 37) + np.random.default_rng(0).normal(0, 0.1, 120)
+    return {"context": observed("y", t.tolist(), y.tolist())}
+
+
+def falling():
+    weeks = observed("cases", range(35, 84, 7), [3445, 2291, 1792, 1231, 915, 557, 387])
+    weeks += observed("cases", range(0, 28, 7), [158, 276, 613, 1189])
+    return {"context": [*weeks, {"var": "generation_mean", "value": 5}, {"var": "generation_sd", "value": 2}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "query"),
+    [
+        ("optimize", bowl, {"var": "y", "x": [0.3, 0.7, 0.5]}),
+        ("regression", cycle, {"var": "y", "x": 165}),
+        ("incidence", falling, {"var": "cases", "x": 91}),
+    ],
+)
+def test_a_sharp_forecast_has_an_sd_within_its_interval(http, name, given, query):
+    [found] = ask(http, name, "predict", **given(), queries=[query], quantiles=[0.05, 0.95])["predictions"]
+    low, high = found["quantiles"]
+    assert low < found["mean"] < high
+    assert found["sd"] < 0.7 * (high - low)
+    draws = ask(http, name, "sample", **given(), queries=[query], n=10_000, seed=0)["draws"]
+    assert np.std(draws) == pytest.approx(found["sd"], rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("sign", "prior"),
+    [(1, None), (-1, None), (1, {"mean": 0.4, "sd": 0.2}), (1, {"grid": [0.2, 0.7, 0.9], "density": [0, 1, 0]})],
+)
+def test_an_optimum_has_one_answer_on_every_route(http, sign, prior):
+    given = bowl(sign)
+    given["context"] = given["context"][:18] + ([{"var": "x_opt[1]", "prior": prior}] if prior else [])
+    latents = [{"var": name} for name in ("x_opt[0]", "x_opt[1]", "x_opt[2]", "y_opt")]
+    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+    mixed = [*latents, {"var": "y", "x": [0.5] * 3}]
+    found = ask(http, "optimize", "predict", **given, queries=mixed, quantiles=levels)["predictions"][:4]
+    together = np.array(ask(http, "optimize", "sample", **given, queries=latents, n=10_000, seed=0)["draws"])
+    [alone] = np.array(ask(http, "optimize", "sample", **given, queries=latents[3:], n=10_000, seed=1)["draws"])
+    for each, draws in zip([*found, found[3]], [*together, alone], strict=True):
+        np.testing.assert_allclose((draws[:, None] < each["quantiles"]).mean(0), levels, atol=0.02)
+    [single] = ask(http, "optimize", "predict", **given, queries=latents[2:3], quantiles=levels)["predictions"]
+    assert single["quantiles"] == pytest.approx(found[2]["quantiles"], rel=1e-4)
+    target = {"var": "x_opt[2]", "value": 0.5}
+    density = ask(http, "optimize", "log_prob", **given, targets=[target])
+    assert density["joint"] == density["marginals"][0]
 
 
 def test_no_forecast_has_more_influenza_than_the_school_has_boys(http):
