@@ -42,7 +42,7 @@ def cloud_weights(statistic: Statistic, n: int, size: int) -> Floats:
         # The slope of a normal Q-Q plot, and how far a cohort's SD falls short of that.
         scores = special.ndtri((np.arange(size) + 0.5) / size)
         short = math.sqrt(2 / (n - 1)) * math.exp(math.lgamma(n / 2) - math.lgamma((n - 1) / 2))
-        return np.asarray(scores / (scores.std() * size) * short * (100 if statistic.kind == "cv" else 1))
+        return np.asarray(scores / (scores.std() * size) * short * {"cv": 100, "se": n**-0.5}.get(statistic.kind, 1))
     weights = statistic.rank_weights(n)
     ranks = np.flatnonzero(weights)[:, None] + 1
     edges = np.linspace(0, 1, size + 1).clip(0, 1)

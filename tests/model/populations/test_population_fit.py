@@ -72,6 +72,8 @@ def test_rows_are_predicted_as_cohorts_print_them(n):
     row = Row(cohort="A", n=n, readout="y", statistic="", value=0)
     expected = ExpectedStatistics([Cell(0, row, statistic) for statistic in truth], 2048)
     assert expected(cloud[None])[0] == pytest.approx(list(truth.values()), rel=0.015)
+    widths = ExpectedStatistics([Cell(0, row, Statistic(kind)) for kind in ("sd", "se")], 2048)(np.log(cloud)[None])[0]
+    assert widths == pytest.approx([truth[Statistic("log sd")], stats.sem(np.log(cohorts), 1).mean()], rel=0.015)
     # The same patients, as a wider cloud with weights.
     weights = stats.norm.pdf(2 * np.log(cloud), 0, 0.5) / stats.norm.pdf(2 * np.log(cloud))
     assert expected(cloud[None] ** 2, weights[None])[0] == pytest.approx(list(truth.values()), rel=0.015)
