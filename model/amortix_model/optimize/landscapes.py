@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from amortix_model.chances import Chances
 from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.optimize.planted import FREEDOM, KERNEL_SHARES, Process
-from amortix_model.tasks.chances import Chances
 
 WAVES = 48
 # A minimum this far out may lie at the foot of a slope, as it does where the bounds cut a function short.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from amortix.simulate.simulators import simulator
 from amortix.spec.variables import Covariate, data, setting
+from amortix_model.chances import Chances
 from amortix_model.encoding.layout import Floats, Ints
-from amortix_model.tasks.chances import Chances
 from amortix_model.tasks.renewal import DAY_ZERO, LEAD, outbreaks
 
 SPAN, HORIZON = 735, 56

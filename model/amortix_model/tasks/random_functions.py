@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
+from amortix_model.chances import Chances
 from amortix_model.encoding.layout import Floats
-from amortix_model.tasks.chances import Chances
 
 WAVES = 96
 HARMONICS = 8

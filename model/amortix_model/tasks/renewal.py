@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from amortix_model.chances import Chances
 from amortix_model.encoding.layout import Bools, Floats, Tokens
-from amortix_model.tasks.chances import Chances
 
 # Hardly any generation time is longer.
 LAGS = 80
