@@ -20,7 +20,7 @@ from amortix_model.fields.checks import compare
 from amortix_model.fields.config import to_field_config
 from amortix_model.fields.exploration import Candidates, Explorer
 from amortix_model.fields.pipeline import Pipeline
-from amortix_model.fields.serving import load_tokenizer
+from amortix_model.fields.serving import load_observer
 from amortix_model.fields.workspace import Workspace
 from amortix_service.engine.catalog import ModelRegistry
 from examples.gray_scott import gray_scott
@@ -66,9 +66,9 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13, 14, 15])
     arguments = parser.parse_args()
     registry, pairs = ModelRegistry(arguments.models), []
-    tokenizer = load_tokenizer(registry.store_of("gray_scott"), registry.card("gray_scott"))
+    tokenizer = load_observer(registry.store_of("gray_scott"), registry.card("gray_scott")).tokenizer
     true = gray_scott.simulate(HELD_OUT, seed=2, workers=0, progress=False)
-    held_out = list(zip(true.parameters, true.fields, strict=True)), features_of(true.fields)
+    held_out = list(zip(true.parameters, true.fields, strict=True)), features_of(true.recordings)
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as folder:
             config = to_field_config(SETTINGS, {"seed": seed})

@@ -1,4 +1,4 @@
-"""Gray-Scott reaction-diffusion on a periodic 32 x 32 grid: from the simulator to a posterior from one recording.
+"""Gray-Scott reaction-diffusion on a periodic 32 x 32 grid: from the simulator to a posterior from a noisy recording.
 
     python examples/gray_scott.py [--models DIR] [--report DIR]
 
@@ -17,10 +17,16 @@ from scipy import fft
 import amortix
 
 SIZE, FRAMES, FRAME_TIME, STEPS_A_FRAME = 32, 33, 25.0, 5
-DIFFUSION = (0.16, 0.08)
+DIFFUSION, NOISE = (0.16, 0.08), 0.01
 SQUARED_WAVES = (2 * np.pi) ** 2 * (fft.fftfreq(SIZE)[:, None] ** 2 + fft.rfftfreq(SIZE) ** 2)
 
-CONFIG = {"simulations": 3000, "world": {"periodic": True}, "posterior": {"steps": 5000}}
+CONFIG = {
+    "simulations": 3000,
+    "rollouts": 500,
+    "world": {"periodic": True, "steps": 1000},
+    "exploration": {"rounds": 1, "candidates": 200, "simulations": 20, "steps": 50},
+    "posterior": {"steps": 4000},
+}
 
 
 def drops(rng):
@@ -33,7 +39,13 @@ def drops(rng):
     return np.stack([1 - rng.uniform(0.45, 0.7) * amount, rng.uniform(0.24, 0.36) * amount])
 
 
-@amortix.field_simulator(amortix.latent("feed", (0.02, 0.06)), amortix.latent("kill", (0.054, 0.066)), initial=drops)
+def camera(field, rng):
+    return rng.normal(field, NOISE)
+
+
+@amortix.field_simulator(
+    amortix.latent("feed", (0.02, 0.06)), amortix.latent("kill", (0.054, 0.066)), initial=drops, noise=camera
+)
 def gray_scott(feed, kill, initial, diffusion=DIFFUSION, frame_time=FRAME_TIME):
     """Two chemicals that react and diffuse: they die out, fill the dish, or form spots, stripes, holes or chaos."""
 
@@ -56,7 +68,7 @@ def ask_about_new_recordings(model):
     rng = np.random.default_rng(2027)
     for feed, kill in [(0.035, 0.06), (0.03, 0.062), (0.05, 0.056), (0.024, 0.056), (0.055, 0.062)]:
         print(f"\nA new recording, with feed = {feed} and kill = {kill}:")
-        print(model.condition(field=gray_scott(feed, kill, drops(rng))).summary())
+        print(model.condition(field=camera(gray_scott(feed, kill, drops(rng)), rng)).summary())
 
 
 def main():

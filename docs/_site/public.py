@@ -14,10 +14,13 @@ INTERNAL = {
     "Card": "takes_domain takes_table whole_input",
     "Client": "run",
     "Dataset": "join of take",
+    "FieldSimulator": "draw draw_blocks job_settings job_upload run",
+    "JobSubject": "job_settings job_upload",
     "Likelihood": "bind wanted",
     "Population": "from_bytes shown_parameters to_bytes",
     "Simulator": "check_storable chooses_outputs draw is_noiseless is_storable prepare run run_at takes twice "
     "with_outcomes",
+    "Trajectories": "check encode job_settings job_upload join of open pieces",
 }
 # Of these, users only make one and hand it on.
 OPAQUE = {"AmortixSampler", "Covariate", "Prior", "Refine", "Variable"}

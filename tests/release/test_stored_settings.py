@@ -11,30 +11,11 @@ from toy_fields import LEAST
 
 from amortix import InvalidInput
 from amortix.spec.job_wire import JobRequest
-from amortix_model.fields.posterior import _checkpoint
 from amortix_model.fields.study import unpack
-from amortix_model.fields.workspace import Workspace
-from amortix_model.training.config import to_config
 from amortix_service.fields import job as fields
 from amortix_service.jobs import training
 from amortix_service.jobs.datasets import Datasets
 from amortix_service.jobs.kinds import Job, WorkerConfig
-
-
-@pytest.mark.parametrize(
-    ("settings", "name"),
-    # As commit b96b321 names them: without `fused`, and twice with it.
-    [
-        ({}, "run.posterior-e360f96f7743d21e"),
-        ({}, "run.posterior-de1f612d009fdfb0"),
-        ({"restart_at": 5, "tracewall": True}, "run.posterior-c465c979323e4cd1"),
-    ],
-)
-def test_the_posterior_of_a_field_run_finds_its_checkpoint(tmp_path, settings, name):
-    (tmp_path / name).touch()
-    workspace = Workspace(tmp_path / "run")
-    assert _checkpoint(workspace, "origin", to_config(settings | {"steps": 9})).name == name
-    assert not _checkpoint(workspace, "origin", to_config(settings | {"steps": 10})).exists()
 
 
 def test_a_study_opens():

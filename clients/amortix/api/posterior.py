@@ -71,9 +71,21 @@ class Model:
         return Posterior(self._run, self._run(_condition(self.card, given, named)))
 
     def tokenize(self, field: Any, strict: bool = True) -> Behaviour:
-        """A recorded field's tokens and category of behaviour: `model.tokenize(recording).category`.
+        """What a model of fields makes of one recording, without a posterior.
 
-        Unless `strict`, an unfamiliar one gives a warning, and not `UnfamiliarField`.
+        Args:
+            field: (frames, channels, height, width), on the simulator's own grid and times.
+            strict: If false, an unfamiliar field gives a warning, and not an error.
+
+        Returns:
+            Its tokens, which are a context for this model, its category of behaviour, and how foreign it is.
+
+        Raises:
+            InvalidInput: The model takes no field, or this one has another shape or missing values.
+            UnfamiliarField: The field is unlike those that the model learned from.
+
+        Example:
+            model.tokenize(recording).category
         """
         return self._run(fields.tokenize(self.card, field, strict))
 

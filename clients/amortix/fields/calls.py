@@ -5,21 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import safetensors.numpy
+from msgspec import UNSET
+
 from amortix.client.conditioned import model_path, warn
-from amortix.client.exchange import Exchange, ask
+from amortix.client.exchange import Exchange, ask, blocking
 from amortix.client.tokens import Given, to_tokens
 from amortix.fields.features import features_of
-from amortix.fields.schema import FIELD, as_field
-from amortix.fields.wire import Behaviour, TokenizeRequest, field_card
+from amortix.fields.reader import Reader
+from amortix.fields.schema import FIELD, Fields, as_field
+from amortix.fields.wire import Behaviour, ReaderWeights, TokenizeRequest, field_card
 from amortix.spec.cards import Card
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import BadModel, InvalidInput
+from amortix.spec.field_card import Shape
 from amortix.spec.wire import Notice, Token
+from amortix.storage.checksums import checksum
+
+MOST_READERS = 32
+
+# By the checksum of their weights, which the card has.
+_readers: dict[tuple[str, Shape], Reader] = {}
 
 
 def tokenize(card: Card, field: Any, strict: bool) -> Exchange[Behaviour]:
-    """Only the features travel, so the field may be larger than any request."""
-    features = features_of(as_field(field, field_card(card).shape)[None])[0]
-    request = TokenizeRequest(features=features.tolist(), strict=strict)
+    """Only the features and the reading travel, so the field may be larger than any request."""
+    values = as_field(field, field_card(card).shape)
+    reader = yield from _reader_of(card)
+    request = yield from blocking(_request, values, reader, strict)
     behaviour = yield from ask("POST", f"{model_path(card.reference)}/tokenize", Behaviour, request)
     warn(behaviour.warnings)
     return behaviour
@@ -43,6 +55,25 @@ def take_field(
         )
     behaviour = yield from tokenize(card, named.pop(FIELD), strict=True)
     return [*tokens, *behaviour.tokens], behaviour.warnings
+
+
+def _reader_of(card: Card) -> Exchange[Reader | None]:
+    described = field_card(card)
+    if described.reader is UNSET:
+        return None
+    if not (reader := _readers.get(key := (described.reader.checksum, described.shape))):
+        sent = yield from ask("GET", f"{model_path(card.reference)}/reader", ReaderWeights)
+        if checksum(sent.weights) != described.reader.checksum:
+            raise BadModel(f"the reader of {card.reference} is not the one that its card describes")
+        if len(_readers) >= MOST_READERS:
+            _readers.clear()
+        reader = _readers[key] = Reader(described.shape, safetensors.numpy.load(sent.weights))
+    return reader
+
+
+def _request(field: Fields, reader: Reader | None, strict: bool) -> TokenizeRequest:
+    reading = reader.read(field).tolist() if reader else None
+    return TokenizeRequest(features=features_of(field[None])[0].tolist(), reading=reading, strict=strict)
 
 
 def _is_recording(value: Any) -> bool:

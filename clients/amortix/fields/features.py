@@ -6,16 +6,18 @@ Stored tokenizers depend on these definitions: other ones need another `FEATURES
 
 from __future__ import annotations
 
+import math
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.fields.streams import Stack, each
 from amortix.spec.arrays import Floats
 
 FEATURES_VERSION = 1
-FAMILIES = ("initial", "summary", "temporal")
 # In waves a cell. The last band, up to the finest that a grid holds, is where noise shows.
 BAND_EDGES = (0.0, 0.05, 0.1, 0.2)
 DESCRIPTORS = 5 + len(BAND_EDGES)
@@ -34,14 +36,15 @@ def feature_channels(count: int) -> NDArray[np.int64]:
     return np.concatenate([channels.repeat(size) for size in (*[DESCRIPTORS] * 3, COURSES * WINDOWS)])
 
 
-def features_of(fields: NDArray[Any]) -> Floats:
+def features_of(fields: Stack) -> Floats:
     """[rows, features], from [rows, frames, channels, height, width].
 
     Initial: the first frame's descriptors. Summary: their mean over the later frames, and over the last quarter.
     Temporal: the mean, the spread and the pace of change, in windows that lengthen with time.
     """
-    step = max(1, BLOCK_VALUES // fields[0].size)
-    return np.concatenate([_block(fields[start : start + step]) for start in range(0, len(fields), step)])
+    step = max(1, BLOCK_VALUES // math.prod(fields.shape[1:]))
+    rows = each(fields)
+    return np.concatenate([_block(np.stack(list(islice(rows, step)))) for _ in range(0, len(fields), step)])
 
 
 def _block(fields: NDArray[Any]) -> Floats:

@@ -8,10 +8,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from amortix.fields.features import FAMILIES
 from amortix.schema import Schema
 from amortix.spec.arrays import as_floats, unmasked
 from amortix.spec.cards import Limits
@@ -24,14 +24,20 @@ Fields = NDArray[np.float32]
 
 FORMAT_VERSION = 1
 FIELD = "field"
+# Of features, and of their tokens.
+FAMILIES = ("initial", "summary", "temporal")
 MOST_PARAMETERS, MOST_CHANNELS, MOST_VALUES = 32, 16, 2**24
+MOST_TRAJECTORIES = 10**7
 # Squares of such values still fit a float32.
 LARGEST = 1e18
 AXES = "(frames, channels, height, width), or (frames, height, width) for one channel"
 
 
 class FieldSchema(Struct, frozen=True, kw_only=True):
-    """`variables` are the parameters. Of `failed` more simulations, only the parameters are kept."""
+    """`variables` are the parameters. Of `failed` more simulations, only the parameters are kept.
+
+    Where they are `noisy`, each trajectory has a recording beside it.
+    """
 
     format_version: int = FORMAT_VERSION
     name: str
@@ -39,27 +45,32 @@ class FieldSchema(Struct, frozen=True, kw_only=True):
     variables: tuple[Variable, ...]
     shape: Shape
     failed: int = 0
+    noisy: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         check_parameters(self.variables)
         self.table()
-        frames, channels, *grid = self.shape
-        if frames < 2 or min(channels, *grid) < 1 or channels > MOST_CHANNELS or math.prod(self.shape) > MOST_VALUES:
-            raise InvalidInput(
-                f"a trajectory of shape {self.shape} does not work; give {AXES}, with 2 frames or more, "
-                f"up to {MOST_CHANNELS} channels, and up to {MOST_VALUES} values in all",
-                FIELD,
-            )
+        check_shape(self.shape)
 
-    def table(self, observed: Sequence[str] = (FIELD,)) -> Schema:
-        """As ordinary simulations, with these single numbers for data."""
-        single = [Variable(name, "data", repeats=1) for name in observed]
+    def table(self, observed: Sequence[Variable] = (Variable(FIELD, "data"),)) -> Schema:
+        """As ordinary simulations, with these single values for data."""
+        single = [replace(variable, repeats=1) for variable in observed]
         return Schema(
             name=self.name,
             description=self.description,
             variables=(*self.variables, *single),
             limits=Limits(len(single), max_joint=max(2, len(single))),
             points=(1,) * len(single),
+        )
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    frames, channels, *grid = shape
+    if frames < 2 or min(channels, *grid) < 1 or channels > MOST_CHANNELS or math.prod(shape) > MOST_VALUES:
+        raise InvalidInput(
+            f"a trajectory of shape {shape} does not work; give {AXES}, with 2 frames or more, "
+            f"up to {MOST_CHANNELS} channels, and up to {MOST_VALUES} values in all",
+            FIELD,
         )
 
 

@@ -11,8 +11,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
-from amortix.fields.schema import AXES, Fields, FieldSchema, as_array, is_usable, parameters_of
+from amortix.fields.schema import AXES, Fields, FieldSchema, as_array, as_field, is_usable, parameters_of
 from amortix.fields.trajectories import Trajectories, check_upload_size
 from amortix.simulate.parallel import HOPELESS, PARALLEL_SECONDS, all_failed, cores, in_order
 from amortix.simulate.randomness import Randomness
@@ -28,27 +29,62 @@ BLOCK = 20
 USUAL_TRAJECTORIES = 2000
 # Keeps these simulations apart from all others of the same seed.
 STREAM = 11
+NOISE_STREAM = 16
+
+Noise = Callable[[Any, np.random.Generator], Any]
 
 
 def field_simulator(
-    *variables: Variable | list[Variable], initial: Any
+    *variables: Variable | list[Variable], initial: Any, noise: Noise | None = None
 ) -> Callable[[Callable[..., Any]], FieldSimulator]:
-    """Declare a function as the simulator of a field, with these latents and settings.
+    """Declare a function as the simulator of a field.
 
-    It is given each of them by name, the state `initial`, and `rng` if it names that. It returns the trajectory, as
-    (frames, channels, height, width) or (frames, height, width), whose first frame is the initial state. NaN or None
-    means that it failed. `initial` here is a function from `rng` to a random initial state, or one fixed array.
+    The function is given each parameter by name, the state `initial`, and `rng` if it names that. It returns the clean
+    trajectory, as (frames, channels, height, width) or (frames, height, width), whose first frame is the initial state.
+    NaN or None means that it failed.
+
+    Args:
+        variables: The latents and settings.
+        initial: A function from `rng` to a random initial state, or one fixed array.
+        noise: A function from a clean trajectory and `rng` to a recording of it, in the same shape. The world model
+            learns the clean fields, and all that reads a field learns the recordings.
+
+    Returns:
+        A decorator, which makes a `FieldSimulator`.
+
+    Raises:
+        InvalidInput: A declaration is wrong, or a function does not take what it will be given.
+
+    Example:
+        @amortix.field_simulator(
+            amortix.latent("leak", (0.02, 0.3)),
+            initial=lambda rng: rng.random((8, 8)),
+            noise=lambda field, rng: field + rng.normal(0, 0.01, field.shape),
+        )
+        def cooling(leak, initial):
+            return initial * np.exp(-leak * np.arange(9))[:, None, None]
     """
-    return lambda function: FieldSimulator(function, variables, initial)
+    return lambda function: FieldSimulator(function, variables, initial, noise)
 
 
 class FieldSimulator(JobSubject):
-    """Calling it calls the function."""
+    """What `field_simulator` makes. Calling it calls the function, and so gives a clean trajectory.
+
+    Example:
+        model = client.train(heat)
+        model.condition(field=heat.record(heat(0.2, 0.1, heat.initial(rng)[0]), rng))
+    """
 
     job_kind = Trajectories.job_kind
     misplaced_advice = "a field simulator; use `amortix fields train`"
 
-    def __init__(self, function: Callable[..., Any], variables: Sequence[Any], initial: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], variables: Sequence[Any], initial: Any, noise: Noise | None = None
+    ) -> None:
+        if noise is not None and not callable(noise):
+            raise InvalidInput("give a function, as in lambda field, rng: rng.normal(field, 0.01)", "noise")
+        self._noise = noise
+        self._noise_randomness = Randomness("noise", noise)
         self.function = function
         self.variables = parameters_of(variables)
         self._initial = initial
@@ -75,13 +111,32 @@ class FieldSimulator(JobSubject):
         for row in (rows := draw_parameters(self.variables, HOPELESS, rng)):
             if (field := self._call(row, self.initial(rng), rng)) is not None:
                 description = " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())[:2000]
-                return FieldSchema(name=self.name, description=description, variables=self.variables, shape=field.shape)
+                return FieldSchema(
+                    name=self.name,
+                    description=description,
+                    variables=self.variables,
+                    shape=field.shape,
+                    noisy=True if self._noise else UNSET,
+                )
         raise all_failed(
             FieldSchema(name=self.name, variables=self.variables, shape=(2, 1, 1, 1)).table(), rows, HOPELESS
         )
 
     def initial(self, rng: np.random.Generator) -> Fields:
-        """A random initial state, as [channels, height, width]."""
+        """A random initial state.
+
+        Args:
+            rng: The source of its randomness.
+
+        Returns:
+            (channels, height, width).
+
+        Raises:
+            InvalidInput: The declared function gave no finite array, or one of another shape than before.
+
+        Example:
+            heat.initial(np.random.default_rng(0))
+        """
         self._initial_randomness.prepare(self._probe_initial)
         return self._draw_initial(rng)
 
@@ -102,6 +157,48 @@ class FieldSimulator(JobSubject):
             raise InvalidInput(f"it gave the shape {state.shape}, after {self._state_shape}; keep to one", "initial")
         return state[None] if state.ndim == 2 else state
 
+    def record(self, field: Any, rng: np.random.Generator) -> Fields:
+        """A recording of a clean trajectory, by the declared `noise`.
+
+        Args:
+            field: A trajectory in the simulator's shape.
+            rng: The source of the noise.
+
+        Returns:
+            (frames, channels, height, width). Without any `noise` it is the field itself.
+
+        Raises:
+            InvalidInput: The field or its recording has a wrong shape, or is not finite.
+            TrainingFailed: The function `noise` raised an error.
+
+        Example:
+            model.condition(field=heat.record(heat(0.2, 0.1, start), np.random.default_rng(0)))
+        """
+        clean = as_field(field, self.schema.shape)
+        if not self._noise:
+            return clean
+        self._noise_randomness.prepare(lambda _, source: {"the recording": self._recorded(clean, source)})
+        return self._recorded(clean, rng)
+
+    def _recorded(self, field: Fields, rng: np.random.Generator) -> Fields:
+        assert self._noise
+        clean = field.reshape(-1, *self._state_shape).astype(np.float64)
+        with self._noise_randomness.seeded(rng):
+            try:
+                given = self._noise(clean, rng)
+            except Exception as error:
+                raise TrainingFailed(
+                    f"the function for noise, called with a field and rng, raised {error!r}"
+                ) from error
+        recording = as_array(given, "noise").copy()
+        if recording.shape != clean.shape or not is_usable(recording):
+            raise InvalidInput(
+                f"give the whole recording, as finite numbers in the field's shape {clean.shape}; "
+                f"the shape is {recording.shape}",
+                "noise",
+            )
+        return recording.reshape(field.shape)
+
     def run(self, parameters: Floats, initial: Fields, rng: np.random.Generator) -> Fields:
         """One simulation for each row of parameters and initial state. One that fails is all NaN."""
         self._prepare()
@@ -119,12 +216,33 @@ class FieldSimulator(JobSubject):
         rng = np.random.default_rng([seed, block.start, STREAM])
         parameters = draw_parameters(self.variables, BLOCK, rng)[: len(block)]
         initial = np.stack([self.initial(rng) for _ in range(BLOCK)][: len(block)])
-        return Trajectories.of(self.schema, parameters, self.run(parameters, initial, rng))
+        made = Trajectories.of(self.schema, parameters, self.run(parameters, initial, rng))
+        if not self._noise:
+            return made
+        rng = np.random.default_rng([seed, block.start, NOISE_STREAM])
+        recordings = np.empty(made.fields.shape, np.float32)
+        for recording, field in zip(recordings, made.fields, strict=True):
+            recording[:] = self.record(field, rng)
+        return Trajectories(made.schema, made.parameters, made.fields, recordings)
 
     def simulate(self, n: int, *, seed: int = 0, workers: int | None = None, progress: bool = True) -> Trajectories:
-        """`n` trajectories from the default prior, the same for any number of `workers`.
+        """Trajectories from the default prior, with their recordings, in memory.
 
-        By default a slow simulator gets a process for each core.
+        Args:
+            n: How many.
+            seed: With the same seed, the result is the same for any number of `workers`.
+            workers: How many processes simulate. By default a slow simulator gets one for each core.
+            progress: Whether to show a bar.
+
+        Returns:
+            The trajectories, with those that failed set apart.
+
+        Raises:
+            InvalidInput: A function gave a wrong shape, or the same noise each time.
+            TrainingFailed: A function raised an error, or all the simulations failed.
+
+        Example:
+            heat.simulate(2000).save("heat.safetensors")
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise InvalidInput(f"{n!r} does not work; use a whole number from 1 up", "simulations")

@@ -1,8 +1,8 @@
-"""The bodies of the route that turns a field into tokens."""
+"""The bodies of the routes that turn a field into tokens."""
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from amortix.fields.features import FEATURES_VERSION
 from amortix.spec.cards import Card
@@ -14,7 +14,7 @@ UNUSUAL = "unusual_field"
 
 
 class TokenizeRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """A recorded `field` as [frame][channel][row][column], or the `features` that the SDK computes from one.
+    """A recorded `field` as [frame][channel][row][column], or the `features` and `reading` that the SDK makes.
 
     A field of one channel may leave that axis out. A field unlike those that the model learned from is refused,
     unless `strict` is false.
@@ -22,24 +22,37 @@ class TokenizeRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw
 
     field: list[list[list[list[float] | float]]] | None = None
     features: list[float] | None = None
+    reading: list[float] | None = None
     strict: bool = True
 
 
 class Behaviour(Struct, kw_only=True):
-    """A field's tokens, which are a context for its model, and its `category` of behaviour.
+    """What a model makes of one recording.
 
-    `reconstruction_error` is what the tokens lose of its standardized features. `novelty` weighs that, and the
-    features' distance from the nearest category, against true trajectories'. It is `familiar` up to the `threshold`.
+    `tokens` are the recording as a context for its model, and `codes` its discrete tokens. `category` is its kind of
+    behaviour, where 0 is the commonest. `reconstruction_error` is what the codes lose of its standardized features.
+    `novelty` weighs that, and the features' distance from the nearest category, and is refused above `threshold`.
+    `misfit` weighs the change from frame to frame that no parameters explain. Both are below 1 for nine true
+    recordings in ten. A recording is `familiar` unless either refuses it.
     """
 
     model: str
     tokens: list[Token]
+    codes: list[int] = []
     category: int
     reconstruction_error: float
     novelty: float
     threshold: float
+    misfit: float | UnsetType = UNSET
     familiar: bool
     warnings: list[Notice]
+
+
+class ReaderWeights(Struct):
+    """The reader of a `model`, as a safetensors file. With it the SDK reads a field where that lies."""
+
+    model: str
+    weights: bytes
 
 
 def field_card(card: Card) -> FieldCard:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 # Frames, channels, height and width. The first frame is the initial state.
 Shape = tuple[int, int, int, int]
@@ -17,8 +17,18 @@ class Check(Struct, frozen=True):
     passed: bool
 
 
+class ReaderCard(Struct, frozen=True):
+    """A reading has `size` numbers. A field whose misfit is above `threshold` is refused, and one above `caution` gets
+    a warning. `checksum` tells these weights from any others."""
+
+    size: int
+    threshold: float
+    caution: float
+    checksum: str
+
+
 class FieldCard(Struct, frozen=True, kw_only=True):
-    """A model whose data are the tokens of a field of this `shape`.
+    """A model whose data are what its `reader` reads in a field of this `shape`, or without one the field's tokens.
 
     `reconstruction_error` is the mean squared error of standardized features on held-out true trajectories. A field
     whose novelty is above `threshold` is refused, and one above `caution` gets a warning. `checks` are the world
@@ -36,3 +46,4 @@ class FieldCard(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     trajectories: int = 0
     rollouts: int = 0
+    reader: ReaderCard | UnsetType = UNSET

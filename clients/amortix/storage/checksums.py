@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,12 +19,14 @@ MOST_HEADER_BYTES = 2**20
 _BLANK = "0" * 64
 _BLOCK_BYTES = 2**20
 
+Piece = bytes | memoryview
+
 
 class Damaged(ValueError):
     """A file is not as it was written."""
 
 
-def checksum(*pieces: bytes | memoryview, rest: BinaryIO | None = None) -> str:
+def checksum(*pieces: Piece, rest: BinaryIO | None = None) -> str:
     digest = hashlib.sha256()
     for piece in pieces:
         digest.update(piece)
@@ -36,11 +38,16 @@ def checksum(*pieces: bytes | memoryview, rest: BinaryIO | None = None) -> str:
 def seal_tensors(content: bytes) -> bytes:
     """A safetensors file, with its checksum. The library would order the metadata anew each time."""
     start, header = read_header(io.BytesIO(content), len(content))
-    header = {METADATA: {KEY: _BLANK} | header.pop(METADATA, {})} | header
-    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    return b"".join(sealed_pieces(header, lambda: [memoryview(content)[start:]]))
+
+
+def sealed_pieces(header: Mapping[str, Any], body: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
+    """The same for a file that need not fit in memory. Its `body` is gone through twice."""
+    members = {METADATA: None, **header} | {METADATA: {KEY: _BLANK} | header.get(METADATA, {})}
+    text = json.dumps(members, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
-    body = memoryview(content)[start:]
-    return b"".join([_filled(len(text).to_bytes(8, "little") + text, body), body])
+    yield _filled(len(text).to_bytes(8, "little") + text, body())
+    yield from body()
 
 
 def verify_tensors(source: Path | bytes, names: Collection[str], most: int = MOST_HEADER_BYTES) -> dict[str, str]:
@@ -72,8 +79,11 @@ def verify_json(content: bytes, names: Collection[str]) -> dict[str, Any]:
     return members
 
 
-def _filled(head: bytes, *body: memoryview) -> bytes:
-    return head.replace(_BLANK.encode(), checksum(head, *body).encode(), 1)
+def _filled(head: bytes, body: Iterable[Piece] = ()) -> bytes:
+    digest = hashlib.sha256(head)
+    for piece in body:
+        digest.update(piece)
+    return head.replace(_BLANK.encode(), digest.hexdigest().encode(), 1)
 
 
 def _verify(members: object, names: Collection[str], head: bytes, rest: BinaryIO | None = None) -> None:

@@ -12,7 +12,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -24,12 +24,16 @@ BUSY_SECONDS = 5.0
 NEW_LOCK_SECONDS = 60.0
 _TEMPORARY = re.compile(r"\.amortix-[0-9a-f]{16}\.(partial|lock)")
 
+# Whole, or in pieces.
+Content = bytes | Iterable[bytes | memoryview]
 
-def save_file(path: str | Path, content: bytes) -> None:
+
+def save_file(path: str | Path, content: Content) -> None:
     """At a user's path, where a link is followed and a pipe or device is written to."""
     path = Path(path)
     if path.exists() and not path.is_file():
-        path.write_bytes(content)
+        with path.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         return
     if path.exists():
         path.open("ab").close()  # A rename would replace even a file that is protected from writing.
@@ -37,7 +41,7 @@ def save_file(path: str | Path, content: bytes) -> None:
     write_atomically(path.resolve(), content)
 
 
-def write_atomically(path: Path, content: bytes, tidy: bool = True) -> None:
+def write_atomically(path: Path, content: Content, tidy: bool = True) -> None:
     """With `tidy`, the folder's abandoned drafts are removed first."""
     if tidy:
         remove_abandoned(path.parent)
@@ -46,13 +50,13 @@ def write_atomically(path: Path, content: bytes, tidy: bool = True) -> None:
         rename(draft, path)
 
 
-def write_through(path: Path, content: bytes, like: Path | None = None) -> None:
+def write_through(path: Path, content: Content, like: Path | None = None) -> None:
     """Down to the disk, with the permissions of `like` if that exists."""
     with path.open("wb") as file:
         if like:
             with suppress(OSError):
                 shutil.copymode(like, path)
-        file.write(content)
+        file.writelines([content] if isinstance(content, bytes) else content)
         file.flush()
         os.fsync(file.fileno())
 

@@ -1,14 +1,18 @@
-"""What a tokenizer learns besides its weights: the features' scales, categories of behaviour, and what is unusual."""
+"""What is learned besides the weights: the features' scales, categories of behaviour, and what is unusual."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.cluster import hierarchy
 
 from amortix.fields.features import feature_channels
+from amortix.fields.reader import Reader
 from amortix.spec.arrays import Floats
+from amortix_model.encoding.layout import Bools, Ints
+from amortix_model.fields.observer import Observer
 from amortix_model.fields.tokenizer import Tokenized, Tokenizer
 from amortix_model.inference.fit import ALARM_LEVEL
 
@@ -27,6 +31,11 @@ FEWEST_MEMBERS = 10
 # The shares of true fields that are refused, and that at least get a warning.
 REFUSED = ALARM_LEVEL
 CAUTIONED = 0.05
+# So many true fields get a warning for their misfit, and so many times that misfit is refused.
+MISFITTING, GROSS_MISFIT = 0.02, 1.5
+COMPONENTS = 4
+# For each misfit, what is usual in a category leans towards what is in all as much as so many rows would.
+ROWS_A_MISFIT = 1.0
 
 
 def scales_of(features: Floats) -> dict[str, Floats]:
@@ -51,22 +60,54 @@ def with_doubts(tokenizer: Tokenizer, known: Tokenized, held_out: Tokenized) -> 
     categories = tokenizer.categories(known)
     squares = np.square(known.features - known.reconstruction)
     members = [categories == category for category in range(len(tokenizer.arrays["centroids"]))]
-    means = np.array([known.features[own].mean(0) for own in members])
-    offsets = known.features - means[categories]
-    misses = []
-    whitening = []
-    pooled = offsets.T @ offsets / len(offsets)
-    for own in members:
-        rows = own.sum() + PRIOR_ROWS
-        misses.append(np.sqrt((squares[own].sum(0) + PRIOR_ROWS * squares.mean(0)) / rows + FINEST**2))
-        variances, axes = np.linalg.eigh((offsets[own].T @ offsets[own] + PRIOR_ROWS * pooled) / rows)
-        whitening.append(axes / np.sqrt(np.maximum(variances, 0) + FINEST**2))
-    arrays = tokenizer.arrays | {"means": means, "misses": np.array(misses), "whitening": np.array(whitening)}
+    misses = [(squares[own].sum(0) + PRIOR_ROWS * squares.mean(0)) / (own.sum() + PRIOR_ROWS) for own in members]
+    means, whitening = _shapes(known.features, members, PRIOR_ROWS)
+    arrays = tokenizer.arrays | {
+        "means": means,
+        "misses": np.sqrt(np.array(misses) + FINEST**2),
+        "whitening": whitening,
+    }
     doubts = Tokenizer(arrays).doubts(held_out)
-    categories = tokenizer.categories(held_out)
-    groups = [doubts[categories == category] for category in range(len(members))]
-    usual = [np.quantile(own if len(own) >= FEWEST_MEMBERS else doubts, USUAL, axis=0) for own in groups]
-    return Tokenizer(arrays | {"usual_doubts": np.maximum(usual, FINEST)})
+    return Tokenizer(arrays | {"usual_doubts": _usual(doubts, tokenizer.categories(held_out), len(members))})
+
+
+def observer_of(
+    tokenizer: Tokenizer, reader: Reader, known: Tokenized, readings: Floats, training: Ints, held_out: Ints
+) -> Observer:
+    """From the tokens and the readings of all true recordings."""
+    features = known.features[training]
+    arrays = {"axes": np.linalg.eigh(features.T @ features)[1][:, -COMPONENTS:]}
+    numbers = Observer(tokenizer, reader, arrays).data(known, readings)[:, :-1]
+    room = np.ptp(numbers, axis=0)
+    arrays["bounds"] = np.stack([numbers.min(0) - room, numbers.max(0) + room])
+    categories = tokenizer.categories(known)
+    misfits = readings[training, 2 * reader.parameters :]
+    members = [categories[training] == category for category in range(len(tokenizer.arrays["centroids"]))]
+    arrays["means"], arrays["whitening"] = _shapes(misfits, members, ROWS_A_MISFIT * misfits.shape[1])
+    unscaled = Observer(tokenizer, reader, arrays | {"usual": np.ones(len(members))})
+    distances = unscaled.misfit(known.take(held_out), readings[held_out])
+    return Observer(tokenizer, reader, arrays | {"usual": _usual(distances, categories[held_out], len(members))})
+
+
+def _shapes(rows: Floats, members: Sequence[Bools], prior_rows: float) -> tuple[Floats, Floats]:
+    """Each category's mean, and the matrix that whitens its rows."""
+    means = np.array([rows[own].mean(0) for own in members])
+    offsets = rows - means[np.argmax(members, 0)]
+    pooled = offsets.T @ offsets / len(offsets)
+    whitening = []
+    for own in members:
+        variances, axes = np.linalg.eigh(
+            (offsets[own].T @ offsets[own] + prior_rows * pooled) / (own.sum() + prior_rows)
+        )
+        whitening.append(axes / np.sqrt(np.maximum(variances, 0) + FINEST**2))
+    return means, np.array(whitening)
+
+
+def _usual(doubts: Floats, categories: Ints, count: int) -> Floats:
+    groups = [doubts[categories == category] for category in range(count)]
+    return np.maximum(
+        [np.quantile(own if len(own) >= FEWEST_MEMBERS else doubts, USUAL, axis=0) for own in groups], FINEST
+    )
 
 
 def threshold_of(novelty: Floats, share: float = REFUSED) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from amortix.fields.features import features_of
+from amortix.fields.schema import Fields
 from amortix.simulate.dataset_checks import CORRELATION_LIMIT
 from amortix.spec.arrays import Floats
 from amortix.spec.field_card import Check
@@ -18,12 +19,13 @@ from amortix_model.fields.tokenizer import Tokenized, Tokenizer
 from amortix_model.training.pilot import NOTABLE_SHARE
 
 if TYPE_CHECKING:
+    from amortix_model.fields.truth import Example, Record
     from amortix_model.fields.world import World
-    from amortix_model.fields.world_training import Example
 
 KL_BINS = 16
 # A feature whose true values span fewer standard deviations than this gets bins as if they spanned so many.
 NARROWEST = 1.0
+STREAM = 19
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,26 @@ class Comparison:
         return float(np.sqrt(self.rollout.mean()))
 
 
-def compare(world: World, tokenizer: Tokenizer, examples: Sequence[Example]) -> Comparison:
-    parameters, initial = np.stack([row for row, _ in examples]), np.stack([field[0] for _, field in examples])
+def compare(
+    world: World, tokenizer: Tokenizer, examples: Sequence[Example], record: Record | None = None
+) -> Comparison:
+    """Errors are against the clean fields. Tokens are of the rollouts as `record` would record them."""
     errors = []
     repeating = []
     features = []
     spread = world.spread[:, None, None]
-    for rows, predicted in world.rollouts(parameters, initial):
-        truth = np.stack([field for _, field in examples[rows]])
+    rng = np.random.default_rng(STREAM)
+    parameters = np.stack([row for row, _ in examples])
+    for rows, predicted in world.rollouts(parameters, (field[:1][0] for _, field in examples)):
+        truth = np.stack([field[:] for _, field in examples[rows]])
         errors.append(np.square((predicted - truth)[:, 1:] / spread).mean((2, 3, 4), np.float64))
         repeating.append(np.square((truth[:, :1] - truth[:, 1:]) / spread).mean((2, 3, 4), np.float64))
-        features.append(features_of(predicted))
+        features.append(features_of(recorded(predicted, record, rng)))
     return Comparison(np.concatenate(errors), np.concatenate(repeating), tokenizer.tokenize(np.concatenate(features)))
+
+
+def recorded(fields: Fields, record: Record | None, rng: np.random.Generator) -> Fields:
+    return np.stack([record(field, rng) for field in fields]) if record else fields
 
 
 def composition_checks(tokenizer: Tokenizer, comparison: Comparison, true: Tokenized) -> list[Check]:

@@ -8,21 +8,24 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from amortix.fields.schema import MOST_TRAJECTORIES
 from amortix.fields.simulators import USUAL_TRAJECTORIES
 from amortix.spec.errors import InvalidInput
 from amortix_model.training.config import Count, migrated, to_config, to_struct
 
 Rate = Annotated[float, Meta(gt=0, le=1)]
 Weight = Annotated[float, Meta(ge=0, le=100)]
+Minutes = Annotated[float, Meta(gt=0, le=1e6)]
 Levels = Annotated[int, Meta(ge=1, le=16)]
 FEWEST_TRAJECTORIES = 200
+READER_PASSES, MOST_READER_STEPS = 60, 20_000
 
 
 class Budget(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """`minutes`, where it is given, takes the place of `steps`."""
 
     steps: Count = 2000
-    minutes: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    minutes: Minutes | None = None
     learning_rate: Rate = 4e-3
 
 
@@ -40,10 +43,25 @@ class TokenizerConfig(Budget, frozen=True, kw_only=True):
     categories: Annotated[int, Meta(ge=2, le=20)] = 8
 
 
+class ReaderConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """Its two networks are `width` wide. Without `steps` or `minutes`, it goes through its recordings 60 times."""
+
+    steps: Count | None = None
+    minutes: Minutes | None = None
+    learning_rate: Rate = 0.01
+    width: Annotated[int, Meta(ge=4, le=256)] = 64
+    batch_size: Annotated[int, Meta(ge=2, le=64)] = 16
+
+    def budget(self, rows: int) -> Budget:
+        steps = self.steps or min(READER_PASSES * rows // self.batch_size + 1, MOST_READER_STEPS)
+        return Budget(steps=steps, minutes=self.minutes, learning_rate=self.learning_rate)
+
+
 class WorldConfig(Budget, frozen=True, kw_only=True):
     """The operator is `width` wide, with `depth` Fourier blocks of `modes` waves a side.
 
     Gradients reach back through `window` frames. The first step from the initial state weighs `initial_weight`.
+    `batch_size` counts grids of up to 64 x 64 cells, and a larger one as so many of those.
     """
 
     steps: Count = 4000
@@ -84,9 +102,10 @@ class FieldConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-    simulations: Annotated[int, Meta(ge=FEWEST_TRAJECTORIES, le=10**7)] = USUAL_TRAJECTORIES
-    rollouts: Annotated[int, Meta(ge=0, le=10**7)] = 10_000
+    simulations: Annotated[int, Meta(ge=FEWEST_TRAJECTORIES, le=MOST_TRAJECTORIES)] = USUAL_TRAJECTORIES
+    rollouts: Annotated[int, Meta(ge=0, le=10**7)] = 2000
     tokenizer: TokenizerConfig = TokenizerConfig()
+    reader: ReaderConfig = ReaderConfig()
     world: WorldConfig | None = WorldConfig()
     exploration: ExplorationConfig = ExplorationConfig()
     posterior: dict[str, Any] = {}
@@ -94,13 +113,12 @@ class FieldConfig(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         chosen = to_config(self.posterior, "posterior")
         if "policy" in chosen.sections() or chosen.simulations:
-            raise InvalidInput("policy and simulations do not apply to a posterior from tokens", "posterior")
-        if chosen.network.encoder != "attention":
-            raise InvalidInput("a posterior from tokens takes the encoder attention; leave that out", "posterior")
+            raise InvalidInput("policy and simulations do not apply to a posterior from a field", "posterior")
 
 
 _SECTIONS: dict[str, type[Struct]] = {
     "tokenizer": TokenizerConfig,
+    "reader": ReaderConfig,
     "world": WorldConfig,
     "exploration": ExplorationConfig,
 }

@@ -17,14 +17,15 @@ from amortix.spec.dependence import Dependence
 from amortix.spec.progress import Report, ignore
 from amortix.spec.transforms import from_unit, to_unit
 from amortix_model.encoding.layout import Ints
-from amortix_model.fields.checks import compare
+from amortix_model.fields.checks import compare, recorded
 from amortix_model.fields.config import Budget, ExplorationConfig
 from amortix_model.fields.study import Round
 from amortix_model.fields.surprisal import Surprisal
 from amortix_model.fields.tokenizer import Tokenized, Tokenizer
+from amortix_model.fields.truth import Example
 from amortix_model.fields.workspace import Workspace, digest
 from amortix_model.fields.world import World
-from amortix_model.fields.world_training import Example, WorldRun
+from amortix_model.fields.world_training import WorldRun
 
 # A rollout disagrees with the truth if its category is wrong, or its error is above this quantile of held-out ones.
 USUAL_ERROR = 0.75
@@ -66,7 +67,7 @@ class Explorer:
             columns.append(from_unit(variable, np.minimum(unit, 1 - 1e-12)))
         parameters = np.column_stack(columns)
         Dependence(self.world.schema.variables).rescale_shares(parameters, np.full(len(columns), np.nan))
-        own, other = (np.stack([self.known[row][1][0] for row in rows]) for rows in (parents, others))
+        own, other = (np.stack([self.known[row][1][:1][0] for row in rows]) for rows in (parents, others))
         share = self.config.blend * rng.random((count, 1, 1, 1), np.float32)
         return Candidates(parents, parameters, own + share * (other - own))
 
@@ -74,7 +75,8 @@ class Explorer:
         """One at a time, each counted as known before the next is chosen, so that they do not all find one thing."""
         candidates = self.perturbed(self.config.candidates, rng)
         surprisal = self.surprisal()
-        features = [features_of(fields) for _, fields in self.world.rollouts(candidates.parameters, candidates.initial)]
+        rollouts = self.world.rollouts(candidates.parameters, candidates.initial)
+        features = [features_of(recorded(fields, self.simulator.record, rng)) for _, fields in rollouts]
         tokens = self.tokenizer.tokenize(np.concatenate(features)).tokens
         chosen = list[int]()
         for _ in range(self.config.simulations):
@@ -89,7 +91,8 @@ class Explorer:
 
     def advance(self, seed: int, report: Report = ignore) -> tuple[Explorer, Round]:
         """One round. The fine-tuned world model is kept unless it is worse on the validation trajectories."""
-        candidates = self.most_surprising(np.random.default_rng([seed, len(self.known), STREAM]))
+        rng = np.random.default_rng([seed, len(self.known), STREAM])
+        candidates = self.most_surprising(rng)
         fields = self._verified(candidates, seed)
         usable = np.flatnonzero([is_usable(field) for field in fields])
         found = [(candidates.parameters[row], fields[row]) for row in usable]
@@ -97,8 +100,8 @@ class Explorer:
         told = Round(simulations=len(fields), failed=len(fields) - len(found), rmse_before=before.rmse)
         if not found:
             return self, told
-        features = features_of(fields[usable])
-        guessed = compare(self.world, self.tokenizer, found)
+        features = np.concatenate([features_of(self.simulator.record(field, rng)[None]) for _, field in found])
+        guessed = compare(self.world, self.tokenizer, found, self.simulator.record)
         true = self.tokenizer.tokenize(features)
         categories = self.tokenizer.categories
         disagree = categories(guessed.predicted) != categories(true)
@@ -129,7 +132,7 @@ class Explorer:
         world = self.world.copy()
         budget = Budget(steps=self.config.steps, learning_rate=FINE_TUNING_RATE * world.config.learning_rate)
         weights = digest(*world.arrays().values())
-        examples = digest(self.features, *(field for _, field in focus))
+        examples = digest(self.features, *(field[:] for _, field in focus))
         path = self.workspace.path("tuned", weights, examples, world.config, budget, seed)
         WorldRun(world, self.known, budget, seed + len(self.known), path, focus).train(report)
         return world

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from amortix.fields.features import FAMILIES
+from amortix.fields.schema import FAMILIES
+from amortix.fields.streams import read
 from amortix_model.fields.checks import Comparison, counts_of
 from amortix_model.fields.study import FamilyUse
 from amortix_model.fields.tokenizer import Tokenized, Tokenizer
@@ -43,13 +44,15 @@ def category_pictures(truth: Truth, tokenizer: Tokenizer) -> Arrays:
         own = np.flatnonzero(categories == category)
         own = own if len(own) else distance.argmin(keepdims=True)
         members.append([own[distance[own].argmin()], *rng.choice(own, SHOWN_MEMBERS, len(own) < SHOWN_MEMBERS)])
-    fields = truth.trajectories.fields
+    fields = truth.trajectories.recordings
     return {
         "frames": _frames(truth),
         "parameters": truth.trajectories.parameters[: len(categories)],
         "categories": categories,
-        "central": np.stack([_shrunk(fields[row[0]][_frames(truth)]) for row in members]),
-        "others": np.stack([_shrunk(fields[row[1:], -1]) for row in members]),
+        "central": np.stack([_shrunk(read(fields, row[0])[_frames(truth)]) for row in members]),
+        "others": np.array(
+            [[_shrunk(read(fields, other, slice(-1, None))[0]) for other in row[1:]] for row in members]
+        ),
     }
 
 

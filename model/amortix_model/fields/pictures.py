@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from amortix.client.results.plots import ALARM, BLUE, INK, plain
-from amortix.fields.features import FAMILIES
+from amortix.fields.schema import FAMILIES
 from amortix.spec.extras import require
 from amortix_model.fields.study import Study
 from amortix_model.fields.workspace import Arrays

@@ -1,128 +1,113 @@
-"""An ordinary model whose observations are a field's tokens. It is chosen and judged on true trajectories alone."""
+"""An ordinary model whose data are what was read in a field. It is chosen and judged on true recordings alone."""
 
 from __future__ import annotations
 
-from collections.abc import Set
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from msgspec.structs import asdict
 from msgspec.structs import replace as changed
 
 from amortix.simulate.dataset import Dataset
 from amortix.spec.arrays import Floats
-from amortix.spec.cards import Quality
 from amortix.spec.progress import Report
 from amortix.spec.transforms import from_unit
-from amortix.spec.wire import Token
 from amortix_model.evaluation.quality import is_calibrated
 from amortix_model.fields.config import FieldConfig
-from amortix_model.fields.jitter import Jittered, Runs
+from amortix_model.fields.observer import context_of
 from amortix_model.fields.study import Interval
-from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.truth import Truth
 from amortix_model.fields.workspace import Workspace, digest
+from amortix_model.fields.world import standard_parameters
 from amortix_model.inference.model import Model
 from amortix_model.inference.rows import points_of
-from amortix_model.network.config import NetworkConfig
-from amortix_model.publishing.defaults import suited_settings
+from amortix_model.publishing.defaults import suited_config
 from amortix_model.publishing.train import describe, finish_run
-from amortix_model.simulations.sources import InTurn
+from amortix_model.simulations.sources import AllBut, InTurn
 from amortix_model.simulations.training_data import TrainingData
-from amortix_model.training.config import TrainConfig, to_config
 from amortix_model.training.run import Trained
 
-# A field always gives all of its tokens. Fewer are seen only by the fit check.
-SETTINGS = {"whole_share": 0.9, "query_share": 0.2}
+# A field always gives all of its data. Fewer are seen only by the fit check.
+SETTINGS = {"whole_share": 0.95}
 LEVEL = 0.9
-# Later settings of the network name a checkpoint only where they are set.
-IN_FORMAT_1 = ("width", "layers", "heads", "hidden", "components", "x_octaves", "value_octaves", "period", "neighbours")
+# Of each true row, up to so many rows in all. They also keep rollouts from drowning the true ones.
+COPIES, MOST_COPIED = 16, 200_000
+GROUP_ROWS, MOST_GROUPS = 75, 6
+STREAM = 18
 
 
 def train_posterior(
     truth: Truth,
-    tokenizer: Tokenizer,
-    rollouts: Runs | None,
+    true: Dataset,
+    rollouts: Floats | None,
     config: FieldConfig,
     name: str,
     workspace: Workspace,
     device: str,
     report: Report,
 ) -> Trained:
-    """`rollouts` are more rows to learn from, with parameters from the prior."""
-    schema = truth.trajectories.schema
-    tokens = tokenizer.variables()
-    # The rows hold tokens as plain numbers: there are more labels than a dataset may have.
-    table = schema.table([token.name for token in tokens])
-    true = Dataset(table, rows_of(truth, tokenizer))
-    own = Runs(true.rows[truth.training, : len(schema.variables)], truth.features[truth.training])
-    source = Jittered(table, tokenizer, own, rollouts)
+    """`true` has a row for each usable trajectory. `rollouts` are more such rows, with parameters from the prior."""
+    table = true.schema
+    more = true.rows[:0] if rollouts is None else rollouts
+    rows = np.concatenate([as_if_held_out(truth, true.rows, np.random.default_rng([config.seed, STREAM])), more])
     validation = partial(InTurn, true, truth.validation)
     training_data = TrainingData(
-        schema.name,
-        schema.description,
-        (*schema.variables, *(changed(token, repeats=1) for token in tokens)),
+        table.name,
+        table.description,
+        table.variables,
         table.limits,
-        source,
+        AllBut(Dataset(table, rows), truth.test[:0]),
         validation,
         validation,
-        [{"var": t.var, "value": t.value} for t in context_of(tokenizer, truth, true.rows[truth.test[0]])],
-        origin=digest(truth.origin, true.rows, *(rollouts or ())),
-        rows=len(true) + (len(rollouts.features) if rollouts else 0),
+        [{"var": t.var, "value": t.value} for t in context_of(table.variables, true.rows[truth.test[0]])],
+        origin=digest(truth.origin, rows),
+        rows=len(true) + len(more),
         held_out=len(truth.validation),
-        failed=schema.failed,
+        failed=truth.trajectories.schema.failed,
     )
-    settings = to_config(suited_settings(table, True) | SETTINGS | {"seed": config.seed} | config.posterior)
-    run = finish_run(training_data, settings, _checkpoint(workspace, training_data.origin, settings), device, 0, report)
+    settings = suited_config(true, True, SETTINGS | {"seed": config.seed} | config.posterior)
+    run = finish_run(
+        training_data, settings, workspace.path("posterior", training_data.origin, settings), device, 0, report
+    )
     card, weights = describe(run, replace(training_data, unseen=partial(InTurn, true, truth.test)), name, report)
     assert card.quality is not None
-    return changed(card, quality=with_tokens_pooled(card.quality, {token.name for token in tokens})), weights
+    # Nobody asks for a field's data, and those of rollouts are meant to differ. So the verdict is on the parameters.
+    judged = [scores for var, scores in card.quality.variables.items() if var not in {v.name for v in table.data}]
+    calibrated = all(map(is_calibrated, [*judged, *filter(None, [card.quality.joint])]))
+    return changed(card, quality=changed(card.quality, calibrated=calibrated)), weights
 
 
-def _checkpoint(workspace: Workspace, origin: str, config: TrainConfig) -> Path:
-    """Format 1 names the file by settings with `fused` before `restart_at`. A run with either value is this one."""
-    network = {
-        name: value
-        for name, value in asdict(config.network).items()
-        if name in IN_FORMAT_1 or value != getattr(NetworkConfig(), name)
-    }
-    # `start_from` came later, and is for shipped tasks alone.
-    settings = [item for item in (asdict(config) | {"network": network}).items() if item[0] != "start_from"]
-    place = config.__struct_fields__.index("restart_at")
-    named = [dict([*settings[:place], ("fused", fused), *settings[place:]]) for fused in (False, True)]
-    paths = [workspace.path("posterior", origin, each) for each in named]
-    return next((path for path in paths if path.exists()), paths[0])
+def as_if_held_out(truth: Truth, rows: Floats, rng: np.random.Generator) -> Floats:
+    """Copies of the training rows. The reader errs less on those, so their estimates get the noise that they lack."""
+    variables = truth.trajectories.schema.variables
+    targets = standard_parameters(variables, rows[:, : len(variables)])
+    estimates, log_sds = (
+        slice(start, start + targets.shape[1]) for start in len(variables) + np.array([0, 1]) * targets.shape[1]
+    )
+    errors = np.abs(rows[:, estimates] - targets) / np.exp(rows[:, log_sds])
+    lacking = np.zeros(errors.shape)
+    groups = int(np.clip(len(truth.validation) // GROUP_ROWS, 1, MOST_GROUPS))
+    for column, own_log_sds in enumerate(rows[:, log_sds].T):
+        # Hard recordings are learned by heart far more than easy ones, so each is compared with its like.
+        group = np.searchsorted(np.quantile(own_log_sds[truth.validation], np.arange(1, groups) / groups), own_log_sds)
+        counts, sums = (
+            [np.bincount(group[own], weights[own], groups) for own in (truth.training, truth.validation)]
+            for weights in (np.ones(len(rows)), errors[:, column])
+        )
+        # Variances from mean absolute errors, which a few far ones sway less.
+        seen, unseen = np.pi / 2 * (np.array(sums) / np.maximum(counts, 1)) ** 2
+        lacking[:, column] = np.sqrt(np.maximum(unseen - seen, 0))[group] * np.exp(own_log_sds)
+    chosen = np.tile(truth.training, int(np.clip(MOST_COPIED // len(truth.training), 1, COPIES)))
+    copies = rows[chosen]
+    copies[:, estimates] += rng.normal(0, lacking[chosen])
+    return copies
 
 
-def with_tokens_pooled(quality: Quality, tokens: Set[str]) -> Quality:
-    """Each token is scored in only a few cases, so one of them would often fail by chance. They are judged as one."""
-    judged = [scores for name, scores in quality.variables.items() if name not in tokens]
-    if own := [scores for name, scores in quality.variables.items() if name in tokens]:
-        ranks = np.array([scores.ranks for scores in own])
-        half, most = np.average([(scores.coverage_50, scores.coverage_90) for scores in own], 0, ranks.sum(1))
-        judged.append(changed(own[0], coverage_50=half, coverage_90=most, ranks=ranks.sum(0).tolist()))
-    return changed(quality, calibrated=all(map(is_calibrated, [*judged, *filter(None, [quality.joint])])))
-
-
-def rows_of(truth: Truth, tokenizer: Tokenizer) -> Floats:
-    parameters = truth.trajectories.parameters[: truth.trajectories.usable]
-    return np.column_stack([parameters, tokenizer.tokenize(truth.features).tokens])
-
-
-def context_of(tokenizer: Tokenizer, truth: Truth, row: Floats) -> list[Token]:
-    """A row's settings and tokens."""
-    pairs = zip([*truth.trajectories.schema.variables, *tokenizer.variables()], row.tolist(), strict=True)
-    return [Token(v.name, value=v.labels[int(n)] if v.labels else n) for v, n in pairs if v.role != "latent"]
-
-
-def intervals(model: Model, truth: Truth, tokenizer: Tokenizer) -> dict[str, Interval]:
-    """As a user meets them: from all of a field's tokens, under the default prior."""
-    rows = rows_of(truth, tokenizer)[truth.test]
+def intervals(model: Model, rows: Floats) -> dict[str, Interval]:
+    """As a user meets them: from a whole field, under the default prior."""
     ends = np.array([1 - LEVEL, 1 + LEVEL]) / 2
     found = {}
-    encoded = model.encode([model.reader.context(context_of(tokenizer, truth, row)) for row in rows])
+    encoded = model.encode([model.reader.context(context_of(model.card.variables, row)) for row in rows])
     for var in model.layout.latents:
         if (variable := model.layout.variables[var]).labels:
             continue

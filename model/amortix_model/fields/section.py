@@ -5,6 +5,8 @@ from __future__ import annotations
 from amortix_model.plugins import Section
 
 TOKENIZER = "tokenizer"
+READER = "reader"
+OBSERVER = "observer"
 WORLD = "world"
 STUDY = "study"
 

@@ -16,7 +16,25 @@ from amortix_model.store import Store
 
 
 def load_world(reference: str, models: str | Path, device: str = "auto", unchecked: bool = False) -> World:
-    """The world model of `name` or `name@version`. One that failed its checks is given only if `unchecked`."""
+    """The world model of a published version.
+
+    Args:
+        reference: `name` or `name@version`.
+        models: The folder of models.
+        device: Where it runs: "auto", "cpu" or "cuda".
+        unchecked: Whether to give even one that failed its checks.
+
+    Returns:
+        The world model, whose `rollout` stands in for the simulator.
+
+    Raises:
+        InvalidInput: The model has no world model, or one that failed its checks.
+        NotFound: There is no such model.
+        BadModel: Its files are damaged.
+
+    Example:
+        load_world("heat", "models").rollout([[0.2, 0.1]], heat.initial(rng)[None])
+    """
     store = Store(Path(models).expanduser())
     name, _, version = reference.partition("@")
     card = store.card(name, version or store.current(name))

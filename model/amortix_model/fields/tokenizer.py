@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from amortix.fields.features import FAMILIES
+from amortix.fields.schema import FAMILIES
 from amortix.spec.arrays import Floats
 from amortix.spec.variables import Variable, data, vector
 from amortix_model.encoding.layout import Ints

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from amortix.fields.features import FAMILIES, family_sizes
+from amortix.fields.features import family_sizes
+from amortix.fields.schema import FAMILIES
 from amortix.spec.arrays import Floats
 from amortix.spec.extras import require
+from amortix_model.encoding.layout import Ints
 from amortix_model.fields.config import TokenizerConfig
-from amortix_model.fields.jitter import neighbours_of
 from amortix_model.fields.stage import Stage, seeded
 
 # A code that gets less than this share of an even load is moved to where the data are.
@@ -22,6 +23,7 @@ DEAD_SHARE = 0.05
 DECAY = 0.98
 # Each row moves up to this far towards or away from a near neighbour, or the later codebooks learn the rows by heart.
 JITTER = 0.5
+NEIGHBOURS, MOST_COMPARED, ROWS_AT_ONCE = 16, 32_768, 512
 
 
 class ResidualMLP(nn.Module):
@@ -79,7 +81,7 @@ class TokenizerRun(Stage):
         self, features: Floats, channels: int, config: TokenizerConfig, seed: int, checkpoint: Path | None = None
     ) -> None:
         self._features = torch.split(torch.from_numpy(features).float(), list(family_sizes(channels)), 1)
-        self._near = [neighbours_of(part.numpy()) for part in self._features]
+        self._near = [_neighbours(part) for part in self._features]
         with seeded(seed):
             self.families = [Family(*pair, config) for pair in zip(self._features, config.tokens, strict=True)]
         network = nn.ModuleDict(dict(zip(FAMILIES, self.families, strict=True)))
@@ -100,3 +102,9 @@ class TokenizerRun(Stage):
             reconstruction, _, penalty = family(batch)
             losses.append(F.mse_loss(reconstruction, batch) + penalty)
         return torch.stack(losses).mean()
+
+
+def _neighbours(rows: Tensor) -> Ints:
+    """[rows, NEIGHBOURS]: the places of the nearest."""
+    distances = (torch.cdist(block, rows[:MOST_COMPARED]) for block in torch.split(rows, ROWS_AT_ONCE))
+    return torch.cat([block.topk(NEIGHBOURS, largest=False).indices for block in distances]).numpy()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 
 import numpy as np
 import torch
@@ -67,7 +68,21 @@ class World:
         return World(self.schema, self.config, self.arrays(), self.device)
 
     def rollout(self, parameters: ArrayLike, initial: ArrayLike) -> Fields:
-        """[rows, frames, channels, height, width], from [rows, parameters] and [rows, channels, height, width]."""
+        """Clean trajectories, as the simulator would give them.
+
+        Args:
+            parameters: [rows, parameters], in the declared order.
+            initial: [rows, channels, height, width].
+
+        Returns:
+            [rows, frames, channels, height, width], from the initial states on.
+
+        Raises:
+            InvalidInput: A shape is wrong, a state is not finite, or a parameter is past its bounds.
+
+        Example:
+            world.rollout([[0.2, 0.1]], heat.initial(rng)[None])
+        """
         schema = self.schema
         states = as_array(initial, "initial")
         rows = as_numbers(Variable("parameters", "data"), parameters)
@@ -81,32 +96,26 @@ class World:
             raise InvalidInput(f"give finite numbers in the shape {(len(rows), *schema.shape[1:])}", "initial")
         return np.concatenate([fields for _, fields in self.rollouts(rows, states)])
 
-    def rollouts(self, parameters: Floats, initial: Fields) -> Iterator[tuple[slice, Fields]]:
+    def rollouts(self, parameters: Floats, initial: Iterable[Fields]) -> Iterator[tuple[slice, Fields]]:
         """A few rows at a time, with their places."""
         frames, _, height, width = self.schema.shape
         size = max(1, BATCH_CELLS * (1 if self.device.type == "cpu" else 32) // (height * width))
+        remaining = iter(initial)
         for rows in (slice(start, start + size) for start in range(0, len(parameters), size)):
+            starts = np.stack(list(islice(remaining, size)))
             with torch.no_grad(), self.precision():
                 films = self.films(parameters[rows])
-                states = [self.standardize(initial[rows])]
+                states = [self.standardize(starts)]
                 for _ in range(frames - 1):
                     states.append(self.network(states[-1], films))
             standard = torch.stack(states, 1).movedim(-1, 2).contiguous().cpu().numpy()
             fields = standard * self.spread[:, None, None] + self.centre[:, None, None]
-            fields[:, 0] = initial[rows]
+            fields[:, 0] = starts
             yield rows, fields
 
     def films(self, parameters: Floats) -> tuple[Tensor, ...]:
-        columns = []
-        for variable, column in zip(self.schema.variables, parameters.T, strict=True):
-            if variable.labels:
-                columns.append(column[:, None] == np.arange(len(variable.labels)))
-            else:
-                # With the variance 1 under the default prior.
-                columns.append(
-                    (MOST_SCORE if variable.prior else 3**0.5) * Transform.of(variable).forward(column)[:, None]
-                )
-        return self.network.modulate(torch.from_numpy(np.concatenate(columns, 1, dtype=np.float32)).to(self.device))
+        standard = standard_parameters(self.schema.variables, parameters)
+        return self.network.modulate(torch.from_numpy(standard).to(self.device))
 
     def standardize(self, fields: Fields) -> Tensor:
         """With channels last."""
@@ -117,6 +126,17 @@ class World:
         """Products are in bfloat16 on a processor that has it. The state itself is always float32."""
         quick = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.autocast("cpu", torch.bfloat16, enabled=quick)
+
+
+def standard_parameters(variables: Sequence[Variable], parameters: Floats) -> Fields:
+    """A number has the variance 1 under its default prior, and each label is a column of 0 or 1."""
+    columns = []
+    for variable, column in zip(variables, parameters.T, strict=True):
+        if variable.labels:
+            columns.append(column[:, None] == np.arange(len(variable.labels)))
+        else:
+            columns.append((MOST_SCORE if variable.prior else 3**0.5) * Transform.of(variable).forward(column)[:, None])
+    return np.concatenate(columns, 1, dtype=np.float32)
 
 
 def channel_scales(fields: Fields) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,19 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from amortix.fields.schema import Fields
-from amortix.spec.arrays import Floats
 from amortix_model.fields.config import Budget
 from amortix_model.fields.stage import Stage
+from amortix_model.fields.truth import Example
 from amortix_model.fields.world import World
-
-# Parameters, and the true trajectory that they gave.
-Example = tuple[Floats, Fields]
 
 # By the end of a run a rollout goes on into another window this often. At the start, none does.
 CARRIED = 0.8
 # Keeps the root's slope finite where a frame is exactly right.
 SOFTENING = 1e-4
+# A batch has fewer rows of a grid with more cells than this, so that a step's time and memory stay bounded.
+USUAL_CELLS = 64 * 64
 
 
 class WorldRun(Stage):
@@ -47,7 +46,7 @@ class WorldRun(Stage):
         self._examples = [*examples, *focus]
         self._focused = len(focus)
         frames, channels, *grid = world.schema.shape
-        rows = world.config.batch_size
+        rows = max(2, int(world.config.batch_size * min(1, USUAL_CELLS / math.prod(grid))))
         self._last = frames - 1
         self._window = min(world.config.window, frames - 1)
         self._example = torch.zeros(rows, dtype=torch.int64)

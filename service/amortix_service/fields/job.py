@@ -36,7 +36,7 @@ def check(request: JobRequest, models: Path) -> None:
         raise InvalidInput("this job learns from uploaded trajectories; leave task and simulations out", "dataset")
     training.check(replace(request, config=config.posterior, minutes=None, steps=None), models)
     sizes = [("rollouts", config.rollouts, MOST_ROLLOUTS)]
-    for part, budget in (("tokenizer", config.tokenizer), ("world", config.world)):
+    for part, budget in (("tokenizer", config.tokenizer), ("reader", config.reader), ("world", config.world)):
         sizes += [(f"{part}.{key}", getattr(budget, key, 0) or 0, training.MOST[key]) for key in ("steps", "minutes")]
     for name, size, most in [*sizes, ("world.width", config.world.width if config.world else 0, WIDEST_WORLD)]:
         if size > most:

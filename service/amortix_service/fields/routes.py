@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
+from functools import partial
 
 from amortix.fields.features import family_sizes
-from amortix.fields.wire import Behaviour, TokenizeRequest, field_card
+from amortix.fields.reader import reading_size
+from amortix.fields.wire import Behaviour, ReaderWeights, TokenizeRequest, field_card
 from amortix_service.engine.work import NUMBERS_A_TOKEN
 from amortix_service.http.operations import Call, Operation
 from amortix_service.http.request_state import REQUEST_STATE
@@ -26,6 +28,16 @@ async def tokenize(call: Call) -> Behaviour:
     return await asyncio.wrap_future(call.service.engine.call_on_host(work, numbers / NUMBERS_A_TOKEN))
 
 
+async def reader(call: Call) -> ReaderWeights:
+    catalog = call.service.catalog
+    model = await catalog.model(call.path["model"])
+    call.request.scope[REQUEST_STATE].model = model.reference
+    from amortix_model.fields.serving import reader_of
+
+    work = partial(reader_of, model, catalog.registry.store_of(model.card.name))
+    return await asyncio.wrap_future(call.service.engine.call_on_host(work, 1))
+
+
 OPERATIONS = [
     Operation(
         "POST",
@@ -36,6 +48,15 @@ OPERATIONS = [
         TokenizeRequest,
         Behaviour,
         path_examples={"model": "gray_scott"},
-        example={"features": [0.0] * sum(family_sizes(2)), "strict": False},
-    )
+        example={"features": [0.0] * sum(family_sizes(2)), "reading": [0.0] * reading_size(2, 2), "strict": False},
+    ),
+    Operation(
+        "GET",
+        "/v1/models/{model}/reader",
+        "reader",
+        "The weights with which the SDK reads a field on the caller's machine, for a model of fields",
+        reader,
+        returns=ReaderWeights,
+        path_examples={"model": "gray_scott"},
+    ),
 ]

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
-from toy_fields import FRAMES, LEAK, SIZE, SPREAD, heat, hot_spot
+from toy_fields import FRAMES, LEAK, NOISE, SIZE, SPREAD, heat, hot_spot, noisy_heat
 
 import amortix
 from amortix.fields.features import DESCRIPTORS, family_sizes, features_of
+from amortix.fields.terms import SIGNED, SMOOTH, Terms
 from amortix.simulate.dataset_file import TRAJECTORIES_KEY
 
 
@@ -23,6 +24,34 @@ def test_each_trajectory_belongs_to_its_parameters_and_a_longer_run_extends_a_sh
         np.testing.assert_allclose(field, heat(spread, leak, field[0]), atol=1e-6)
     np.testing.assert_array_equal(heat.simulate(25, progress=False).fields, trajectories.fields[:25])
     assert not np.array_equal(heat.simulate(2, seed=1, progress=False).fields, trajectories.fields[:2])
+
+
+def test_recordings_lie_beside_the_same_clean_fields_and_come_back_from_a_file(trajectories, tmp_path):
+    made = noisy_heat.simulate(30, progress=False, workers=0)
+    np.testing.assert_array_equal(made.fields, trajectories.fields[:30])
+    noise = (made.recordings - made.fields).reshape(30, FRAMES, -1)
+    np.testing.assert_allclose(noise.std((0, 2)), NOISE, rtol=0.1)
+    assert np.abs(np.corrcoef(noise.reshape(30, -1)) - np.eye(30)).max() < 0.25
+    made.save(tmp_path / "t")
+    np.testing.assert_array_equal(amortix.Trajectories.load(tmp_path / "t").recordings, made.recordings)
+    np.testing.assert_array_equal(safetensors.numpy.load_file(tmp_path / "t")["fields"], made.fields)
+    assert trajectories.recordings is trajectories.fields
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"),
+    [
+        (0.01, "give a function"),
+        (lambda field: field, "called with a field and rng"),
+        (lambda field, rng: field[1:], r"field's shape \(7, 8, 8\)"),
+        (lambda field, rng: field * np.nan, "finite"),
+        (lambda field, rng: None, "real numbers"),
+        (lambda field, rng: np.random.default_rng(0).normal(field), "the same noise"),
+    ],
+)
+def test_careless_noise_is_told_what_is_wrong(noise, message):
+    with pytest.raises(amortix.AmortixError, match=message):
+        amortix.field_simulator(SPREAD, LEAK, initial=hot_spot, noise=noise)(heat.function).simulate(2, progress=False)
 
 
 def test_initial_states_differ_even_if_their_function_fills_one_array():
@@ -159,3 +188,14 @@ def test_features_ignore_where_a_pattern_lies_and_scale_with_its_units():
     for moved in (np.roll(field, (3, 5), (3, 4)), field[..., ::-1], np.rot90(field, axes=(3, 4))):
         np.testing.assert_allclose(features_of(moved), features, atol=1e-12)
     np.testing.assert_allclose(features_of(4 * field), 4 * features, atol=1e-12)
+
+
+def test_the_terms_of_a_slope_keep_its_sign_and_direction():
+    scales = {"centre": np.zeros(1), "spread": np.ones(1), "wraps": np.zeros(2)}
+    terms = Terms((2, 1, 64, 64), scales)
+    slope = np.broadcast_to(-0.01 * np.arange(64, dtype=np.float32), (1, 1, 64, 64))
+    found = terms.of(slope).reshape(*terms.lattice, -1)[16, 16]
+    tests = SMOOTH + SIGNED
+    width = 0.7 * (64 / 12 / 0.7) ** (1 / 3)
+    np.testing.assert_allclose(found[: len(SMOOTH)], -0.325, rtol=1e-4)
+    np.testing.assert_allclose(found[[tests.index((1, 0, 1)), tests.index((1, 1, 0))]], [-0.01 * width, 0], atol=1e-5)

@@ -1,26 +1,28 @@
 """The tokenizer, the world model, their checks and exploration, each by itself."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
-from toy_fields import LEAK, SPREAD, TOKENIZER, WORLD, heat, hot_spot
+from toy_fields import LEAK, NOISE, SPREAD, TOKENIZER, WORLD, heat, hot_spot, noisy_heat
 
 import amortix
 from amortix.fields.features import features_of
-from amortix.spec.cards import Quality, VariableQuality
+from amortix.fields.reader import Reader, reading_size
 from amortix_model.fields import checks
 from amortix_model.fields.calibration import FINEST, scales_of, threshold_of, with_categories
-from amortix_model.fields.config import ExplorationConfig, TokenizerConfig, WorldConfig, to_field_config
+from amortix_model.fields.config import ExplorationConfig, ReaderConfig, TokenizerConfig, WorldConfig, to_field_config
 from amortix_model.fields.exploration import Explorer
-from amortix_model.fields.jitter import Jittered, Runs
 from amortix_model.fields.operator import fourier_matrix
-from amortix_model.fields.posterior import with_tokens_pooled
+from amortix_model.fields.posterior import as_if_held_out
+from amortix_model.fields.reader_training import Cells, ReaderRun
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.tokenizer_training import TokenizerRun
 from amortix_model.fields.truth import Truth, simulated
 from amortix_model.fields.workspace import Workspace
-from amortix_model.fields.world import World, channel_scales
+from amortix_model.fields.world import World, channel_scales, standard_parameters
 from amortix_model.fields.world_training import WorldRun
 
 
@@ -49,6 +51,13 @@ def world_run(truth, checkpoint=None, **changes):
     return WorldRun(world, truth.examples(truth.training), config, 0, checkpoint)
 
 
+def reader_run(truth, checkpoint=None):
+    trajectories = truth.trajectories
+    cells = Cells(trajectories.fields.__getitem__, 20, io.BytesIO())
+    config = ReaderConfig(steps=25, width=8, batch_size=2)
+    return ReaderRun(cells, heat.variables, trajectories.parameters, config, 0, checkpoint)
+
+
 @pytest.fixture(scope="module")
 def trained(truth):
     run = tokenizer_run(truth)
@@ -69,7 +78,7 @@ def test_numpy_gives_the_tokens_and_the_reconstruction_of_the_trained_network(tr
     assert min(len(set(column)) for column in found.tokens.T) >= 6
 
 
-@pytest.mark.parametrize("make", [tokenizer_run, world_run])
+@pytest.mark.parametrize("make", [tokenizer_run, world_run, reader_run])
 def test_an_interrupted_run_ends_as_an_unbroken_one(make, truth, tmp_path):
     whole = make(truth)
     whole.train()
@@ -120,6 +129,10 @@ def test_a_grid_of_any_size_with_labels_among_its_parameters():
     rolled = world.rollout(made.parameters, made.fields[[0, 0, 0, 0], 0])
     assert rolled.shape == fields.shape
     assert len(np.unique(rolled[:, -1].reshape(4, -1), axis=0)) == 4
+    run = ReaderRun(Cells(made.fields.__getitem__, 4, io.BytesIO()), variables, made.parameters, ReaderConfig(5), 0)
+    run.train()
+    reading = Reader(made.schema.shape, run.arrays()).read(made.fields[0])
+    assert np.isfinite(reading).sum() == reading_size(4, 2)
 
 
 def test_the_divergence_of_shifted_normals_is_the_exact_one():
@@ -151,30 +164,46 @@ def test_each_check_catches_its_fault(truth, trained):
     assert [check.passed for check in checks.prior_checks(parameters, tied, 30)] == [False, False]
 
 
-def test_rows_for_the_posterior_keep_their_parameters_and_coarse_tokens_but_not_the_fine(truth, trained):
-    tokenizer, parameters = trained[1], truth.trajectories.parameters
-    table = heat.schema.table([token.name for token in tokenizer.variables()])
-    source = Jittered(table, tokenizer, Runs(parameters, truth.features), None)
-    drawn = source.draw(np.full(1000, 8), np.full(1000, 8), 8, np.random.default_rng(0))
-    rows = (drawn.parameters[:, :1] == parameters[:, 0]).argmax(1)
-    np.testing.assert_array_equal(drawn.parameters[:, :2], parameters[rows])
-    tokens = np.take_along_axis(drawn.points[..., 1], drawn.points[..., 0].argsort(1), 1)
-    same = (tokens == tokenizer.tokenize(truth.features).tokens[rows]).mean(0)
-    assert same[2] > 0.8
-    assert same[4] < 0.7
+def test_the_reader_tells_a_drift_from_its_opposite_and_sees_one_that_no_parameter_explains():
+    waves = 2 * np.pi * np.fft.rfftfreq(16)
+
+    def clouds(rng):
+        return np.fft.irfft(np.fft.rfft(rng.normal(size=(1, 16))) * np.exp(-(waves**2)))
+
+    @amortix.field_simulator(amortix.latent("wind", (-1, 1)), initial=clouds, noise=lambda f, rng: rng.normal(f, 0.01))
+    def drift(wind, initial, growth=0.0):
+        return np.fft.irfft(np.fft.rfft(initial) * np.exp(np.arange(4)[:, None, None] * (growth - 1j * wind * waves)))
+
+    made = drift.simulate(150, progress=False, workers=0)
+    cells = Cells(made.recordings.__getitem__, 120, io.BytesIO())
+    run = ReaderRun(cells, drift.variables, made.parameters, ReaderConfig(steps=200, width=16, batch_size=8), 0)
+    run.train()
+    reader = Reader(made.schema.shape, run.arrays())
+    readings = np.array([reader.read(field) for field in made.recordings[120:]])
+    assert readings.shape[1] == reading_size(1, 1)
+    np.testing.assert_allclose(readings[:, 0] / 3**0.5, made.parameters[120:, 0], atol=0.1)
+    growing = reader.read(drift.record(drift(0.3, made.fields[0, 0], 0.3), np.random.default_rng(0)))
+    assert (np.abs(growing - readings.mean(0)) / (readings.std(0) + 1e-3))[2:].max() > 6
 
 
-def test_tokens_are_judged_together_and_latents_each_alone():
-    def scores(cases, covered):
-        return VariableQuality(0.0, 0.5, covered, [cases], 0.0)
+def test_estimates_that_the_reader_learned_by_heart_get_the_error_of_held_out_ones(truth):
+    rng = np.random.default_rng(0)
+    parameters = truth.trajectories.parameters
+    targets = standard_parameters(heat.variables, parameters)
+    sds = np.full(targets.shape, 0.1)
+    sds[truth.training, 0] = 0.02
+    rows = np.column_stack([parameters, rng.normal(targets, sds), np.log(np.full(targets.shape, 0.05))])
+    copies = as_if_held_out(truth, rows, rng)
+    errors = copies[:, 2:4] - standard_parameters(heat.variables, copies[:, :2])
+    np.testing.assert_allclose(errors.std(0), 0.1, rtol=0.2)
 
-    def verdict(latent, tokens):
-        variables = {"leak": scores(400, latent)} | {f"t{i}": scores(3, share) for i, share in enumerate(tokens)}
-        return with_tokens_pooled(Quality(400, 0, variables, None, 0.0, False), variables.keys() - {"leak"}).calibrated
 
-    assert verdict(0.9, [1 / 3] + [1.0] * 21)
-    assert not verdict(0.7, [1.0] * 22)
-    assert not verdict(0.9, [2 / 3] * 22)
+def test_without_the_simulator_a_rollout_borrows_true_noise():
+    truth = Truth.of(noisy_heat.simulate(200, progress=False, workers=0))
+    field = truth.trajectories.fields[0]
+    assert (truth.record(field, np.random.default_rng(0)) - field).std() == pytest.approx(NOISE, rel=0.15)
+    np.testing.assert_array_equal(truth.features, features_of(truth.trajectories.recordings))
+    np.testing.assert_array_equal(truth.examples([0])[0][1][:], field)
 
 
 def test_rounding_in_a_fixed_initial_state_is_no_novelty_but_another_state_is():
@@ -254,7 +283,7 @@ def test_simulations_are_kept_until_the_function_changes(tmp_path):
         ({"tokenizer": {"tokens": [8, 8]}}, "tokens"),
         ({"exploration": {"simulations": 500}}, "candidates"),
         ({"posterior": {"network": {"layers": 1}}}, "layers"),
-        ({"posterior": {"network": {"encoder": "fixed"}}}, "the encoder attention"),
+        ({"reader": {"depth": 2}}, "width"),
     ],
 )
 def test_a_wrong_setting_is_named(settings, message):

@@ -15,13 +15,12 @@ import pytest
 import safetensors.numpy
 import yaml
 from processes import AMORTIX, amortix_server, clean_environment, http_client, redis_server, running
-from toy_fields import LEAST, SMALL, heat, hot_spot
+from toy_fields import LEAST, SMALL, camera, heat, hot_spot, noisy_heat
 from typer.testing import CliRunner
 
 import amortix
 from amortix_model.fields import pipeline
 from amortix_model.fields.config import to_field_config
-from amortix_model.fields.jitter import Runs
 from amortix_model.fields.section import STUDY
 from amortix_model.fields.stored import load_world
 from amortix_model.fields.study import unpack
@@ -30,14 +29,20 @@ from amortix_model.store import Store
 from amortix_service.cli import app
 
 pytestmark = pytest.mark.filterwarnings("ignore::amortix.AtBoundWarning")
-RECORDING = heat(0.2, 0.1, hot_spot(np.random.default_rng(5)))
+
+
+def recorded(spread, leak, seed=5):
+    return camera(heat(spread, leak, hot_spot(rng := np.random.default_rng(seed))), rng)
+
+
+CLEAN, RECORDING = heat(0.2, 0.1, hot_spot(np.random.default_rng(5))), recorded(0.2, 0.1)
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fields")
     with amortix.local(folder / "models", "cpu") as client:
-        model = client.train(heat, config=SMALL, workers=0, progress=False)
+        model = client.train(noisy_heat, config=SMALL, workers=0, progress=False)
         yield SimpleNamespace(folder=folder, models=folder / "models", store=Store(folder / "models"), model=model)
 
 
@@ -55,15 +60,15 @@ def served(made, needs):
 
 @pytest.fixture(scope="module")
 def few():
-    return heat.simulate(200, seed=3, workers=0, progress=False)
+    return noisy_heat.simulate(200, seed=3, workers=0, progress=False)
 
 
 def test_posteriors_of_new_true_fields_are_calibrated_and_far_narrower_than_the_prior(made):
-    card, fresh, rows = made.model.card, heat.simulate(200, seed=1, workers=0, progress=False), []
+    card, fresh, rows = made.model.card, noisy_heat.simulate(200, seed=1, workers=0, progress=False), []
     unusual = []
     assert all(check.passed for check in card.field.checks)
     assert (card.field.rollouts, card.quality.calibrated) == (SMALL["rollouts"], True)
-    for truth, field in zip(fresh.parameters, fresh.fields, strict=True):
+    for truth, field in zip(fresh.parameters, fresh.recordings, strict=True):
         with warnings.catch_warnings(action="ignore"), suppress(amortix.UnfamiliarField):
             low, high = (posterior := made.model.condition(field=field)).predict().interval(0.9)
             unusual += [posterior] * ("unusual_field" in repr(posterior.warnings))
@@ -71,11 +76,11 @@ def test_posteriors_of_new_true_fields_are_calibrated_and_far_narrower_than_the_
     covered, width = np.mean(rows, 0)
     assert len(rows) >= 190
     assert 0 < len(unusual) < 25
-    assert "more unusual than 95%" in repr(unusual[0].condition(leak=amortix.Prior(mean=0.15, sd=0.05)))
+    assert "may be chance" in repr(unusual[0].condition(leak=amortix.Prior(mean=0.15, sd=0.05)))
     for answer in (unusual[0].summary(), unusual[0].predict(), unusual[0].sample(2)):
         assert [notice.code for notice in answer.warnings].count("unusual_field") == 1
     assert covered == pytest.approx([0.9, 0.9], abs=0.08)
-    assert (width < 0.5 * 0.9 * np.array([0.4, 0.28])).all()
+    assert (width < 0.15 * 0.9 * np.array([0.4, 0.28])).all()
     assert not list((made.models / ".checkpoints").iterdir())
 
 
@@ -119,14 +124,15 @@ def test_a_posterior_takes_one_recording(made):
 @pytest.mark.parametrize("leak", [0.29, amortix.Prior(mean=0.28, sd=0.005)])
 def test_a_belief_that_the_field_contradicts_fails_the_fit_check(made, leak):
     with pytest.warns(amortix.PoorFitWarning):
-        posterior = made.model.condition(field=heat(0.2, 0.04, hot_spot(np.random.default_rng(5))), leak=leak)
+        posterior = made.model.condition(field=recorded(0.2, 0.04), leak=leak)
     assert not posterior.fit.ok
 
 
 def test_true_values_and_wide_priors_contradict_no_field(made, few):
+    """The wide prior is given where the truth is within two of its SDs. Further out, a conflict is real."""
     wide, told = amortix.Prior(mean=0.2, sd=0.05), []
-    for (spread, leak), field in zip(few.parameters[:60], few.fields, strict=False):
-        for beliefs in ({"spread": spread, "leak": leak}, {"spread": wide}):
+    for (spread, leak), field in zip(few.parameters[:80], few.recordings, strict=False):
+        for beliefs in [{"spread": spread, "leak": leak}] + [{"spread": wide}] * int(abs(spread - 0.2) < 0.1):
             with warnings.catch_warnings(action="ignore"), suppress(amortix.UnfamiliarField):
                 notices = made.model.condition(field=field, **beliefs).warnings
                 told.append(any(each.code == "conflict" and "do not trust" in each.message for each in notices))
@@ -181,7 +187,7 @@ def test_a_malformed_field_is_refused(made, field, message):
         RECORDING + 273.15,
         RECORDING[::-1],
         np.zeros_like(RECORDING),
-        heat(0.2, -0.1, RECORDING[0]),
+        recorded(0.2, -0.1),
         np.array([np.roll(frame, 2 * time, 0) for time, frame in enumerate(RECORDING)]),
     ],
     ids=["noise", "noisy", "units", "offset", "reversed", "blank", "growing", "drifting"],
@@ -203,7 +209,8 @@ def test_a_foreign_field_gets_no_confident_answer(served, field):
         ("heat", '{"field": [[[[1.0], []]]]}', "real numbers"),
         ("heat", '{"features": [1.0]}', "45 finite"),
         ("heat", f'{{"features": [{"0, " * 44}NaN]}}', "45 finite"),
-        ("heat", f'{{"features": [{"-1.7e308, " * 44}1.7e308]}}', "unlike those"),
+        ("heat", f'{{"features": [{"0, " * 44}0]}}', "46 finite"),
+        ("heat", f'{{"features": [{"-1.7e308, " * 44}1.7e308], "reading": [{"1.7e308, " * 45}0]}}', "unlike those"),
         ("gaussian", '{"features": []}', "takes no field"),
     ],
 )
@@ -238,8 +245,8 @@ def test_a_version_keeps_its_own_tokenizer_or_is_not_served(made, tmp_path):
 
 
 def test_the_stored_world_model_follows_the_simulator(made):
-    predicted = load_world("heat", made.models, "cpu").rollout([[0.2, 0.1]], RECORDING[None, :1])[0, :, 0]
-    assert np.sqrt(np.mean((predicted - RECORDING) ** 2)) < 0.2 * np.sqrt(np.mean((RECORDING[0] - RECORDING) ** 2))
+    predicted = load_world("heat", made.models, "cpu").rollout([[0.2, 0.1]], CLEAN[None, :1])[0, :, 0]
+    assert np.sqrt(np.mean((predicted - CLEAN) ** 2)) < 0.2 * np.sqrt(np.mean((CLEAN[0] - CLEAN) ** 2))
 
 
 def test_the_report(made, tmp_path):
@@ -274,25 +281,32 @@ def test_a_barely_trained_model_of_fields_does_not_replace_a_good_one(made, few,
     assert (card.comparison.against, card.comparison.worse, Store(tmp_path).current("heat")) == ("heat@1", True, "1")
 
 
-def test_rollouts_that_mislead_the_posterior_are_dropped(few, tmp_path, monkeypatch):
-    """They all claim the same parameters."""
+def test_a_posterior_that_rollouts_leave_uncalibrated_is_trained_again_without_them(few, tmp_path, monkeypatch):
+    """They pass for recordings, and all claim the same parameters."""
 
-    def misleading(self, truth, world, checks):
-        return Runs(np.tile([0.2, 0.1], (4000, 1)), np.tile(truth.features, (20, 1)))
+    def misleading(self, truth, world, observer, checks):
+        return np.tile(np.column_stack([[[0.2, 0.1]] * 200, observer.data_of(few.recordings)]), (500, 1))
 
     monkeypatch.setattr(pipeline.Pipeline, "_rollouts", misleading)
-    monkeypatch.setattr("amortix_model.fields.jitter.TRUE_SHARE", 0.0)
-    config = to_field_config(LEAST, {"steps": 96})
-    card = pipeline.train_fields(few, config, Store(tmp_path), device="cpu")
+    card = pipeline.train_fields(few, to_field_config(LEAST, {"steps": 96}), Store(tmp_path), device="cpu")
     assert card.field.rollouts == 0
     assert "was not calibrated on held-out true" in card.training.notes[0]
+
+
+def test_dynamics_that_are_nearly_the_simulators_are_refused_for_their_misfit(made):
+    """A breeze of a tenth of a cell a frame, which changes next to none of the features."""
+    breeze = np.exp(-0.2j * np.pi * np.arange(len(CLEAN))[:, None, None] * np.fft.rfftfreq(8))
+    field = np.fft.irfft2(np.fft.rfft2(CLEAN) * breeze) + (RECORDING - CLEAN)
+    with pytest.raises(amortix.UnfamiliarField, match="no parameters explain"):
+        made.model.condition(field=field)
+    assert made.model.tokenize(RECORDING).misfit < made.model.card.field.reader.caution
 
 
 @pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
 def test_a_worker_trains_on_uploaded_trajectories(made, served):
     client = served.client
 
-    @amortix.field_simulator(*heat.variables, initial=lambda rng: hot_spot(rng) * [[[1]], [[2]]])
+    @amortix.field_simulator(*heat.variables, initial=lambda rng: hot_spot(rng) * [[[1]], [[2]]], noise=camera)
     def gray_scott(spread, leak, initial):
         """Named, and with two channels, as the route's example expects."""
         return heat(spread, leak, initial[0])[:, None] * [[[1]], [[2]]]
@@ -302,14 +316,14 @@ def test_a_worker_trains_on_uploaded_trajectories(made, served):
         model = client.train(gray_scott, simulations=200, workers=0, config=LEAST, progress=False)
     assert (model.card.reference, model.card.field.shape) == ("gray_scott@1", (7, 2, 8, 8))
     assert client.jobs()[0].request.kind == "fields"
-    assert model.condition(field=gray_scott.simulate(1, progress=False).fields[0]).summary()
+    assert model.condition(field=gray_scott.simulate(1, progress=False).recordings[0]).summary()
     assert not client.datasets()
     assert not list((made.models / ".checkpoints").iterdir())
 
     route = served.http.get("/openapi.json").json()["paths"]["/v1/models/{model}/tokenize"]["post"]
     example = route["requestBody"]["content"]["application/json"]["example"]
     reply = served.http.post(f"/v1/models/{route['parameters'][0]['example']}/tokenize", json=example)
-    assert len(reply.json()["tokens"]) == 3
+    assert len(reply.json()["codes"]) == 3
 
 
 def test_jobs_and_uploads_that_cannot_work_are_refused_at_once(served, few):
