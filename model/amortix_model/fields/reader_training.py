@@ -156,8 +156,9 @@ class ReaderRun(Stage):
         predicted, log_sds = through(self._weights, "change", inputs, F.silu).chunk(2, -1)
         log_sds = log_sds.clamp(*LOG_SDS)
         of_changes = _student(((changes[:, :, some] - predicted) * (-log_sds).exp()).square(), 1) + log_sds
-        total: Tensor = (of_recordings + STEP_WEIGHT * of_steps + ERROR_WEIGHT * plain).float()
-        return total + CHANGE_WEIGHT * of_changes.sum(-1).mean()
+        of_estimates = (of_recordings + STEP_WEIGHT * of_steps + ERROR_WEIGHT * plain).float()
+        total: Tensor = of_estimates + CHANGE_WEIGHT * of_changes.sum(-1).mean()
+        return total
 
 
 def _judged(equations: Tensor, weight: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
