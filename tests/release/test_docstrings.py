@@ -26,9 +26,6 @@ MEMBERS = {
     for member, thing in public["members"](kind).items()
 }
 CALLS = {name: thing for name, thing in (NAMES | MEMBERS).items() if isinstance(thing, ROUTINE) or name in MADE}
-OTHERS = re.compile(r"population|read_summaries|sobol", re.I)
-MEMBERS = {name: thing for name, thing in MEMBERS.items() if not OTHERS.search(name)}
-CALLS = {name: thing for name, thing in CALLS.items() if not OTHERS.search(name)}
 # They refuse nothing of their own. What any request may raise is in the docstring of Client.
 NO_ERRORS = re.compile(
     r"(.*\.(close|columns|datasets|items|jobs|keys|models|posterior|records|AmortixSampler)|Likelihood|Prior|Refine)"
