@@ -50,17 +50,20 @@ class Network:
             # SiLU(2 h) is h (1 + tanh h), so these layers' weights are held at half of what was trained.
             half = weight @ hidden
             half += bias
-            tanh = np.tanh(half)
-            hidden = half * tanh
-            hidden += half
-            kept.append((weight, tanh, hidden))
+            gate = np.tanh(half)
+            gate += 1
+            hidden = np.multiply(half, gate, out=half)
+            kept.append((weight, gate, hidden))
         last, bias = self.layers[-1]
         given = last @ hidden + bias
 
         def pull(gradient: Array) -> Array:
             gradient = last.T @ (gradient * (np.abs(given) < LARGEST_LINK))
-            for weight, tanh, hidden in reversed(kept):
-                gradient *= (1 - tanh) * (hidden - 1) + 2
+            for weight, gate, hidden in reversed(kept):
+                slope = 2 - gate
+                slope *= hidden
+                slope += gate
+                gradient *= slope
                 gradient = weight.T @ gradient
             return np.asarray(gradient)
 

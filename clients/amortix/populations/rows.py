@@ -63,6 +63,10 @@ def describe(row: Row) -> str:
     return f"{row.cohort}: {row.statistic} of {row.readout}" + ("" if row.time is None else f" at {row.time:g}")
 
 
+def numbers_of(rows: Sequence[Row]) -> str:
+    return ", ".join(str(row.row) for row in rows[:FAULTS_SHOWN]) + ", ..." * (len(rows) > FAULTS_SHOWN)
+
+
 def refuse(faults: Iterable[Fault], field: str = "summaries") -> None:
     if found := sorted(set(faults)):
         lines = [f"row {number}: {cause}" for number, cause in found[:FAULTS_SHOWN]]

@@ -105,6 +105,10 @@ class Statistic:
     def needs_positive(self) -> bool:
         return self.is_relative or "geometric mean" in (self.kind, self.of)
 
+    @property
+    def needs_order(self) -> bool:
+        return self.kind in ("quantile", "iqr") or self.of == "median"
+
     def reach(self, n: int) -> float:
         """How many SDs a mean's confidence limit lies above it, by Student's t."""
         return float(special().stdtrit(n - 1, self.level)) / math.sqrt(n)
@@ -124,12 +128,17 @@ class Statistic:
         return _quantile_weights(n, self.level, self.type)
 
     def of_sorted(self, cohorts: NDArray[Any]) -> NDArray[Any]:
-        """What cohorts would print, from their sorted values on the last axis."""
+        """What cohorts would print, from their values on the last axis, sorted if it `needs_order`."""
         n = cohorts.shape[-1]
         mean, sd = Statistic("mean").of_sorted, Statistic("sd").of_sorted
         match self.kind, self.of:
+            # Sums are of the gaps from a cohort's first value, which single precision is enough for.
+            case "mean", _:
+                return np.asarray(cohorts[..., 0] + (cohorts - cohorts[..., :1]).sum(-1).astype(np.float64) / n)
             case "sd" | "se", _:
-                return np.asarray(cohorts.std(-1, ddof=1, dtype=np.float64) / math.sqrt(n if self.kind == "se" else 1))
+                gaps = cohorts - cohorts[..., :1]
+                squares = np.einsum("...i,...i", gaps, gaps) - gaps.sum(-1).astype(np.float64) ** 2 / n
+                return np.asarray(np.sqrt(np.maximum(squares, 0) / (n - 1) / (n if self.kind == "se" else 1)))
             case "cv", _:
                 return np.asarray(100 * sd(cohorts) / mean(cohorts))
             case "log sd", _:
@@ -145,7 +154,7 @@ class Statistic:
             case "ci", _ if quantile := self.as_quantile(n):
                 return quantile.of_sorted(cohorts)
         weights = self.rank_weights(n)
-        return np.asarray(cohorts[..., weights != 0] @ weights[weights != 0])
+        return np.asarray(sum(cohorts[..., rank] * weights[rank] for rank in np.flatnonzero(weights)))
 
 
 def _confidence_limit(key: str) -> Statistic | None:

@@ -13,9 +13,9 @@ from amortix.client.conditioned import warn
 from amortix.populations.centre_priors import take_joint
 from amortix.populations.parameters import variation_of
 from amortix.populations.pool import sobol_pool
-from amortix.populations.question import checked_question
+from amortix.populations.question import checked_question, implausible
 from amortix.populations.result import Population
-from amortix.populations.rows import checked
+from amortix.populations.rows import checked, numbers_of
 from amortix.populations.summaries import to_rows
 from amortix.populations.wire import Question, Scale, to_question
 from amortix.schema import Schema
@@ -89,6 +89,9 @@ class Study:
         centres, asked["joint_centres"] = take_joint(given.get("centres", {}), scaled, self.notes)
         self.question = checked_question(_question(asked | {"centres": _by_part(centres, schema.parameters)}), schema)
         self.variation = variation_of(schema, self.question)
+        if beyond := implausible(self.question):
+            cause = f"a value outside its plausible range was put down to assay noise (row {numbers_of(beyond)})"
+            self.notes.append(f"{cause}; if a patient really had it, widen the range")
 
     def pool(self) -> Dataset | None:
         """None if it is on a server."""

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from amortix.populations.rows import FAULTS_SHOWN, check_size, refuse
+from amortix.populations.rows import check_size, numbers_of, refuse
 from amortix.populations.stated_units import unit_columns, unit_faults
 from amortix.populations.statistics import Statistic
 from amortix.populations.wire import Row
@@ -99,13 +99,19 @@ def to_rows(summaries: Any, schema: Schema, settings: Mapping[str, Any]) -> tupl
                 row["time"] = _within(row["time"], clock.bounds)
             rows.append(Row(**row, settings=stated, row=number))
     refuse(faults, table.source.name)
-    if zeros := [str(row.row) for row in rows if row.value == 0]:
-        listed = ", ".join(zeros[:FAULTS_SHOWN]) + ", ..." * (len(zeros) > FAULTS_SHOWN)
-        table.source.note(f"a 0 was taken as measured (row {listed}); delete any that means below a detection limit")
-    names = {statistic.name for row in rows if (statistic := Statistic.named(row.statistic))}
-    if {"CV%", "geometric mean"} <= names and "geometric CV%" not in names:
-        table.source.note("CV% was taken as 100 SD / mean; write 'geometric CV%' where a paper means that")
+    if zeros := numbers_of([row for row in rows if row.value == 0]):
+        table.source.note(f"a 0 was taken as measured (row {zeros}); delete any that means below a detection limit")
+    if cvs := numbers_of(_doubtful_cvs(rows)):
+        table.source.note(f"CV% was taken as 100 SD / mean (row {cvs}); write 'geometric CV%' where a paper means that")
     return rows, table.notes
+
+
+def _doubtful_cvs(rows: Sequence[Row]) -> list[Row]:
+    """Those of a cohort with geometric means and no geometric CV. Other cohorts may be from other papers."""
+    named = [(row, statistic.kind) for row in rows if (statistic := Statistic.named(row.statistic))]
+    means, cvs = ({row.cohort for row, kind in named if kind == each} for each in ("geometric mean", "geometric cv"))
+    doubtful = means - cvs
+    return [row for row, kind in named if kind == "cv" and row.cohort in doubtful]
 
 
 def _read(column: Column, numbers: bool) -> Sequence[Any]:

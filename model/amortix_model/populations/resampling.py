@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,11 +18,14 @@ from amortix_model.populations.transforms import SinhArcsinh, SpacingTransform, 
 RESAMPLES, RESAMPLES_PER_ROW = 2000, 10
 # How the moments change takes fewer, so a large table gets only about this many values resampled for that.
 QUICK_VALUES, LEAST_QUICK = 4_000_000, 300
+# So many stay in the processor's cache.
+VALUES_AT_ONCE = 2**17
 # In units of a readout's knee. The emulator's single precision resolves nothing finer.
 FINEST = 1e-7
 
-# For each set of a block's patients and each statistic of them, the cells' numbers and their series.
-Block = dict[tuple[int, ...], dict[Statistic, list[tuple[int, int]]]]
+# For each statistic, the cells' numbers and their series. A block has that for each set of its patients.
+Wanted = dict[Statistic, list[tuple[int, int]]]
+Block = dict[tuple[int, ...], Wanted]
 
 
 class Resampler:
@@ -83,23 +86,17 @@ class Resampler:
         rng = np.random.default_rng([self._seed, 2])
         columns: dict[int, Array] = {}
         for block in plan:
-            used = [sorted({series for cells in each.values() for _, series in cells}) for each in block.values()]
             chosen = rng.integers(patients.values.shape[1], size=(count, 1 + max(map(max, block))), dtype=np.int32)
             if patients.chances is not None:
+                used = [series for each in block.values() for cells in each.values() for _, series in cells]
                 # The next viable member stands in, so that few of them change when the population does.
-                viable = self.viable(patients, [series for each in used for series in each])
+                viable = self.viable(patients, used)
                 chosen = viable[np.searchsorted(viable, np.arange(self._luck.size)) % len(viable)][chosen]
-            for (places, statistics), every in zip(block.items(), used, strict=True):
+            for places, statistics in block.items():
                 members = chosen[:, places].astype(np.intp)
-                step = max(QUICK_VALUES // members.size, 1)
-                for some in (every[start : start + step] for start in range(0, len(every), step)):
-                    ordered = patients.values[some].take(members, 1)
-                    ordered.sort()
-                    for statistic, cells in statistics.items():
-                        found = {i: some.index(series) for i, series in cells if series in some}
-                        values = ordered[list(found.values())]
-                        values = np.maximum(values, FLOOR) if statistic.needs_positive else values
-                        columns.update(zip(found, statistic.of_sorted(values), strict=True))
+                for ordered in (False, True):
+                    alike = {each: cells for each, cells in statistics.items() if each.needs_order == ordered}
+                    columns.update(_printed_by(members, patients.values, alike, ordered))
         return np.array([columns[i] for i in range(len(columns))], np.float64).T
 
     def rounded(self, studies: Floats) -> Floats:
@@ -140,6 +137,24 @@ class Resampler:
             part = deviations[:, block]
             covariance[np.ix_(block, block)] = part.T @ part / len(part)
         return covariance
+
+
+def _printed_by(members: Array, values: Array, wanted: Wanted, ordered: bool) -> Iterator[tuple[int, Array]]:
+    """Each cell's number and [resamples], for cohorts of these `members` [resamples, patients]."""
+    every = sorted({series for cells in wanted.values() for _, series in cells})
+    step = max(VALUES_AT_ONCE // members.size, 1)
+    for some in (every[start : start + step] for start in range(0, len(every), step)):
+        if ordered:
+            cohorts = values[some].take(members, 1)
+            cohorts.sort()
+        else:
+            # Sums are several times quicker with the patients outermost in memory.
+            cohorts = values[some].take(members.T, 1).swapaxes(1, 2)
+        for statistic, cells in wanted.items():
+            found = {i: some.index(series) for i, series in cells if series in some}
+            taken = cohorts if list(found.values()) == list(range(len(some))) else cohorts[list(found.values())]
+            taken = np.maximum(taken, FLOOR) if statistic.needs_positive else taken
+            yield from zip(found, statistic.of_sorted(taken), strict=True)
 
 
 def _blocks(cells: Sequence[Cell]) -> list[list[int]]:

@@ -58,6 +58,33 @@ def test_cvs_and_confidence_limits_are_scipys_and_what_they_repeat_counts_once()
         assert len({fact.statistic for fact in facts}) == len(facts) == count
 
 
+def test_moments_need_neither_order_nor_double_precision():
+    values = np.random.default_rng(0).normal(1000, 0.1, (2000, 5)).astype(np.float32).T
+    exact = values.astype(np.float64)
+    assert Statistic("mean").of_sorted(values) == pytest.approx(exact.mean(1), abs=1e-5)
+    assert Statistic("sd").of_sorted(values) == pytest.approx(exact.std(1, ddof=1), rel=1e-4)
+
+
+def test_rows_outside_a_plausible_range_are_refused_unless_assay_noise_can_explain_them():
+    rows = one_sample({"min": 2, "median": 4, "max": 9, "SD": 1.9})
+    assert not study(rows, plausible={"bound": (2, 9)}).notes
+    [note] = study(rows, plausible={"bound": (3, 6)}).notes
+    assert "assay noise (row 1, 3)" in note
+    for ends in ((None, 3), (5, None)):
+        with pytest.raises(amortix.InvalidInput, match="row 2: the median lies outside the plausible range"):
+            study(rows, plausible={"bound": ends})
+    question = study(rows, plausible={"cleared": (None, 1e-9)}).question
+    with pytest.raises(amortix.InvalidInput, match="0 of them usable"):
+        Pool.of(amortix.sobol_pool(drug, [2], 256, progress=False), question)
+
+
+def test_a_cv_beside_a_geometric_mean_gets_a_note_whatever_other_cohorts_print():
+    other = [row | {"cohort": "B"} for row in one_sample({"geometric mean": 4, "geometric CV%": 30})]
+    assert not study(other + one_sample({"mean": 4, "CV%": 30})).notes
+    [note] = study(other + one_sample({"geometric mean": 4, "CV%": 30})).notes
+    assert "100 SD / mean (row 4)" in note
+
+
 @pytest.mark.parametrize("kind", METHODS)
 def test_a_cohorts_quantiles_are_numpys(kind):
     for n in (1, 2, 4, 6, 9, 20):

@@ -137,7 +137,7 @@ def test_the_command_prints_and_saves_the_same_population(pool, expected, tmp_pa
         ("--spread share=3..1", "from low to high"),
         ("--correlation rate=0.5", "ka,ke=0.3"),
         ("--plausible bound=3", "LOW..HIGH"),
-        ("--plausible bound=..1e-9", "0 of them usable"),
+        ("--plausible bound=..1e-9", "outside the plausible range"),
         ("--centre-draws draws.csv", "7 draws are too few"),
     ):
         assert message in str(CliRunner().invoke(app, f"population {source} {words} {careless}").exception)
