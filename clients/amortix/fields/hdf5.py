@@ -34,13 +34,18 @@ class Hdf5File:
         """A parameter's numbers or labels."""
         with self._reading():
             found = self._dataset(name)
-            if found.shape != shape:
-                raise InvalidInput(f"give one entry for each trajectory, as {shape}, not {found.shape}", name)
+            # MATLAB has no vectors, only rows and columns.
+            if found.shape not in (shape, (1, *shape), (*shape, 1)):
+                raise InvalidInput(
+                    f"give one entry for each trajectory, as {shape}, not {found.shape}; "
+                    f"if there are not {shape[0]} trajectories, give `axes`, with {LETTERS}",
+                    name,
+                )
             is_text = self._h5py.check_string_dtype(found.dtype) and found.dtype.itemsize <= LONGEST_LABEL
             if not is_text and found.dtype.kind not in "biuf":
                 raise InvalidInput(f"it holds {found.dtype!s:.80}; give numbers or labels", name)
             self._check_written(name, found)
-            return found.asstr()[()] if is_text else found[()]
+            return (found.asstr()[()] if is_text else found[()]).reshape(shape)
 
     def stack(self, name: str, axes: str | None) -> Streamed:
         with self._reading():
@@ -79,6 +84,8 @@ class Hdf5File:
             raise InvalidInput("this is a group; name one dataset that holds all the trajectories", name)
         if found.is_virtual or found.external:
             raise InvalidInput("this is a virtual or external dataset, whose values lie in other files; copy it", name)
+        if np.any(found.attrs.get("scale_factor", 1) != 1) or np.any(found.attrs.get("add_offset", 0) != 0):
+            raise InvalidInput("its values are packed with scale_factor or add_offset; save them unpacked", name)
         return found
 
     def _check_written(self, name: str, found: Any) -> None:
@@ -108,13 +115,22 @@ def _axes_of(name: str, shape: tuple[int, ...], axes: str | None) -> str:
     if axes is None:
         if len(shape) not in (4, 5):
             raise InvalidInput(f'its shape {shape} is not "ntcyx" or "ntyx"; give `axes`, with {LETTERS}', name)
-        if shape[-1] < shape[2] and shape[-1] <= MOST_CHANNELS and (len(shape) == 5 or shape[-1] < 4):
-            raise InvalidInput(
-                f'in its shape {shape} the channels seem to come last; give `axes`, as in "ntyxc", with {LETTERS}', name
-            )
+        if doubt := _other_order(shape):
+            raise InvalidInput(f"in its shape {shape} {doubt}, with {LETTERS}", name)
         return ORDER if len(shape) == 5 else "ntyx"
     if not isinstance(axes, str) or not set("ntx") <= set(axes) <= set(ORDER) or len(set(axes)) != len(axes):
         raise InvalidInput(f"give each letter once, of which c and y may be left out: {LETTERS}", "axes")
     if len(axes) != len(shape):
         raise InvalidInput(f"{axes!r} names {len(axes)} axes, and {name} has the shape {shape}", "axes")
     return axes
+
+
+def _other_order(shape: tuple[int, ...]) -> str | None:
+    """What suggests that a dataset is not in the default order."""
+    if shape[-1] < shape[2] and shape[-1] <= MOST_CHANNELS and (len(shape) == 5 or shape[-1] < 4):
+        return 'the channels seem to come last; give `axes`, as in "ntyxc"'
+    if shape[-3] == shape[-2] != shape[-1] and shape[-2] > 1:
+        return 'the frames seem to come last; give `axes`, as in "nyxt"'
+    if len(shape) == 5 and shape[1] < shape[2]:
+        return 'the channels seem to come before the frames; give `axes`, as in "nctyx"'
+    return None

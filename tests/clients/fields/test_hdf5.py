@@ -53,6 +53,17 @@ def test_labels_and_a_line(file):
     assert (found.schema.shape, found.parameters[:2, 0].tolist()) == ((3, 1, 1, 5), [1, 0])
 
 
+def test_rows_and_columns_as_matlab_saves_them(made, file):
+    file["fields"], file["row"], file["column"] = made.fields.T, made.parameters.T[:1], made.parameters[:, 1:]
+    found = opened(file, columns={"spread": "row", "leak": "column"}, axes="xyctn")
+    np.testing.assert_array_equal(found.parameters, made.parameters)
+    np.testing.assert_array_equal(found.fields, made.fields)
+
+
+def packed(file):
+    file.create_dataset("fields", data=np.ones((40, 7, 8, 8), "i2")).attrs["scale_factor"] = [0.001]
+
+
 def virtual(file):
     layout = h5py.VirtualLayout((40, 7, 8, 8), "f4")
     layout[:] = h5py.VirtualSource("other.h5", "fields", (40, 7, 8, 8))
@@ -73,8 +84,11 @@ def holding(value):
         (lambda file: None, "no such dataset; / holds leak, spread"),
         (lambda file: file.create_group("fields"), "is a group"),
         (holding(np.ones((40, 7, 8, 8, 2))), "channels seem to come last"),
+        (holding(np.ones((40, 8, 8, 7))), "frames seem to come last"),
+        (holding(np.ones((40, 2, 7, 8, 8))), "channels seem to come before"),
+        (packed, "packed with scale_factor"),
         (holding(np.ones((40, 7, 8))), "give `axes`"),
-        (holding(np.ones((7, 40, 8, 8))), r"one entry for each trajectory, as \(7,\)"),
+        (holding(np.ones((7, 40, 8, 8))), r"one entry for each trajectory, as \(7,\).*give `axes`"),
         (holding(np.ones((40, 7, 8, 8), complex)), "real numbers"),
         (holding(h5py.Empty("f4")), "give `axes`"),
         (holding(h5py.ExternalLink("other.h5", "fields")), "external link"),
