@@ -5,7 +5,8 @@ stored_simulators.py, and those two files hold what it got from them. The import
 
 A pool or a checkpoint of a user's simulator is identified by the simulator's code and by what it draws for a seed, and
 a field run's files by the very bits of their features. Where Python, NumPy or the processor alone would change that
-identity, resuming is skipped. Amortix has no part in that judgement, so no change of its own can cause a skip.
+identity, resuming is skipped, or a field run is told its files' names. Amortix has no part in that judgement, so no
+change of its own can cause either. With OPENBLAS_CORETYPE=Haswell, a processor with AVX-512 rounds as theirs did.
 """
 
 import ast
@@ -27,6 +28,7 @@ from stored_simulators import CALLS, decay
 
 import amortix
 from amortix_model.fields.stored import load_world
+from amortix_model.fields.workspace import Workspace
 from amortix_model.publishing.local import train_here
 from amortix_model.publishing.train import checkpoint_path
 from amortix_model.store import Store
@@ -280,10 +282,20 @@ def test_a_pool_is_used_without_simulating_again(tmp_path, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
-def test_a_field_run_goes_on_with_its_tokenizer_and_its_world_model(tmp_path, capsys):
-    needs_the_same("rounding", rounding_here())
+def test_a_field_run_goes_on_with_its_tokenizer_and_its_world_model(tmp_path, capsys, monkeypatch):
+    if rounding_here() != RELEASED["rounding"]:
+        stored = {path.suffix[1:].partition("-")[0]: path.name for path in CHECKPOINTS.glob("field.*")}
+        named = Workspace.path
+
+        def as_stored(workspace, step, *inputs):
+            path = named(workspace, step, *inputs)
+            return path.with_name(stored.get(step, path.name))
+
+        monkeypatch.setattr(Workspace, "path", as_stored)
     card, _ = resume("field", tmp_path)
     shown = capsys.readouterr().err
     # Both stopped at step 20, and report every tenth.
     assert [first_step(shown, f"Training the {part}") for part in ("tokenizer", "world model")] == [30, 30]
     assert_holds(card.field, RELEASED["resumed"]["field"], 0.02)
+    assert Store(tmp_path).card("field", "1").field.reader
+    assert not list(tmp_path.glob(".checkpoints/field.*"))

@@ -26,12 +26,15 @@ OWN_TERMS = len(SMOOTH) + len(SIGNED)
 SHORT_SIDE, MOST_PLACES, MOST_WEIGHTS = 8, 1024, 2**22
 # So many steps from one frame to the next are read, with repeats: a field changes fastest, and tells most, at first.
 PICKS, EARLINESS = 256, 3
+# Up to so many steps are all read alike, so that the noise of a frame cancels between its two steps.
+FEW_STEPS = 16
 # In standard deviations. Cubes of this still fit a float32.
 FARTHEST = 1e4
 
 
 def picked_steps(frames: int) -> NDArray[np.int64]:
-    return np.asarray((frames - 1) * ((np.arange(PICKS) + 0.5) / PICKS) ** EARLINESS, np.int64)
+    earliness = 1 if frames - 1 <= FEW_STEPS else EARLINESS
+    return np.asarray((frames - 1) * ((np.arange(PICKS) + 0.5) / PICKS) ** earliness, np.int64)
 
 
 class Terms:

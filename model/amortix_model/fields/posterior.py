@@ -64,6 +64,7 @@ def train_posterior(
         rows=len(true) + len(more),
         held_out=len(truth.validation),
         failed=truth.trajectories.schema.failed,
+        estimated=True,
     )
     settings = suited_config(true, True, SETTINGS | {"seed": config.seed} | config.posterior)
     run = finish_run(

@@ -72,8 +72,8 @@ class Cells:
                 [whitened(self.arrays, cells.reshape(-1, cells.shape[-1])), changes.reshape(-1, changes.shape[-1])], -1
             )
             file.write(torch.from_numpy(both).half().numpy().tobytes())
-            if row % 50 == 0:
-                report(Progress(row, rows, None, None, "simulating", "cells for the reader"))
+            if row % 50 == 0 or row + 1 == rows:
+                report(Progress(row + 1, rows, None, None, "simulating", "cells for the reader"))
 
     def batch(self, rows: NDArray[np.int64], rng: np.random.Generator) -> Tensor:
         """[rows, STRATA, PLACES, columns]. Each stratum comes from a draw of its own."""

@@ -14,6 +14,7 @@ from amortix_model.fields.config import Budget
 from amortix_model.fields.stage import Stage
 from amortix_model.fields.truth import Example
 from amortix_model.fields.world import World
+from amortix_model.training.checkpoint import TrainState, read_checkpoint
 
 # By the end of a run a rollout goes on into another window this often. At the start, none does.
 CARRIED = 0.8
@@ -47,6 +48,8 @@ class WorldRun(Stage):
         self._focused = len(focus)
         frames, channels, *grid = world.schema.shape
         rows = max(2, int(world.config.batch_size * min(1, USUAL_CELLS / math.prod(grid))))
+        if checkpoint and checkpoint.exists():  # A run that began with whole batches of a large grid keeps them.
+            rows = len(read_checkpoint(checkpoint, TrainState)[1].get("example", range(rows)))
         self._last = frames - 1
         self._window = min(world.config.window, frames - 1)
         self._example = torch.zeros(rows, dtype=torch.int64)

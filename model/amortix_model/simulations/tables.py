@@ -20,6 +20,8 @@ from amortix_model.simulations.simulation import Stored
 LEAST_SHARE, LEAST_CELLS, LEAST_ROOT = 1.0, 2.0, 3.0
 # A column has heavy tails if its central 98% span so many times its central half. A normal's span 3.4 times.
 HEAVY_TAILS, HEAVY_KNEE = 7.0, 1.0
+# The usual knee bends a column by 1% of its spread, which is more than a good estimate's error.
+STRAIGHT_KNEE = 100.0
 CONSTANT_SPREAD = 1e-3
 LEAST_ZOOMED = 1e-5
 ROWS_A_SLOPE = 10
@@ -28,6 +30,7 @@ ROWS_A_SLOPE = 10
 MOST_KURTOSIS, MOST_EXPLAINED = 0.5, 0.02
 # As a share of the prior's spread. With values missing, the network must move an estimate by the whole of that.
 LEAST_ERROR = 0.3
+LEAST_ESTIMATED = 1e-3
 
 
 class Table(NamedTuple):
@@ -82,7 +85,10 @@ def _scaled_rows(table: Floats, codec: Codec) -> Tokens:
     return scaled
 
 
-def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False) -> dict[str, Tokens]:
+def learn_scales(
+    stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False, estimated: bool = False
+) -> dict[str, Tokens]:
+    """Where the data hold `estimated` latents, a network starts from those with all their precision."""
     layout = codec.layout
     pooled = config.encoder == "pooled"
     scales = plain_scales(layout, config)
@@ -107,6 +113,8 @@ def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool
     centres = np.where(is_heavy, middle, centres)
     spreads = np.where(is_heavy, np.maximum((high - low) / 1.35, spreads / 1000), spreads)
     scales[KNEES][is_heavy] = HEAVY_KNEE
+    if estimated:
+        scales[KNEES][:] = np.where(is_heavy, HEAVY_KNEE, STRAIGHT_KNEE)
     low, high = transform.cell(transform.to_user(centres))
     spreads = _not_magnified(layout, var, spreads, LEAST_CELLS * (high - low))
     scales[CENTRES][numeric] = centres[numeric]
@@ -121,9 +129,10 @@ def learn_scales(stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool
         numbers = features.data.numbers(table.data).astype(np.float64)
         latents = np.flatnonzero(features.parameters.labels[: features.latents] == 0)
         slopes, errors = _linear_estimates(numbers, table.parameters[:, latents].astype(np.float64))
-        is_normal = _are_plain_noise(errors, numbers)
-        scales[SLOPES][:, latents[is_normal]] = slopes[:, is_normal]
-        scales[ERRORS][latents[is_normal]] = np.maximum(errors.std(0), LEAST_ERROR * scales[ERRORS][latents])[is_normal]
+        kept = _are_plain_noise(errors, numbers) | estimated
+        least = LEAST_ESTIMATED if estimated else LEAST_ERROR
+        scales[SLOPES][:, latents[kept]] = slopes[:, kept]
+        scales[ERRORS][latents[kept]] = np.maximum(errors.std(0), least * scales[ERRORS][latents])[kept]
     return scales
 
 

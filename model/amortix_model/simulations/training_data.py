@@ -59,6 +59,8 @@ class TrainingData:
     proposal: Callable[[int, np.random.Generator], Floats] | None = None
     # Of stored trials: it gives the conditions [tables, trials, covariates] of a sample of them.
     conditions: Callable[[], Floats] | None = None
+    # The data hold estimates of the latents.
+    estimated: bool = False
 
     @property
     def trained_rows(self) -> int:

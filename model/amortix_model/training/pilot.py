@@ -55,7 +55,7 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
     values = {i: own.ravel() for i, (_, own, _) in zip(data, stored.schema.series(stored.rows), strict=True)}
     scaling = learn_scaling(codec, values, wide=True)
     codec = Codec(variables, scaling)
-    scales = learn_scales(stored, codec, config.network, zoom=bool(training_data.proposal))
+    scales = learn_scales(stored, codec, config.network, bool(training_data.proposal), training_data.estimated)
     return Pilot(scaling, scales, _notes(codec, values))
 
 

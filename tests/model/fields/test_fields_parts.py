@@ -11,12 +11,14 @@ from toy_fields import LEAK, NOISE, SPREAD, TOKENIZER, WORLD, heat, hot_spot, no
 import amortix
 from amortix.fields.features import features_of
 from amortix.fields.reader import Reader, reading_size
+from amortix.fields.terms import picked_steps
+from amortix.spec.progress import ignore
 from amortix_model.fields import checks
 from amortix_model.fields.calibration import FINEST, scales_of, threshold_of, with_categories
 from amortix_model.fields.config import ExplorationConfig, ReaderConfig, TokenizerConfig, WorldConfig, to_field_config
 from amortix_model.fields.exploration import Explorer
 from amortix_model.fields.operator import fourier_matrix
-from amortix_model.fields.posterior import as_if_held_out
+from amortix_model.fields.posterior import as_if_held_out, intervals, train_posterior
 from amortix_model.fields.reader_training import Cells, ReaderRun
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.tokenizer_training import TokenizerRun
@@ -24,6 +26,7 @@ from amortix_model.fields.truth import Truth, simulated
 from amortix_model.fields.workspace import Workspace
 from amortix_model.fields.world import World, channel_scales, standard_parameters
 from amortix_model.fields.world_training import WorldRun
+from amortix_model.publishing.replacing import model_of
 
 
 class Stop(Exception):
@@ -90,6 +93,14 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(make, truth, tmp_path):
     resumed.train()
     assert resumed.record.losses == whole.record.losses
     torch.testing.assert_close(resumed._state(), whole._state(), rtol=0, atol=0)
+
+
+def test_a_run_that_began_with_whole_batches_of_a_large_grid_keeps_them(truth, tmp_path, monkeypatch):
+    with pytest.raises(Stop):
+        (begun := world_run(truth, tmp_path / "run")).train(stop)
+    monkeypatch.setattr("amortix_model.fields.world_training.USUAL_CELLS", 1)
+    assert len(world_run(truth)._state()["example"]) < len(begun._state()["example"])
+    torch.testing.assert_close(world_run(truth, tmp_path / "run")._state(), begun._state(), rtol=0, atol=0)
 
 
 def test_timing_a_budget_in_minutes_leaves_no_trace(truth):
@@ -196,6 +207,24 @@ def test_estimates_that_the_reader_learned_by_heart_get_the_error_of_held_out_on
     copies = as_if_held_out(truth, rows, rng)
     errors = copies[:, 2:4] - standard_parameters(heat.variables, copies[:, :2])
     np.testing.assert_allclose(errors.std(0), 0.1, rtol=0.2)
+
+
+def test_the_posterior_keeps_the_precision_of_the_estimates(truth, tmp_path):
+    parameters = truth.trajectories.parameters
+    estimates = np.random.default_rng(0).normal(standard_parameters(heat.variables, parameters), 0.003)
+    table = heat.schema.table(amortix.vector(amortix.data("summary"), 4))
+    true = amortix.Dataset(table, np.column_stack([parameters, estimates, np.full(estimates.shape, -5.0)]))
+    config = to_field_config({"posterior": {"steps": 96, "batch_size": 64}})
+    card, weights = train_posterior(truth, true, None, config, "heat", Workspace(tmp_path / "run"), "cpu", ignore)
+    for found in intervals(model_of(card, weights), true.rows[truth.test]).values():
+        # An exact posterior's are 0.0032 of the prior's.
+        assert found.width < 0.006
+        assert found.coverage > 0.75
+
+
+def test_every_step_of_a_short_recording_is_read_alike_and_a_long_one_s_first_most():
+    assert np.bincount(picked_steps(9)).tolist() == [32] * 8
+    assert np.mean(picked_steps(33) < 4) == 0.5
 
 
 def test_without_the_simulator_a_rollout_borrows_true_noise():
