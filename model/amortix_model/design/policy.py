@@ -87,9 +87,10 @@ def _reader_of(network: Transformer, frozen: Weights) -> Read:
 def _read_summary(runner: ChainRunner, sources: Tokens, queries: Tokens) -> list[Tokens]:
     """Without attention, every query has the context's one summary, and a source has only its own features."""
     distributions, memories = runner.encode(sources, queries)
-    summary = NUMPY.rms_norm(np.array([memory.state.summary for memory in memories]))
-    own = sources[..., col.SPREAD :][..., : summary.shape[-1]]
-    return [distributions, summary.repeat(queries.shape[1], 1), NUMPY.pad(own, summary.shape[-1] - own.shape[-1], -1)]
+    width = runner.network.config.width  # A first estimate follows the states.
+    summary = NUMPY.rms_norm(np.array([memory.state.summary[..., :width] for memory in memories]))
+    own = sources[..., col.SPREAD :][..., :width]
+    return [distributions, summary.repeat(queries.shape[1], 1), NUMPY.pad(own, width - own.shape[-1], -1)]
 
 
 def _read(network: Transformer, xp: Namespace, w: Parameters, sources: Array, queries: Array) -> list[Array]:

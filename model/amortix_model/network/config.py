@@ -56,8 +56,6 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput("cycles need attention, no window, and a width of 4 or more a head", "network.cycles")
         if self.long_tables and self.encoder != "pooled":
             raise InvalidInput("only pooled rows make long tables; leave this out", "network.long_tables")
-        if self.first_estimate is True and self.encoder == "attention":
-            raise InvalidInput("attention makes no first estimate; leave this out", "network.first_estimate")
 
     @staticmethod
     def of(card: Card) -> NetworkConfig:

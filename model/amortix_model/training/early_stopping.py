@@ -22,7 +22,7 @@ MOST_PASSES = 8
 # A run stops after this many scores that are worse by this many standard errors.
 PATIENCE = 4
 STANDARD_ERRORS = 2.0
-# And no sooner than at so many times its best step.
+# And no sooner than at so many times the step of its lowest score.
 WAITING = 1.5
 # With a budget in minutes, a run has levelled off when tripling its steps has gained less than so many nats.
 # Its learning rate then falls to zero within so many times its steps.
@@ -87,7 +87,8 @@ class EarlyStopping(Callback):
         since = sum(step > record.best_step for step, _ in record.held_out_losses)
         # Fresh simulations cannot be learned by heart, so there a worse score is chance.
         is_overfitted = since >= PATIENCE and np.isfinite(self._pass_steps)
-        if is_overfitted and record.total_steps > record.step >= self._waiting * record.best_step:
+        lowest_step, _ = min(record.held_out_losses, key=lambda scored: scored[1])
+        if is_overfitted and record.total_steps > record.step >= self._waiting * lowest_step:
             record.total_steps = record.step
             record.stopped_early = True
         elif _has_levelled_off(record):

@@ -205,7 +205,7 @@ def test_a_deleted_context_is_gone(http):
 def test_the_openapi_examples_work(http):
     assert http.get("/docs").status_code == http.get("/healthz").status_code == http.get("/readyz").status_code == 200
     paths = {path: item for path, item in http.get("/openapi.json").json()["paths"].items() if "{model}/" in path}
-    paths = {path: item for path, item in paths.items() if "requestBody" in item["post"]}
+    paths = {path: item for path, item in paths.items() if "requestBody" in item.get("post", {})}
     del paths["/v1/models/{model}/tokenize"]  # No shipped model takes fields: test_fields_served.py runs its example.
     assert {path.rsplit("/")[-1] for path in paths} >= {"condition", "predict", "sample", "log_prob"}
     for path, item in paths.items():
