@@ -22,7 +22,8 @@ STEP_TOKENS = 1900
 ONE_LENGTH = 40
 # Pooled tables of more rows are summarized once, and not in every step.
 SHORT_TABLE = 128
-FEW_LATENTS = 12
+# Each link reads every latent's deviation from its first estimate. Of more, that slowed draws and gained nothing.
+MOST_ESTIMATED = 4
 
 
 def possible_configs(subject: Subject, settings: Mapping[str, Any]) -> list[TrainConfig]:
@@ -74,7 +75,7 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
     pooled = schema.encoder == "pooled"
     limits = schema.limits
     longest = min(schema.points[0], limits.max_observations + limits.max_joint) if pooled else 4
-    width = 32 if latents <= FEW_LATENTS and (pooled or sum(schema.points) <= 64) else 64
+    width = 32 if latents <= 12 and (pooled or sum(schema.points) <= 64) else 64
     settings = {
         "longest_row": longest,
         "shortest_row": max(4, min(longest, 16)),
@@ -88,8 +89,7 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
     }
     network = {"rows": True, "width": width, "hidden": 2 * width, "layers": 3 if pooled else 4}
     if not pooled:
-        # Each link reads every latent's deviation from it, which is dear for many.
-        network["first_estimate"] = latents <= FEW_LATENTS
+        network["first_estimate"] = latents <= MOST_ESTIMATED
     if pooled and min(schema.points[0], limits.max_observations // len(schema.data)) > SHORT_TABLE:
         settings |= {
             "longest_row": SHORT_TABLE,
