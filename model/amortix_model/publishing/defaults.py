@@ -13,6 +13,7 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.declarations import MOST_OBSERVATIONS, MOST_VARIABLES, Encoder
 from amortix.spec.errors import InvalidInput
 from amortix.spec.job_wire import model_name
+from amortix_model.network.config import NetworkConfig
 from amortix_model.tasks import Subject, is_shipped
 from amortix_model.training.config import TrainConfig, to_config
 
@@ -34,19 +35,19 @@ def possible_configs(subject: Subject, settings: Mapping[str, Any]) -> list[Trai
 
 
 def suited_config(
-    subject: Subject, fixed_rows: bool, settings: Mapping[str, Any], is_format_1: bool = False
+    subject: Subject, fixed_rows: bool, settings: Mapping[str, Any], resumed: NetworkConfig | None = None
 ) -> TrainConfig:
-    """The user's settings, on top of those that suit. A run that began in format 1 keeps that format's network."""
+    """The user's settings, on top of those that suit. A `resumed` run keeps its network."""
     schema = subject.schema
     chosen = msgspec.to_builtins(settings.get("network", {}))
-    encoder = "attention" if is_format_1 else suited_encoder(subject, chosen)
+    encoder = resumed.encoder if resumed else suited_encoder(subject, chosen)
     has_latents = any(variable.role == "latent" for variable in schema.variables)
     if encoder == "attention":
         suited = suited_settings(schema, fixed_rows)
-        network: dict[str, Any] = {} if is_format_1 else {"rows": True, "chain": has_latents}
+        network: dict[str, Any] = {"rows": True, "chain": has_latents}
     else:
         suited, network = _chain_settings(schema, fixed_rows)
-    return to_config(suited | dict(settings) | {"network": network | chosen | {"encoder": encoder}})
+    return to_config(suited | dict(settings) | {"network": resumed or network | chosen | {"encoder": encoder}})
 
 
 def suited_encoder(subject: Subject, network: Mapping[str, Any]) -> Encoder:

@@ -32,7 +32,7 @@ from amortix_model.simulations.pool import fill_pool
 from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.training_data import TrainingData, of_rows, of_simulator, origin_of
 from amortix_model.tasks import Subject, is_shipped
-from amortix_model.training.checkpoint import load_checkpoint
+from amortix_model.training.checkpoint import Record, load_checkpoint
 from amortix_model.training.config import DEFAULT_MINUTES, TrainConfig, to_config
 from amortix_model.training.distributed import ALONE, ProcessGroup
 
@@ -69,9 +69,11 @@ def make_plan(
     chosen = to_config(settings)
     if (is_shipped(subject) or not isinstance(subject, Simulator)) and (chosen.simulations or pool):
         raise InvalidInput("only your own simulator can fill a pool; leave simulations and pool out", "simulations")
+    unfinished = _unfinished(checkpoint, processes)
     if isinstance(subject, Dataset | DatasetFile):
-        config = suited_config(subject, True, settings, _is_format_1(checkpoint, processes))
-        return Plan(within_reach(of_rows(subject, origin_of(subject)), config), config, 0, time.monotonic() - began)
+        origin = origin_of(subject)
+        config = suited_config(subject, True, settings, _resumed_network(unfinished, origin, settings))
+        return Plan(within_reach(of_rows(subject, origin), config), config, 0, time.monotonic() - began)
 
     if is_shipped(subject):
         if chosen.network.encoder != "attention":
@@ -97,9 +99,9 @@ def make_plan(
             # A pool holds each table at full length, and most that training takes are short.
             is_slow = False
             in_blocks *= subject.schema.points[0] / FEW_TRIALS
-        count = int(processes.share(b"%d" % _pool_size(chosen, checkpoint, in_blocks, workers, bool(pool), is_slow)))
-    is_format_1 = _is_format_1(checkpoint, processes)
-    config = suited_config(subject, bool(count), {**settings, "simulations": count or None}, is_format_1)
+        count = int(processes.share(b"%d" % _pool_size(chosen, unfinished, in_blocks, workers, bool(pool), is_slow)))
+    network = _resumed_network(unfinished, manifest.origin, settings)
+    config = suited_config(subject, bool(count), {**settings, "simulations": count or None}, network)
     if count:
         training_data = of_rows(
             fill_pool(subject, manifest, folder, count, workers, report, processes), manifest.origin
@@ -121,10 +123,20 @@ def make_plan(
     )
 
 
-def _is_format_1(checkpoint: Path, processes: ProcessGroup) -> bool:
-    """Whether the run goes on from a checkpoint of that format."""
-    found = checkpoint.exists() and load_checkpoint(checkpoint)[0].format_version == 1
-    return bool(int(processes.share(b"%d" % found)))
+def _unfinished(checkpoint: Path, processes: ProcessGroup) -> Record | None:
+    record = load_checkpoint(checkpoint)[0] if processes.leads and checkpoint.is_file() else None
+    shared: Record | None = msgspec.json.decode(processes.share(msgspec.json.encode(record)), type=Record | None)
+    return shared
+
+
+def _resumed_network(unfinished: Record | None, origin: str, settings: Mapping[str, Any]) -> NetworkConfig | None:
+    """The one that the run began with, whatever the defaults are now. None unless the same run is asked for."""
+    if not unfinished or unfinished.origin != origin:
+        return None
+    network = unfinished.config.network
+    wanted = to_config(settings).network
+    stated = msgspec.to_builtins(settings.get("network", {}))
+    return network if all(getattr(wanted, name) == getattr(network, name) for name in stated) else None
 
 
 def within_reach(training_data: TrainingData, config: TrainConfig) -> TrainingData:
@@ -153,11 +165,11 @@ def _seconds_a_draw(simulator: Simulator, count: int) -> float:
 
 
 def _pool_size(
-    config: TrainConfig, checkpoint: Path, seconds: float, workers: int | None, wanted: bool, is_slow: bool
+    config: TrainConfig, unfinished: Record | None, seconds: float, workers: int | None, wanted: bool, is_slow: bool
 ) -> int:
     """0 for fresh simulations throughout. A budget in steps never lets the clock decide."""
-    if checkpoint.exists():
-        return load_checkpoint(checkpoint)[0].config.simulations or 0
+    if unfinished:
+        return unfinished.config.simulations or 0
     if config.steps:
         if wanted:
             raise InvalidInput("say how many simulations the pool is to hold", "simulations")

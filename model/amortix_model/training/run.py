@@ -285,8 +285,6 @@ def _declared(variables: Sequence[Variable]) -> list[Variable]:
 
 
 def _check_same_run(record: Record, training_data: TrainingData, config: TrainConfig, path: Path) -> None:
-    if record.config.network.first_estimate is msgspec.UNSET:  # The run began without the setting, and goes on so.
-        config = replace(config, network=replace(config.network, first_estimate=msgspec.UNSET))
     changed = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(record.config, name)]
     changed += ["variables"] * (_declared(record.variables) != _declared(training_data.variables))
     changed += ["limits"] * (record.limits != training_data.limits)

@@ -159,6 +159,12 @@ def test_other_tasks_and_datasets_have_other_keys(tmp_path):
     assert len({runs.Runs(subject, tmp_path, "cpu", 0).key(SMALL) for subject in subjects * 2}) == 4
 
 
+def test_new_settings_for_a_dataset_are_checked_in_a_folder_that_exists(tmp_path):
+    earlier = runs.Runs(level.simulate(120, progress=False), tmp_path, "cpu", 0)
+    with pytest.raises(InvalidInput, match="matches none of the matrices"):
+        earlier.check(SMALL | {"seed": 1, "tracewall": {"matrices": ["absent"]}})
+
+
 @amortix.simulator(amortix.latent("level", (-2, 2)), amortix.data("y"), vectorized=True)
 def unseeded(level, size):
     return np.random.default_rng().normal(level, 0.5, size)

@@ -120,6 +120,15 @@ def test_a_budget_in_minutes_leaves_time_for_the_evaluation_and_its_steps_follow
     assert (run.record.step, run.record.seconds) == (left // 0.25, left // 0.25 * 0.25)
 
 
+def test_a_resumed_run_keeps_its_network_unless_another_is_asked_for(checkpoint):
+    dataset = level.simulate(200, progress=False)
+    begun = start(dataset, checkpoint, steps=5, network={"layers": 2, "first_estimate": False}).record.config.network
+    assert start(dataset, checkpoint, steps=5, network={"layers": 2}).record.config.network == begun
+    assert make_plan(dataset, {"network": {"layers": 2}}, checkpoint.with_name("new")).config.network != begun
+    with pytest.raises(InvalidInput, match="other network"):
+        start(dataset, checkpoint, steps=5, network={"layers": 3})
+
+
 def test_a_checkpoint_of_another_run_is_refused(checkpoint):
     start(level.simulate(200, progress=False), checkpoint, steps=5)
     with pytest.raises(InvalidInput, match="other simulator or dataset"):
