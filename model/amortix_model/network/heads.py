@@ -5,7 +5,6 @@ A distribution is one row: K log weights, K means and K scales of a mixture, the
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,17 +14,15 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.arrays import Floats
+from amortix.spec.scores import LOG_ROOT_TWO_PI
 from amortix.spec.weights import log_sum
 from amortix_model.network.config import NetworkConfig
 
 # A NumPy array, or a tensor where the head was given torch's backend.
 Array = Any
 
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # A larger mixture is an average over draws: dear to work out, and not precise to begin with.
 MANY_COMPONENTS = 256
-# Up to so many rows, a call of NumPy costs more than its arithmetic.
-FEW_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,8 @@ class Head(ABC):
 
     def choose(self, pick: Array) -> Array:
         """Which component or label each row's uniform number falls on."""
-        if self.xp is np and len(self.log_weight) <= FEW_ROWS:
-            cumulative = np.exp(self.log_weight.T).cumsum(0)
-        elif self.xp is np:
-            # NumPy is three times quicker with the short axis first.
+        if self.xp is np:
+            # On many rows, this is three times as quick as NumPy's cumsum.
             cumulative = np.exp(self.log_weight.T.copy())
             for before, row in pairwise(cumulative):
                 row += before
