@@ -99,7 +99,7 @@ def make_plan(
             # A pool holds each table at full length, and most that training takes are short.
             is_slow = False
             in_blocks *= subject.schema.points[0] / FEW_TRIALS
-        count = int(processes.share(b"%d" % _pool_size(chosen, unfinished, in_blocks, workers, bool(pool), is_slow)))
+        count = processes.from_leader(_pool_size(chosen, unfinished, in_blocks, workers, bool(pool), is_slow), int)
     network = _resumed_network(unfinished, manifest.origin, settings)
     config = suited_config(subject, bool(count), {**settings, "simulations": count or None}, network)
     if count:
@@ -124,9 +124,10 @@ def make_plan(
 
 
 def _unfinished(checkpoint: Path, processes: ProcessGroup) -> Record | None:
-    record = load_checkpoint(checkpoint)[0] if processes.leads and checkpoint.is_file() else None
-    shared: Record | None = msgspec.json.decode(processes.share(msgspec.json.encode(record)), type=Record | None)
-    return shared
+    """The record of the leader's checkpoint, if it has one."""
+    if not processes.from_leader(checkpoint.is_file(), bool):
+        return None
+    return processes.from_leader(processes.leads and load_checkpoint(checkpoint)[0], Record)
 
 
 def _resumed_network(unfinished: Record | None, origin: str, settings: Mapping[str, Any]) -> NetworkConfig | None:

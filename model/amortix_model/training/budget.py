@@ -43,5 +43,5 @@ class Deadline(Callback):
         self._last = record.step, record.seconds
         if record.budget and record.step < record.total_steps:
             left = (record.budget - record.seconds) / max(statistics.median(self._step_seconds), 1e-6)
-            total = int(self._processes.share(b"%d" % (record.step + max(1, int(left)))))
+            total = self._processes.from_leader(record.step + max(1, int(left)), int)
             record.total_steps = min(total, record.total_steps) if record.levelled_off else total

@@ -8,7 +8,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 import torch
@@ -16,6 +18,8 @@ from torch import Tensor, distributed
 
 from amortix.simulate.parallel import in_order
 from amortix_model.training.batches import WEIGHT, AnyBatch, Batches, Chunk
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class ProcessGroup:
         if buffer:
             distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), sender)
         return bytes(buffer)
+
+    def from_leader(self, value: object, kind: type[T]) -> T:
+        """Everybody gets the leader's value, which goes as JSON of this type."""
+        return msgspec.json.decode(self.share(msgspec.json.encode(value)), type=kind)
 
     def mean(self, tensor: Tensor) -> Tensor:
         """In place."""

@@ -181,7 +181,7 @@ class Run(Trainer[AnyBatch]):
             steps = steps_in(record.budget / 60, each)
             for plugin in self.plugins.values():
                 steps = plugin.affordable(steps)
-            record.total_steps = int(self.processes.share(b"%d" % steps))
+            record.total_steps = self.processes.from_leader(steps, int)
         else:
             record.total_steps = record.config.steps or 0
 
@@ -228,7 +228,7 @@ class Run(Trainer[AnyBatch]):
             _check_same_run(record, training_data, config, path)
         elif self.processes.leads:
             record, tensors = _new_record(training_data, config, self.device, report)
-        shared = msgspec.json.decode(self.processes.share(msgspec.json.encode(record)), type=Record)
+        shared = self.processes.from_leader(record, Record)
         return shared, safetensors.torch.load(self.processes.share(safetensors.torch.save(tensors)))
 
     def _seconds_each(self) -> float:
