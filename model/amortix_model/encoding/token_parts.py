@@ -118,6 +118,13 @@ class TokenParts:
         return float(low), min(float(high), HUGE)
 
 
+def as_value(declared: Variable | Covariate, number: float) -> Value | None:
+    """A point's number as a token holds it. None is a value that is missing, or NaN as an outcome."""
+    if labels := declared.labels:
+        return labels[int(number)] if number < len(labels) else None
+    return float(number) if math.isfinite(number) else None
+
+
 def _position(declared: Variable | Covariate, label: object, field: str) -> float:
     labels = declared.labels or ()
     if isinstance(label, float | int) and label_for(labels, label) in labels:

@@ -7,7 +7,7 @@ therefore called stray only if the check passes without them. Otherwise the scor
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import replace
 
@@ -18,10 +18,11 @@ from scipy import special
 from amortix.spec.arrays import NO_VALUE
 from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
 from amortix.spec.variables import Covariate, Variable
-from amortix.spec.wire import Fit, Misfit, Suspect, Value, Where
+from amortix.spec.wire import Fit, Misfit, Suspect, Where
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.token_parts import as_value
 from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import ALARM_LEVEL
@@ -228,7 +229,7 @@ class _Scores:
         rows = rows[finding.chosen]
         variable = self.layout.variables[self.group[rows[0]]]
         where = self._where(rows, finding.along)
-        label = None if finding.label is None else _as_value(variable, finding.label if variable.labels else NO_VALUE)
+        label = None if finding.label is None else as_value(variable, finding.label if variable.labels else NO_VALUE)
         if finding.sign == "too_common":
             rows = rows[self._surplus(rows)[:, finding.label] > 0]
         listed = rows[np.argsort(-np.abs(self.z[rows]), kind="stable")[:MOST_LISTED]]
@@ -284,14 +285,7 @@ class _Scores:
             medians[places] = distributions.quantiles(np.full((len(places), 1), 0.5))[:, 0]
         for row, median in zip(rows.tolist(), medians.tolist(), strict=True):
             variable = self.layout.variables[self.var[row]]
-            x = [_as_value(*pair) for pair in zip(variable.covariates, self.x[row], strict=False)]
+            x = [as_value(*pair) for pair in zip(variable.covariates, self.x[row], strict=False)]
             place = (x[0] if len(x) == 1 else x) if x else None
-            value = _as_value(variable, self.values[row])
+            value = as_value(variable, self.values[row])
             yield Suspect(variable.name, place, value, median if math.isfinite(median) else None)  # type: ignore[arg-type]
-
-
-def _as_value(declared: Variable | Covariate, number: float) -> Value | None:
-    labels: Sequence[str] = declared.labels or ()
-    if labels:
-        return labels[int(number)] if number < len(labels) else None
-    return None if number == NO_VALUE else float(number)

@@ -16,20 +16,15 @@ from amortix.simulate.dataset_file import DatasetFile
 from amortix.simulate.parallel import block_size, cores
 from amortix.simulate.rehearsal import rehearse
 from amortix.simulate.simulators import FEW_TRIALS, Simulator
-from amortix.spec.declarations import MOST_OBSERVATIONS, most_trials
+from amortix.spec.declarations import MOST_OBSERVATIONS
 from amortix.spec.errors import InvalidInput
 from amortix.spec.progress import Report, ignore
-from amortix.spec.rows import join_rows, paired_groups
-from amortix.spec.variables import Covariate, Variable
-from amortix.spec.wire import Token, Value
-from amortix_model.encoding import layout as col
-from amortix_model.encoding.layout import Layout
 from amortix_model.network.config import NetworkConfig
 from amortix_model.publishing.declared import check_declared
 from amortix_model.publishing.defaults import suited_config
+from amortix_model.publishing.example import example_of
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.simulations.pool import fill_pool
-from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.training_data import TrainingData, of_rows, of_simulator, origin_of
 from amortix_model.tasks import Subject, is_shipped
 from amortix_model.training.checkpoint import Record, load_checkpoint
@@ -42,7 +37,6 @@ SLOW_SECONDS = {"attention": 0.004, "pooled": 0.002, "fixed": 0.0004}
 POOL_SHARE = 0.4
 FEWEST_POOLED, MOST_POOLED = 1000, 100_000
 TIMED_DRAWS, TIMED_SECONDS = 100, 0.5
-EXAMPLE_POINTS = 12
 PARALLEL_MINUTES = 0.5
 
 
@@ -117,7 +111,7 @@ def make_plan(
             if config.network.long_tables and cores() > processes.size and not config.steps:
                 workers = cores() // processes.size * ((config.minutes or DEFAULT_MINUTES) >= PARALLEL_MINUTES)
     training_data = within_reach(training_data, config)
-    example = training_data.example or _example(training_data, config.network)
+    example = training_data.example or example_of(training_data, config.network)
     return Plan(
         replace(training_data, example=example, simulator=subject), config, max(workers, 0), time.monotonic() - began
     )
@@ -180,53 +174,3 @@ def _pool_size(
     processes = min(max(cores() if workers is None else workers, 1), cores())
     affordable = POOL_SHARE * 60 * (config.minutes or DEFAULT_MINUTES) * processes / seconds
     return int(np.clip(affordable, FEWEST_POOLED, MOST_POOLED)) // FEWEST_POOLED * FEWEST_POOLED
-
-
-def _example(training_data: TrainingData, network: NetworkConfig) -> list[dict[str, Any]]:
-    """One simulation as tokens, for whoever wants to try the model."""
-    limits = training_data.limits
-    variables = training_data.variables
-    size = np.array([np.clip(EXAMPLE_POINTS, limits.min_observations, limits.max_observations)])
-    if most_trials(variables) or any(v.nan_is_outcome for v in variables):
-        return list(msgspec.to_builtins(_example_table(training_data, int(size[0]))))
-    by_row = Layout(variables, network).by_row
-    drawn = training_data.unseen().draw(size, size, int(size[0]), np.random.default_rng(0), by_row)
-    settings = [[i, drawn.parameters[0, i], 0] for i, v in enumerate(variables) if v.role == "setting"]
-    groups = paired_groups(variables)
-    paired = {v.name for group in groups for v in group}
-    first_at: dict[tuple[float, ...], str] = {}
-    tokens = []
-    rows: dict[float, dict[str, Token]] = {}
-    for var, value, row, *x in [*settings, *sorted(drawn.points[0].tolist(), key=lambda point: point[col.POINT_X])]:
-        variable = variables[int(var)]
-        place = (x if len(x) > 1 else x[0]) if variable.covariates else None
-        token = Token(variable.name, place, _shown(variable, value))
-        if variable.name in paired and network.rows:
-            rows.setdefault(row, {})[variable.name] = token
-        # A network that cannot read rows does not answer for paired outputs at one place.
-        elif variable.name not in paired or first_at.setdefault(tuple(x), variable.name) == variable.name:
-            tokens.append(token)
-    for group in groups:
-        names = {v.name for v in group}
-        own = [(cells, next(iter(cells.values())).x) for cells in rows.values() if cells.keys() <= names]
-        columns = {v.name: [cells.get(v.name, Token(v.name, x, None)) for cells, x in own] for v in group}
-        tokens += [token for token in join_rows(group, columns) if token.value is not None]
-    return list(msgspec.to_builtins(tokens))
-
-
-def _example_table(training_data: TrainingData, observations: int) -> list[Token]:
-    source = training_data.unseen()
-    assert isinstance(source, TableSource)
-    stored = source.table(1, observations, np.random.default_rng(0))
-    schema = stored.schema
-    table = schema.table(stored.rows)[0, : -(-observations // len(schema.data))]
-    columns: list[Variable | Covariate] = [*schema.data, *schema.covariates]
-    rows = {each.name: [_shown(each, value) for value in own] for each, own in zip(columns, table.T, strict=True)}
-    settings = [(v, value) for v, value in zip(schema.parameters, stored.rows[0], strict=False) if v.role == "setting"]
-    return [*(Token(v.name, value=_shown(v, value)) for v, value in settings), Token(rows=rows)]
-
-
-def _shown(declared: Variable | Covariate, value: float) -> Value | None:
-    if not np.isfinite(value):
-        return None
-    return declared.labels[int(value)] if declared.labels else float(value)
