@@ -13,7 +13,7 @@ from amortix.simulate.dataset import Dataset
 from amortix.spec.cards import FailedRegion
 from amortix.spec.variables import Variable
 from amortix_model.encoding.layout import Bools, Floats, Ints
-from amortix_model.simulations.sources import AllBut, Fresh, Rows
+from amortix_model.simulations.sources import AllBut, Fresh, Rows, usable_in
 from amortix_model.simulations.training_data import TrainingData
 
 # The tree reads so many failed simulations at most, and so many others.
@@ -43,7 +43,7 @@ def failed_regions(training_data: TrainingData, tried: int, dropped: int) -> tup
     if isinstance(source, AllBut) and training_data.failed:
         schema = source.rows.schema
         usable, failed = _sample(source.rows)
-        counts = len(source.rows) - schema.failed, schema.failed
+        counts = usable_in(source.rows), schema.failed
     elif isinstance(source, Fresh) and dropped:
         simulator = source.simulator
         schema = simulator.schema
@@ -95,7 +95,7 @@ def regions_of(
 def _sample(rows: Rows) -> tuple[Floats, Floats]:
     """The latents and settings of some usable simulations, and of some that failed."""
     rng = np.random.default_rng(0)
-    count = len(rows) - rows.schema.failed
+    count = usable_in(rows)
     usable = rng.choice(count, min(count, MOST_USABLE), replace=False)
     failed = count + rng.choice(rows.schema.failed, min(rows.schema.failed, MOST_FAILED), replace=False)
     values = rows.take(np.sort(np.r_[usable, failed]), slice(len(rows.schema.parameters)))

@@ -104,11 +104,9 @@ class Recoveries:
         truths = []
         for case in cases:
             context = case.encoded.context
-            values = context.beliefs.known.copy()
-            beliefs = model.reader.empty.beliefs.knowing(np.where(layout.is_latent, np.nan, values))
+            beliefs = model.reader.empty.beliefs.knowing(np.where(layout.is_latent, np.nan, context.beliefs.known))
             contexts.append(Context.of(context.points, beliefs, context.stated, context.inputs))
-            values[case.latents[:, col.POINT_VAR].astype(np.int64)] = case.latents[:, col.POINT_VALUE]
-            truths.append(points_of(layout, layout.latents, values[layout.latents]))
+            truths.append(points_of(layout, layout.latents, case.truth[layout.latents]))
         each = zip(cases, model.encode(contexts), truths, strict=True)
         return [replace(case, encoded=encoded, latents=truth) for case, encoded, truth in each]
 

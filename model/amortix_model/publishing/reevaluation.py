@@ -5,14 +5,13 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
-from amortix.simulate.parallel import all_failed
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card, Quality
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Variable
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.inference.model import Model
-from amortix_model.simulations.sources import InTurn
+from amortix_model.simulations.sources import InTurn, check_some_usable, usable_in
 from amortix_model.simulations.training_data import held_out_rows, of_simulator, origin_of
 from amortix_model.tasks import SHIPPED, Subject, find_task
 
@@ -26,9 +25,8 @@ def reevaluate(model: Model, subject: Subject, simulations: int, seed: int) -> Q
         subject = simulate(subject, simulations, seed)
     if isinstance(subject, Simulator):
         return evaluate(model, of_simulator(subject).unseen(), task, simulations, seed)
-    usable = len(subject) - subject.schema.failed
-    if not usable:
-        raise all_failed(subject.schema, subject.take(np.arange(min(3, len(subject)))), len(subject))
+    check_some_usable(subject)
+    usable = usable_in(subject)
     chosen = np.random.default_rng(seed).choice(usable, min(usable, simulations), replace=False)
     if card.training and card.training.origin == origin_of(subject):
         chosen = held_out_rows(usable)[:simulations]

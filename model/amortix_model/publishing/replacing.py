@@ -13,7 +13,6 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from amortix.simulate.dataset_file import BLOCK_BYTES
 from amortix.spec.cards import Card, Limits
 from amortix.spec.errors import AmortixError, BadModel
 from amortix_model.encoding.layout import Floats, Ints
@@ -28,7 +27,7 @@ from amortix_model.evaluation.head_to_head import (
 )
 from amortix_model.inference.model import Model
 from amortix_model.loading import load_model
-from amortix_model.simulations.sources import AllBut, InTurn, Rows
+from amortix_model.simulations.sources import AllBut, InTurn, Rows, in_blocks, usable_in
 from amortix_model.simulations.training_data import FEWEST_HELD_OUT, TrainingData, held_out_rows
 from amortix_model.store import SEEN, Store, as_part, parts_with_weights
 
@@ -130,10 +129,7 @@ def fingerprints(rows: Floats) -> np.ndarray:
 
 
 def _fingerprints_of(rows: Rows) -> np.ndarray:
-    usable = len(rows) - rows.schema.failed
-    step = max(1, BLOCK_BYTES // (8 * rows.schema.width))
-    blocks = (rows.take(np.arange(start, min(start + step, usable))) for start in range(0, usable, step))
-    return np.concatenate(list(map(fingerprints, blocks)))
+    return np.concatenate(list(map(fingerprints, in_blocks(rows, usable_in(rows)))))
 
 
 def _rows_of(training_data: TrainingData) -> AllBut | None:

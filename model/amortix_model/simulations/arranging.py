@@ -40,11 +40,7 @@ def as_designed(
             same_place = ranks([row.repeat(len(order)), *places[0].reshape(output.size, -1).T])
             numbers = ranks([same_place, occurrences(ranks([same_place, output.ravel()]))]).reshape(output.shape)
             numbers += 1 - numbers.min(1, keepdims=True)
-    table = np.zeros((*place.shape, col.POINT_X + max(1, len(schema.covariates))))
-    table[..., col.POINT_VAR] = np.flatnonzero(_is_data(schema))[output]
-    table[..., col.POINT_VALUE] = np.stack(values)[output, row, place]
-    table[..., col.POINT_ROW] = numbers * (len(outputs) > 1)
-    table[..., col.POINT_X : col.POINT_X + len(schema.covariates)] = places[0][row, place]
+    table = _points(schema, output, np.stack(values)[output, row, place], numbers, places[0][row, place])
     return Simulations(_parameters(schema, rows), table)
 
 
@@ -86,11 +82,17 @@ def _first_trials(schema: Schema, rows: Floats, series: Ints, points: int) -> Fl
     trial, output = np.divmod(place + (place >= series[:, None]) * (-series[:, None] % outputs), outputs)
     trials = schema.table(rows)
     chosen = np.arange(len(rows))[:, None], np.minimum(trial, schema.points[0] - 1)
-    table = np.zeros((*trial.shape, col.POINT_X + max(1, len(schema.covariates))))
+    values = np.where(trial < schema.points[0], trials[*chosen, output], np.nan)
+    return _points(schema, output, values, 1 + trial, trials[*chosen, outputs:])
+
+
+def _points(schema: Schema, output: Ints, values: Floats, row: Ints, x: Floats) -> Floats:
+    """In the shape of `values`. Each one's `output` is its place among the data variables."""
+    table = np.zeros((*values.shape, col.POINT_X + max(1, len(schema.covariates))))
     table[..., col.POINT_VAR] = np.flatnonzero(_is_data(schema))[output]
-    table[..., col.POINT_VALUE] = np.where(trial < schema.points[0], trials[*chosen, output], np.nan)
-    table[..., col.POINT_ROW] = (1 + trial) * (outputs > 1)
-    table[..., col.POINT_X : col.POINT_X + len(schema.covariates)] = trials[*chosen, outputs:]
+    table[..., col.POINT_VALUE] = values
+    table[..., col.POINT_ROW] = row * (len(schema.data) > 1)
+    table[..., col.POINT_X : col.POINT_X + len(schema.covariates)] = x
     return table
 
 

@@ -23,6 +23,7 @@ from amortix.storage.files import write_atomically
 from amortix_model.drafts import tidy
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.simulations.manifest import Manifest
+from amortix_model.simulations.sources import usable_in
 
 MANIFEST = "pool.json"
 # An interruption loses a shard at most, so slow simulators, whose blocks are small, get small shards.
@@ -49,7 +50,7 @@ class Pool:
 
     def __init__(self, schema: Schema, shards: Sequence[DatasetFile]) -> None:
         self.shards = shards
-        sizes = [len(shard) - shard.schema.failed for shard in shards] + [shard.schema.failed for shard in shards]
+        sizes = [usable_in(shard) for shard in shards] + [shard.schema.failed for shard in shards]
         self._starts = np.cumsum([0, *sizes])
         schema = schema.with_outcomes(shard.schema for shard in shards)
         self.schema = msgspec.structs.replace(schema, failed=sum(sizes[len(shards) :]))
@@ -63,7 +64,7 @@ class Pool:
         for stretch in np.unique(stretches).tolist():
             shard = self.shards[stretch % len(self.shards)]
             chosen = stretches == stretch
-            skipped = (stretch >= len(self.shards)) * (len(shard) - shard.schema.failed)
+            skipped = (stretch >= len(self.shards)) * usable_in(shard)
             rows[chosen] = shard.take(indices[chosen] - self._starts[stretch] + skipped, columns)
         return rows
 

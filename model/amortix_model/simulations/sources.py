@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -134,21 +136,47 @@ class Fresh:
         return rng.random(len(points)) < keep_chances(self.keep_probability, contexts)
 
 
-class AllBut:
+class StoredRows(ABC):
+    """A source that takes its simulations from `rows`."""
+
+    rows: Rows
+
+    @abstractmethod
+    def _choose(self, count: int, rng: np.random.Generator) -> Ints:
+        """The numbers of the next so many."""
+
+    def draw(
+        self, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool = False
+    ) -> Simulations:
+        chosen = self._choose(len(series), rng)
+        parts = []
+        for block in _blocks(self.rows.schema, len(series)):
+            stored = self._read(chosen[block], trials_for(self.rows.schema, points), rng)
+            parts.append(arrange(stored.schema, stored.rows, series[block], points, rng, by_row))
+        return Simulations(np.concatenate([p.parameters for p in parts]), np.concatenate([p.points for p in parts]))
+
+    def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
+        return self._read(self._choose(count, rng), points, rng)
+
+    def _read(self, chosen: Ints, points: int, rng: np.random.Generator) -> Stored:
+        """Of long tables of trials, only a stretch of so many `points` is read."""
+        schema = self.rows.schema
+        if not schema.trials or points >= schema.points[0]:
+            return Stored(schema, self.rows.take(chosen))
+        parameters = len(schema.parameters)
+        columns = len(schema.points) + len(schema.covariates)
+        start = parameters + columns * int(rng.integers(schema.points[0] - points + 1))
+        parts = [self.rows.take(chosen, part) for part in (slice(parameters), slice(start, start + columns * points))]
+        return Stored(schema.with_points(points), np.concatenate(parts, 1))
+
+
+class AllBut(StoredRows):
     """Rows at random, other than the held-out ones, which are sorted."""
 
     def __init__(self, rows: Rows, held_out: Ints) -> None:
         self.rows = rows
         self._before = held_out - np.arange(len(held_out))
-        self.count = len(rows) - rows.schema.failed - len(held_out)
-
-    def draw(
-        self, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool = False
-    ) -> Simulations:
-        return _take(self.rows, self._choose(len(series), rng), series, points, rng, by_row)
-
-    def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
-        return _stored(self.rows, self._choose(count, rng), points, rng)
+        self.count = usable_in(rows) - len(held_out)
 
     def in_turn(self, places: Ints) -> InTurn:
         """The rows at these places among the `count` that are not held out."""
@@ -161,7 +189,7 @@ class AllBut:
         return places + np.searchsorted(self._before, places, "right")
 
 
-class InTurn:
+class InTurn(StoredRows):
     """The chosen rows one after another, and then again."""
 
     def __init__(self, rows: Rows, chosen: Ints) -> None:
@@ -169,44 +197,33 @@ class InTurn:
         self.chosen = chosen
         self._next = 0
 
-    def draw(
-        self, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool = False
-    ) -> Simulations:
-        return _take(self.rows, self._following(len(series)), series, points, rng, by_row)
-
-    def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
-        return _stored(self.rows, self._following(count), points, rng)
-
-    def _following(self, count: int) -> Ints:
+    def _choose(self, count: int, rng: np.random.Generator) -> Ints:
         self._next += count
         return self.chosen[np.arange(self._next - count, self._next) % len(self.chosen)]
+
+
+def usable_in(rows: Rows) -> int:
+    return len(rows) - rows.schema.failed
+
+
+def check_some_usable(rows: Rows) -> None:
+    if not usable_in(rows):
+        raise all_failed(rows.schema, rows.take(np.arange(min(3, len(rows)))), len(rows))
+
+
+def in_blocks(rows: Rows, count: int) -> Iterator[Floats]:
+    """The first `count` of them."""
+    return map(rows.take, _blocks(rows.schema, count))
+
+
+def _blocks(schema: Schema, count: int) -> Iterator[Ints]:
+    step = _rows_at_once(schema)
+    return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def _is_hopeless(failures: int, began: float) -> bool:
     """A quick simulator gets many more chances, so that one that seldom succeeds is not given up on by chance."""
     return failures >= HOPELESS * (1 if time.perf_counter() - began > PATIENT_SECONDS else 20)
-
-
-def _stored(rows: Rows, indices: Ints, points: int, rng: np.random.Generator) -> Stored:
-    """Of long tables of trials, only a stretch of so many `points` is read."""
-    schema = rows.schema
-    if not schema.trials or points >= schema.points[0]:
-        return Stored(schema, rows.take(indices))
-    parameters = len(schema.parameters)
-    columns = len(schema.points) + len(schema.covariates)
-    start = parameters + columns * int(rng.integers(schema.points[0] - points + 1))
-    parts = [rows.take(indices, part) for part in (slice(parameters), slice(start, start + columns * points))]
-    return Stored(schema.with_points(points), np.concatenate(parts, 1))
-
-
-def _take(rows: Rows, indices: Ints, series: Ints, points: int, rng: np.random.Generator, by_row: bool) -> Simulations:
-    step = _rows_at_once(rows.schema)
-    pieces = [slice(start, start + step) for start in range(0, len(indices), step)]
-    taken = (_stored(rows, indices[piece], trials_for(rows.schema, points), rng) for piece in pieces)
-    parts = [
-        arrange(t.schema, t.rows, series[piece], points, rng, by_row) for t, piece in zip(taken, pieces, strict=True)
-    ]
-    return Simulations(np.concatenate([p.parameters for p in parts]), np.concatenate([p.points for p in parts]))
 
 
 def _rows_at_once(schema: Schema) -> int:

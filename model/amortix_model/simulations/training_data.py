@@ -14,8 +14,6 @@ import numpy as np
 
 from amortix.schema import Schema
 from amortix.simulate.dataset_checks import FEWEST_ROWS
-from amortix.simulate.dataset_file import BLOCK_BYTES
-from amortix.simulate.parallel import all_failed
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Limits
 from amortix.spec.errors import TrainingFailed
@@ -23,7 +21,7 @@ from amortix.spec.variables import Variable
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.simulations.simulation import Source
-from amortix_model.simulations.sources import AllBut, Fresh, InTurn, Rows
+from amortix_model.simulations.sources import AllBut, Fresh, InTurn, Rows, check_some_usable, in_blocks, usable_in
 from amortix_model.tasks import Subject, is_shipped
 
 HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.07, 30, 4000
@@ -72,10 +70,8 @@ class TrainingData:
         return round(self.failed * usable / (self.rows or 1))
 
 
-def training_data_of(subject: Subject | TrainingData) -> TrainingData:
+def training_data_of(subject: Subject) -> TrainingData:
     """A simulator's simulations are fresh ones."""
-    if isinstance(subject, TrainingData):
-        return subject
     return of_simulator(subject) if isinstance(subject, Simulator) else of_rows(subject, origin_of(subject))
 
 
@@ -99,10 +95,8 @@ def of_simulator(simulator: Simulator, origin: str = "") -> TrainingData:
 
 def of_rows(rows: Rows, origin: str) -> TrainingData:
     schema = rows.schema
-    usable = len(rows) - schema.failed
-    if not usable:
-        raise all_failed(schema, rows.take(np.arange(min(3, len(rows)))), len(rows))
-    if usable < FEWEST_ROWS:
+    check_some_usable(rows)
+    if (usable := usable_in(rows)) < FEWEST_ROWS:
         raise TrainingFailed(
             f"{usable} usable simulations ({schema.failed} more failed) are too few; "
             f"training needs {FEWEST_ROWS}, and does well with 10,000"
@@ -132,9 +126,8 @@ def held_out_rows(usable: int) -> Ints:
 
 def origin_of(rows: Rows) -> str:
     content = hashlib.sha256(msgspec.json.encode([rows.schema.points, rows.schema.failed]))
-    step = max(1, BLOCK_BYTES // (8 * rows.schema.width))
-    for start in range(0, len(rows), step):
-        content.update(rows.take(np.arange(start, min(start + step, len(rows)))).tobytes())
+    for block in in_blocks(rows, len(rows)):
+        content.update(block.tobytes())
     return content.hexdigest()[:16]
 
 
