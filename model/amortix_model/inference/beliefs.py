@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from amortix_model.inference.fit import ALARM_LEVEL
 from amortix_model.inference.misfits import explained
 from amortix_model.inference.model import Coming, Encoded, Model
 from amortix_model.inference.reweighting import Reweighting
-from amortix_model.inference.rows import passes
+from amortix_model.inference.rows import in_passes
 from amortix_model.runtime.base import finish
 
 # The network learned priors mostly from cases that agree with them. Where the p-value may be below a level, Bayes' rule
@@ -46,11 +47,10 @@ def _under_priors(model: Model, contexts: Sequence[Context], coming: Coming) -> 
     )
     asked = [_checked(model, each.context) for each in encoded]
     rows = [row for row, var in enumerate(asked) if len(var)]
-    screened: dict[int, tuple[Tension, Tension]] = {}
-    for group in passes([len(encoded[row].memory.tokens) + len(asked[row]) for row in rows], model.pass_tokens):
-        chosen = [rows[i] for i in group]
-        found = conflict.screen(model, [encoded[row] for row in chosen], [asked[row] for row in chosen])
-        screened.update(zip(chosen, found, strict=True))
+    sizes = [len(encoded[row].memory.tokens) + len(asked[row]) for row in rows]
+    columns = [encoded[row] for row in rows], [asked[row] for row in rows]
+    found = in_passes(partial(conflict.screen, model), sizes, model.pass_tokens, *columns)
+    screened = dict(zip(rows, found, strict=True))
     strained = [row for row in screened if not is_shaped[row] and _is_strained(model, contexts[row], screened[row][1])]
     bases = dict(zip(strained, _explained(model, [_unstated(model, contexts[row]) for row in strained]), strict=True))
     for row, context in enumerate(contexts):

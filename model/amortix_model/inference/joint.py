@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from amortix_model.encoding.row_numbers import canonical_rows
 from amortix_model.inference import reweighted_density, stated
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
-from amortix_model.inference.rows import passes, points_of
+from amortix_model.inference.rows import in_passes, points_of
 from amortix_model.runtime.base import Steps, finish
 
 # Around the network's passes, a step handles so many values. One from a prior costs PRIOR_COST times as much.
@@ -65,24 +65,23 @@ def order_of(model: Model, encoded: Encoded, points: Floats) -> Ints:
 def log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> list[tuple[float, Floats]]:
     """Each row's joint log density, and the marginal ones."""
     sizes = [2 * len(points) + len(e.memory.tokens) // 8 for e, points in zip(encoded, targets, strict=True)]
-    done: dict[int, tuple[float, Floats]] = {}
-    for group in passes(sizes, model.pass_tokens):
-        chosen, points = [encoded[i] for i in group], [targets[i] for i in group]
-        singly = finish(stated.marginals(model, chosen, points)).log_density(np.concatenate(points)[:, col.POINT_VALUE])
-        parts = np.split(singly, np.cumsum([len(row) for row in points])[:-1])
-        together = joint_log_density(model, chosen, points).tolist()
-        for row, each in enumerate(chosen):
-            if not stated.has_detour(model, each, points[row]):
-                continue
-            ordered = points[row][order_of(model, each, points[row])]
+    return in_passes(partial(_log_prob, model), sizes, model.pass_tokens, encoded, targets)
+
+
+def _log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> Iterator[tuple[float, Floats]]:
+    singly = finish(stated.marginals(model, encoded, targets)).log_density(np.concatenate(targets)[:, col.POINT_VALUE])
+    parts = np.split(singly, np.cumsum([len(points) for points in targets])[:-1])
+    together = joint_log_density(model, encoded, targets).tolist()
+    for each, points, density, marginals in zip(encoded, targets, together, parts, strict=True):
+        if stated.has_detour(model, each, points):
+            ordered = points[order_of(model, each, points)]
             if len(ordered) == 1:
-                together[row] = float(parts[row][0])
+                density = float(marginals[0])
             elif each.reweighted:
-                together[row] = reweighted_density.log_density(model, each, ordered)
+                density = reweighted_density.log_density(model, each, ordered)
             elif (averaged := reweighted_density.over_hidden(model, each, ordered)) is not None:
-                together[row] = averaged
-        done.update(zip(group, zip(together, parts, strict=True), strict=True))
-    return [done[i] for i in range(len(targets))]
+                density = averaged
+        yield density, marginals
 
 
 def joint_log_density(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats]) -> Floats:

@@ -11,8 +11,7 @@ from amortix.spec.priors import DECLARED, UNIFORM, LatentPrior
 from amortix.spec.space import MARGIN
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.plans import draw_plan
-from amortix_model.inference.rows import points_of
+from amortix_model.inference.plans import latent_plan
 from amortix_model.network.heads import Mixture, OutputHeads
 from amortix_model.runtime.base import DrawPlan, Memory, Runner
 
@@ -48,7 +47,7 @@ class Links:
 
     @staticmethod
     def of(model: Model, encoded: Encoded, var: Ints) -> Links:
-        plan = draw_plan(model, encoded, points_of(model.layout, var, np.ones(len(var))))
+        plan = latent_plan(model, encoded, var)
         defaults = [DECLARED if declared else UNIFORM for declared in model.layout.is_declared[var]]
         return Links(model.runner, encoded.memory, plan, defaults)
 

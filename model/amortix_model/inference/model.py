@@ -20,7 +20,7 @@ from amortix_model.encoding.scaling import Frame
 from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import SCORE
-from amortix_model.inference.rows import PASS_TOKENS, passes, points_of, stack_points, staged
+from amortix_model.inference.rows import PASS_TOKENS, in_passes, points_of, stack_points, staged
 from amortix_model.inference.table_fit import check_for
 from amortix_model.network.config import NetworkConfig
 from amortix_model.runtime.base import Memory, Runner
@@ -94,10 +94,8 @@ class Model:
             for row, context in enumerate(contexts):
                 if 0 < len(coming.get(context.key, ())) <= MOST_FORESEEN:
                     asked[row] = np.concatenate([self._probes, coming[context.key]])
-        done: dict[int, Encoded] = {}
-        for group in passes([self.layout.header_size + len(c.points) for c in contexts], self.pass_tokens):
-            done.update(zip(group, self._encode([contexts[i] for i in group], [asked[i] for i in group]), strict=True))
-        return [done[i] for i in range(len(contexts))]
+        sizes = [self.layout.header_size + len(context.points) for context in contexts]
+        return in_passes(self._encode, sizes, self.pass_tokens, contexts, asked)
 
     def marginals(self, encoded: Sequence[Encoded], asked: Sequence[Floats]) -> Answers:
         """Each row's points, given its context alone, in one pass."""

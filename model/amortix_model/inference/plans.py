@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.layout import Floats
+from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.rows import points_of
 from amortix_model.runtime.base import DrawPlan
 
 
@@ -31,3 +32,7 @@ def draw_plan(model: Model, encoded: Encoded, points: Floats) -> DrawPlan:
         first=encoded.probed[None, layout.latents.index(var[0])] if layout.is_latent[var[0]] else None,
         may_lack=tuple(np.flatnonzero(layout.may_lack_number[var]).tolist()),
     )
+
+
+def latent_plan(model: Model, encoded: Encoded, var: Ints) -> DrawPlan:
+    return draw_plan(model, encoded, points_of(model.layout, var, np.ones(len(var))))

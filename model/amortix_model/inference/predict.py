@@ -19,7 +19,7 @@ from amortix_model.inference import stated
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.information import information
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.rows import passes
+from amortix_model.inference.rows import in_passes
 from amortix_model.runtime.base import Steps, finish
 
 # The work in one piece of a long request, counted in queries.
@@ -69,11 +69,7 @@ class Question:
 def predict(model: Model, encoded: Sequence[Encoded], questions: Sequence[Question]) -> list[list[Marginal]]:
     # A remembered token costs a small part of what a query does.
     sizes = [len(q.queries) + len(e.memory.tokens) // 8 for e, q in zip(encoded, questions, strict=True)]
-    done: dict[int, list[Marginal]] = {}
-    for group in passes(sizes, model.pass_tokens):
-        steps = _predict(model, [encoded[i] for i in group], [questions[i] for i in group])
-        done.update(zip(group, finish(steps), strict=True))
-    return [done[i] for i in range(len(questions))]
+    return in_passes(lambda *some: finish(_predict(model, *some)), sizes, model.pass_tokens, encoded, questions)
 
 
 def predict_in_pieces(model: Model, encoded: Encoded, question: Question) -> Steps[list[Marginal]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from amortix_model.encoding.layout import Bools, Floats, Ints, Layout, Tokens
 
 # A pass takes about this many tokens, padding included: enough to hide the cost of starting it.
 PASS_TOKENS = 1024
+
+T = TypeVar("T")
 
 
 def points_of(layout: Layout, var: ArrayLike, values: Floats) -> Floats:
@@ -53,3 +56,11 @@ def passes(sizes: Sequence[int], budget: int) -> Iterator[list[int]]:
         group.append(position)
     if group:
         yield group
+
+
+def in_passes(work: Callable[..., Iterable[T]], sizes: Sequence[int], budget: int, *columns: Sequence[Any]) -> list[T]:
+    """The results in order. `work` is given a pass's entries of each of the `columns`, and has a result for each."""
+    done: dict[int, T] = {}
+    for group in passes(sizes, budget):
+        done.update(zip(group, work(*([column[i] for i in group] for column in columns)), strict=True))
+    return [done[i] for i in range(len(sizes))]

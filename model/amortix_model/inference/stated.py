@@ -20,9 +20,8 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.links import Links
 from amortix_model.inference.model import Encoded, Model, Reweighted
-from amortix_model.inference.plans import draw_plan
+from amortix_model.inference.plans import draw_plan, latent_plan
 from amortix_model.inference.reweighting import spread_levels
-from amortix_model.inference.rows import points_of
 from amortix_model.inference.scenarios import even_levels, row_cost
 from amortix_model.runtime.base import DrawPlan, Steps
 
@@ -150,7 +149,7 @@ def give(model: Model, context: Context, plan: DrawPlan, var: Ints, noise: Float
 
 def spread(model: Model, encoded: Encoded, var: Ints, count: int, given: Given | None = None) -> Steps[Floats]:
     """Evenly spread draws [count, var] on the network's scale. The stated latents come first, then any `given`."""
-    plan = draw_plan(model, encoded, points_of(model.layout, var, np.ones(len(var))))
+    plan = latent_plan(model, encoded, var)
     if encoded.reweighted:
         size = len(encoded.reweighted.var)
         levels = spread_levels(count, 1 + 2 * len(var) - size)
@@ -200,7 +199,7 @@ def _along_chain(model: Model, encoded: Encoded, answers: Answers, owner: int) -
     """Answer each unstated latent but the first with its link, averaged over draws of those before it."""
     chain = whole_chain(model, encoded)
     z = yield from spread(model, encoded, chain, CHAIN_DRAWS)
-    plan = draw_plan(model, encoded, points_of(model.layout, chain, np.ones(len(chain))))
+    plan = latent_plan(model, encoded, chain)
     stepper = model.runner.stepper(encoded.memory, plan)
     stepper.branch(np.zeros(len(z), np.int64))
     for j in range(1, len(chain)):
@@ -232,7 +231,7 @@ def others(model: Model, encoded: Encoded) -> Ints:
 def given_draws(model: Model, encoded: Encoded, drawn: Ints, z: Floats, points: Floats) -> Steps[Tokens]:
     """[draws, points, parameters], given each draw of the latents `drawn`, or for a latent those stated before it."""
     stated = stated_latents(model, encoded)
-    plan = draw_plan(model, encoded, points_of(model.layout, drawn, np.ones(len(drawn))))
+    plan = latent_plan(model, encoded, drawn)
     buffer = np.stack([plan.buffered(j, column) for j, column in enumerate(z.T)], 1)
     queries = draw_plan(model, encoded, points).queries
     var = points[:, col.POINT_VAR].astype(np.int64)

@@ -75,8 +75,8 @@ class DrawPlan:
 class Stepper(Protocol):
     """Draws in progress against one context, each with its own buffer. It starts as one draw, with nothing buffered."""
 
-    def first(self) -> Tokens:
-        """The distribution [1, parameters] of the plan's first value. It is asked for before any branch or step."""
+    def ask(self, query: Tokens) -> Tokens:
+        """The distribution [1, parameters] for the plan's first query, before any branch or step."""
 
     def branch(self, parents: Ints) -> None:
         """Go on with a copy of these draws' buffers."""

@@ -232,15 +232,11 @@ class ChainStepper:
         self._pending = np.zeros((1, 0, runner.layout.token_size), np.float32)
         # The summaries that the last link for data read. Independent trials share them, and their guesses.
         self._summary: Tokens | None = None
-        self._first = plan.queries[0]
         self._links = runner.links(plan.queries)
         shared = np.zeros(1, np.int64)
         self._guesses = runner.features.guesses(self._links, shared, context.estimates, context.priors)
-        beside = runner.beside(context.states, shared, self._links[:1], self._first)
+        beside = runner.beside(context.states, shared, self._links[:1], plan.queries[0])
         self._told = runner.features.told(self._known, 0 * beside)
-
-    def first(self) -> Tokens:
-        return self._ask(self._first)
 
     def branch(self, parents: Ints) -> None:
         self._known = self._known[parents]
@@ -260,9 +256,9 @@ class ChainStepper:
             features.parameters.fill(self._told, column, self._known[:, column])
         else:
             self._pending = np.concatenate([self._pending, buffered[:, None]], 1)
-        return self._ask(query)
+        return self.ask(query)
 
-    def _ask(self, query: Tokens) -> Tokens:
+    def ask(self, query: Tokens) -> Tokens:
         runner = self._runner
         turn = int(query[col.STAGE])
         link = self._links[turn : turn + 1]

@@ -82,7 +82,7 @@ class CpuStepper:
     def __init__(self, runner: CpuRunner, memory: Memory, plan: DrawPlan) -> None:
         network = runner.network
         shape = (network.parts, -1, network.config.heads, network.head_size)
-        self.first = DecodingStepper(runner, memory, plan).first
+        self.ask = DecodingStepper(runner, memory, plan).ask
         self._runner = runner
         self._plan = plan
         self._context = len(memory.tokens)

@@ -47,7 +47,7 @@ class TransformerRunner(Runner):
 
     def stepper(self, memory: Memory, plan: DrawPlan) -> Stepper:
         if self._linked(plan) == len(plan.queries):
-            return LinkStepper(self, memory, plan)
+            return LinkStepper(self, memory)
         return self._buffer_stepper(memory, plan)
 
     def group_size(self, memory: Memory, plan: DrawPlan) -> int:
@@ -81,7 +81,7 @@ class TransformerRunner(Runner):
 class LinkStepper:
     """For latents alone. In place of a buffer, each draw has the sum of its latents' features."""
 
-    def __init__(self, runner: TransformerRunner, memory: Memory, plan: DrawPlan) -> None:
+    def __init__(self, runner: TransformerRunner, memory: Memory) -> None:
         assert runner.network.links
         assert isinstance(memory, LinkedMemory)
         self._links = runner.network.links
@@ -89,18 +89,14 @@ class LinkStepper:
         self._states = memory.latents
         header = memory.tokens[: runner.network.layout.header_size]
         self._told = self._links.features(NUMPY, header).sum(0, keepdims=True)
-        self._first = plan.queries[0]
-
-    def first(self) -> Tokens:
-        return self._ask(self._first)
 
     def branch(self, parents: Ints) -> None:
         self._told = self._told[parents]
 
     def step(self, buffered: Tokens, query: Tokens) -> Tokens:
         self._told += self._links.features(NUMPY, buffered)
-        return self._ask(query)
+        return self.ask(query)
 
-    def _ask(self, query: Tokens) -> Tokens:
+    def ask(self, query: Tokens) -> Tokens:
         inputs = {"state": self._states[int(query[col.VAR])], "query": query, "told": self._told}
         return self._graphs.run("link", inputs)[0]

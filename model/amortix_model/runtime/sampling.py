@@ -31,7 +31,7 @@ def draw_in_groups(
     groups = threads * -(-count // (runner.group_size(memory, plan) * threads))
     group = -(-count // groups)
     leader = [runner.stepper(memory, plan)]  # In a list, so that its buffers go when its group is done.
-    first = leader[0].first() if plan.first is None else plan.first
+    first = leader[0].ask(plan.queries[0]) if plan.first is None else plan.first
     drawn = np.empty(noise.shape[:2], order="F")  # NumPy is slow along a short last axis.
 
     def walk(at: int) -> Iterator[int]:
@@ -49,19 +49,15 @@ class DecodingStepper:
         self._runner = runner
         self._memory = memory
         self._buffers = plan.buffer[None, :0]
-        self._first = plan.queries[0]
-
-    def first(self) -> Tokens:
-        return self._ask(self._first)
 
     def branch(self, parents: Ints) -> None:
         self._buffers = self._buffers[parents]
 
     def step(self, buffered: Tokens, query: Tokens) -> Tokens:
         self._buffers = np.concatenate([self._buffers, buffered[:, None]], 1)
-        return self._ask(query)
+        return self.ask(query)
 
-    def _ask(self, query: Tokens) -> Tokens:
+    def ask(self, query: Tokens) -> Tokens:
         rows = len(self._buffers)
         return self._runner.decode([self._memory] * rows, self._buffers, np.tile(query, (rows, 1, 1)))[:, 0]
 
