@@ -14,13 +14,16 @@ from amortix_model import plugins
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.calendar import CalendarScaler
 from amortix_model.encoding.context import Beliefs
-from amortix_model.encoding.layout import Floats, Layout, Reading, Tokens
+from amortix_model.encoding.layout import Floats, Layout, NetworkSettings, Tokens
 from amortix_model.encoding.scaling import Frame, Scaler
 
 
 class Codec:
     def __init__(
-        self, variables: Sequence[Variable], scaling: Mapping[str, tuple[float, float]], network: Reading | None = None
+        self,
+        variables: Sequence[Variable],
+        scaling: Mapping[str, tuple[float, float]],
+        network: NetworkSettings | None = None,
     ) -> None:
         """`scaling` holds the centre and spread of data variables; bounds map the rest to [-1, 1]."""
         self.layout = layout = Layout(variables, network)

@@ -9,7 +9,7 @@ import numpy as np
 from amortix.spec.scores import MOST_SCORE
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined
 from amortix_model.encoding.fixed_shape import FixedShape, column_variables
-from amortix_model.encoding.layout import Bools, Ints, Layout, Reading, Tokens
+from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
 
@@ -42,7 +42,7 @@ def default_spreads(layout: Layout, var: Ints) -> Tokens:
     return np.where(layout.is_declared[var], 1 / MOST_SCORE, 3**-0.5).astype(np.float32)
 
 
-def plain_scales(layout: Layout, config: Reading) -> dict[str, Tokens]:
+def plain_scales(layout: Layout, config: NetworkSettings) -> dict[str, Tokens]:
     """Those that change nothing."""
     count = len(data_variables(layout, config.encoder == "pooled"))
     whitening = (
@@ -64,7 +64,7 @@ class Features:
     `priors` are [..., latents, 2 + labels], as `LatentPrior.features` gives them.
     """
 
-    def __init__(self, layout: Layout, config: Reading, scales: Mapping[str, Tokens] | None = None) -> None:
+    def __init__(self, layout: Layout, config: NetworkSettings, scales: Mapping[str, Tokens] | None = None) -> None:
         """Without `scales`, the columns stay as they are."""
         pooled = config.encoder == "pooled"
         scales = scales or plain_scales(layout, config)

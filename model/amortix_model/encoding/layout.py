@@ -41,7 +41,7 @@ PADDING_STAGE = 1e6
 LARGEST_VALUE = 50.0
 
 
-class Reading(Protocol):
+class NetworkSettings(Protocol):
     """What the encoding follows of a network's settings."""
 
     @property
@@ -63,7 +63,7 @@ class Reading(Protocol):
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""
 
-    def __init__(self, variables: Sequence[Variable], network: Reading | None = None) -> None:
+    def __init__(self, variables: Sequence[Variable], network: NetworkSettings | None = None) -> None:
         self.cycles = bool(network and network.reads_cycles)
         self.reads_rows = bool(network and network.rows)
         self.variables = tuple(variables)

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from msgspec.structs import replace
 
 from amortix.focus.rounds import Rounds, in_round
@@ -32,13 +31,12 @@ from amortix_model.publishing.declared import ANY_SIZE
 from amortix_model.publishing.defaults import suited_config
 from amortix_model.publishing.plan import within_reach
 from amortix_model.publishing.replacing import model_of
-from amortix_model.publishing.train import card_of, describe
-from amortix_model.runtime.gpus import choose_device
+from amortix_model.publishing.train import card_of, describe, finish_run
 from amortix_model.simulations.manifest import Manifest
 from amortix_model.simulations.training_data import of_rows, origin_of
 from amortix_model.training.budget import evaluation_seconds
 from amortix_model.training.config import DEFAULT_MINUTES, to_config
-from amortix_model.training.run import Run, Trained
+from amortix_model.training.run import Trained
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
 # A region has settled when it keeps this share of the last one's prior mass, and little of the posterior left that.
@@ -92,8 +90,7 @@ def train_round(
     )
     # Only the last round is measured, so the others train for that time too.
     unused = evaluation_seconds(config.minutes or DEFAULT_MINUTES, data.limits) if current.left else 0.0
-    run = Run(data, config, None, torch.device(choose_device(device)), spent=time.monotonic() - began - unused)
-    run.train(report)
+    run = finish_run(data, config, None, device, 0, report, spent=time.monotonic() - began - unused)
     model = model_of(card_of(run, data, name), run.weights())
     [encoded] = beliefs.encode(model, [model.reader.context(tokens)])
     outside = share_outside(model, encoded, region)

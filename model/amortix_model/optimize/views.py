@@ -93,7 +93,7 @@ def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
     context = encoded.context
     points = _results(model, search, context)
     if model.codec.scaler.takes_domain and np.isnan(context.beliefs.known[y_opt(model.layout)]):
-        points = _tamed(model, search, points)
+        points = _log_scaled(model, search, points)
     is_same = not x_opt(model.layout) or np.array_equal(points, context.points)
     if encoded.reweighted:
         stated.trusted(encoded)
@@ -131,7 +131,7 @@ def close_view(model: Model, search: Search, context: Context, neighbours: int) 
     domain = make_domain(model.layout, bounds.tolist(), goal_sign(search))
     beliefs = empty_within(model.layout, model.reader.empty, domain).beliefs
     search = replace(search, bounds=bounds)
-    points = _tamed(model, search, points)
+    points = _log_scaled(model, search, points)
     return replace(_view(search, _encode(model, points, beliefs), points), magnified=True)
 
 
@@ -163,16 +163,16 @@ def _results(model: Model, search: Search, context: Context) -> Floats:
     return np.concatenate([points, worst])
 
 
-def _tamed(model: Model, search: Search, points: Floats) -> Floats:
+def _log_scaled(model: Model, search: Search, points: Floats) -> Floats:
     """A few huge values would squeeze all the good ones together. Their order, and so the optimum's place, stays."""
     costs = goal_sign(search) * points[:, col.POINT_VALUE]
     places = search.to_unit(_places(search, points))
     gaps = costs - costs.min()
     # Even where the network reads any values, its widest components would promise gains in the worst places.
     [unit] = KNEE * knee(gaps[None], places[None], np.ones((1, len(gaps)), bool), np.ones(1))
-    tamed = points.copy()
-    tamed[:, col.POINT_VALUE] = goal_sign(search) * unit * np.log1p(gaps / unit)
-    return tamed
+    scaled = points.copy()
+    scaled[:, col.POINT_VALUE] = goal_sign(search) * unit * np.log1p(gaps / unit)
+    return scaled
 
 
 def _encode(model: Model, points: Floats, beliefs: Beliefs) -> Scenarios:

@@ -55,7 +55,7 @@ def candidate(run: Run, training_data: TrainingData, store: Store, name: str, re
 def finish_run(
     training_data: TrainingData,
     config: TrainConfig,
-    checkpoint: Path,
+    checkpoint: Path | None,
     device: str,
     workers: int,
     report: Report,
