@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -68,6 +69,8 @@ def joint_divergence(model: Model, likelihood: Likelihood, case: Case, seed: int
     named = {layout.variables[i].name: parameters[:, i] for i in layout.parameters}
     log_target = score(named)
     given = np.tile(context.beliefs.known, (DRAWS, 1))
+    # Each part of a vector tells whether to believe the priors on its later parts.
+    doubts: dict[int, Any] = {}
     for i, values in zip(var, draws.T, strict=True):
         if i in layout.dependence:
             log_target += layout.dependence.conditional(i, given).log_density(values)
@@ -75,8 +78,11 @@ def joint_divergence(model: Model, likelihood: Likelihood, case: Case, seed: int
         elif layout.is_categorical[i]:
             log_target += np.log(context.beliefs.label_probs(i)[values.astype(np.int64)])
         else:
-            prior = Contaminated(context.beliefs.priors[i], layout.doubt[i])
-            log_target += Priors(model.codec.transform[[i]], prior).log_density(values[None])[0]
+            prior = Contaminated(context.beliefs.priors[i], doubts.get(layout.vector[i], layout.doubt[i]))
+            log_target += (logs := Priors(model.codec.transform[[i]], prior).log_density(values[None])[0])
+            if layout.doubt[i]:
+                default = Priors(model.codec.transform[[i]], prior.fallback).log_density(values[None])[0]
+                doubts[layout.vector[i]] = np.minimum(prior.doubt * np.exp(default - logs), 1)
     if not log_target[0] > -np.inf or not (log_target < np.inf).all():
         raise InvalidInput("it gave NaN, or took a simulation to be impossible under its own latents", "likelihood")
     return divergence(log_target, log_proposal, log_proposal)
