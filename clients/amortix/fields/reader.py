@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from amortix.fields.schema import Fields
 from amortix.fields.terms import OWN_TERMS, PICKS, Terms, picked_steps
 from amortix.spec.arrays import Floats
-
-# NumPy's or torch's.
-Array = Any
+from amortix.spec.perceptron import Array, perceptron, silu
 
 # The picked steps are judged in so many windows of time.
 WINDOWS = 3
@@ -31,15 +29,12 @@ def reading_size(parameters: int, channels: int) -> int:
     return 2 * parameters + WINDOWS * channels * MISFITS
 
 
-def through(weights: Mapping[str, Array], name: str, x: Array, silu: Callable[[Array], Array]) -> Array:
+def through(weights: Mapping[str, Array], name: str, x: Array, activation: Callable[[Array], Array]) -> Array:
     """One of the reader's two networks, for training and for serving."""
-
-    def dense(layer: str, x: Array) -> Array:
-        return x @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"]
-
-    state = dense(f"blocks.{name}.0", x)
-    state = state + dense(f"blocks.{name}.2", silu(dense(f"blocks.{name}.1", silu(state))))
-    return dense(name, state)
+    names = [*(f"blocks.{name}.{depth}" for depth in range(3)), name]
+    first, *block, last = ((weights[f"{each}.weight"], weights[f"{each}.bias"]) for each in names)
+    state = perceptron([first], x, activation)
+    return perceptron([last], state + perceptron(block, activation(state), activation), activation)
 
 
 def changes_of(terms: Terms, cells: Fields) -> Fields:
@@ -77,7 +72,7 @@ class Reader:
 
     def _solved(self, white: Fields) -> tuple[Floats, Floats]:
         steps, places, _ = white.shape
-        outputs = through(self.arrays, "equations", white.reshape(steps * places, -1), _silu).astype(np.float64)
+        outputs = through(self.arrays, "equations", white.reshape(steps * places, -1), silu).astype(np.float64)
         gates = (1 + np.tanh(outputs[:, :1] / 2)) / 2
         equations = (gates * outputs[:, 1:]).reshape(steps, -1, 1 + self.parameters)
         weights = np.exp(self.arrays["log_weights"][0]) * self._shares.sum(0) / (PICKS * places)
@@ -92,7 +87,7 @@ class Reader:
         steps, places, _ = cells.shape
         told = np.broadcast_to(np.clip(estimates, -FARTHEST, FARTHEST), (steps * places, self.parameters))
         inputs = np.concatenate([white[..., : terms.after].reshape(len(told), -1), told], 1, dtype=np.float32)
-        predicted, log_sds = np.split(through(self.arrays, "change", inputs, _silu), 2, 1)
+        predicted, log_sds = np.split(through(self.arrays, "change", inputs, silu), 2, 1)
         sharpness = np.exp(-np.clip(log_sds, *LOG_SDS))
         residuals = (changes_of(terms, cells).reshape(len(told), -1) / self.arrays["changes"] - predicted) * sharpness
         own = cells[..., terms.before : terms.before + OWN_TERMS * terms.channels].reshape(len(told), OWN_TERMS, -1)
@@ -108,8 +103,3 @@ class Reader:
             scores = np.linalg.solve(np.linalg.cholesky(gram + ridge), products[:, :-CHANGES, -CHANGES, None])
             found += [np.log(products.diagonal(0, 1, 2)[:, -CHANGES:] + RIDGE), scores[..., 0]]
         return np.concatenate(found, 1)
-
-
-def _silu(x: Fields) -> Fields:
-    half = x / 2
-    return np.asarray(half + half * np.tanh(half))

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.spec.perceptron import gated, perceptron
+
 Array = NDArray[Any]
 Pull = Callable[[Array], Array]
 
 # Far outside the pool, outputs stop here, before they overflow.
 LARGEST_LINK = 15.0
-# Inputs run from -1 to 1 in the pool. Patients beyond it are followed for half its width more, and then held there.
-FARTHEST_INPUT = 2.0
 
 
 @dataclass(frozen=True)
 class Network:
-    """A perceptron, with a weight and a bias in each of its `layers`."""
+    """A perceptron, with a weight and a bias in each of its `layers`. Hidden ones are halved, to be `gated`."""
 
     layers: list[tuple[Array, Array]]
 
@@ -44,27 +44,22 @@ class Network:
 
     def __call__(self, inputs: Array) -> tuple[Array, Pull]:
         """[inputs, members] to [outputs, members]."""
-        hidden = inputs
         kept = []
-        for weight, bias in self.layers[:-1]:
-            # SiLU(2 h) is h (1 + tanh h), so these layers' weights are held at half of what was trained.
-            half = weight @ hidden
-            half += bias
-            gate = np.tanh(half)
-            gate += 1
-            hidden = np.multiply(half, gate, out=half)
-            kept.append((weight, gate, hidden))
-        last, bias = self.layers[-1]
-        given = last @ hidden + bias
+
+        def activation(half: Array) -> Array:
+            kept.append(gated(half))
+            return half
+
+        given = perceptron([(weight, bias.T) for weight, bias in self.layers], inputs.T, activation)
 
         def pull(gradient: Array) -> Array:
-            gradient = last.T @ (gradient * (np.abs(given) < LARGEST_LINK))
-            for weight, gate, hidden in reversed(kept):
+            gradient = (gradient.T * (np.abs(given) < LARGEST_LINK)) @ self.layers[-1][0]
+            for (weight, _), (hidden, gate) in zip(self.layers[-2::-1], reversed(kept), strict=True):
                 slope = 2 - gate
                 slope *= hidden
                 slope += gate
                 gradient *= slope
-                gradient = weight.T @ gradient
-            return np.asarray(gradient)
+                gradient = gradient @ weight
+            return np.asarray(gradient.T)
 
-        return given.clip(-LARGEST_LINK, LARGEST_LINK), pull
+        return given.clip(-LARGEST_LINK, LARGEST_LINK).T, pull

@@ -53,11 +53,10 @@ def _printed(sample: Sequence[Row]) -> Iterator[Fact]:
     """Each is rounded to the finest digit that is printed in its unit."""
     statistics = list(map(statistic_of, sample))
     digits = [min(int(Decimal(repr(row.value)).normalize().as_tuple().exponent), 0) for row in sample]
-    for row, statistic in zip(sample, statistics, strict=True):
-        alike = [
-            digit for digit, other in zip(digits, statistics, strict=True) if other.is_relative == statistic.is_relative
-        ]
-        yield Fact(row, statistic, row.value, 10.0 ** min(alike))
+    units = [(each.is_relative, each.kind == "geometric sd") for each in statistics]
+    for row, statistic, unit in zip(sample, statistics, units, strict=True):
+        finest = min(digit for digit, other in zip(digits, units, strict=True) if other == unit)
+        yield Fact(row, statistic, row.value, 10.0**finest)
 
 
 def _moments(printed: Sequence[Fact], location: str, faults: list[Fault]) -> list[Fact]:
@@ -97,6 +96,8 @@ def _moments(printed: Sequence[Fact], location: str, faults: list[Fault]) -> lis
 
 def _as_sd(fact: Fact, width: Statistic, mean: float) -> Fact:
     kind = fact.statistic.kind
+    if kind == "geometric sd":
+        return Fact(fact.row, width, math.log(fact.value), fact.rounding / fact.value)
     if kind == "geometric cv":
         sd = math.sqrt(2 * math.log(math.hypot(1, fact.value / 100)))
         return Fact(fact.row, width, sd, fact.rounding * sd / fact.value)

@@ -128,6 +128,8 @@ def _faults_alone(row: Row) -> Iterator[str]:
         yield f"{shown(row.statistic)} is no statistic that can be fitted; use {KNOWN}"
     elif (statistic.is_width and row.value < 0) or ((statistic.is_width or statistic.kind == "ci") and row.n < 2):
         yield f"the {statistic.name} needs two patients or more" + ", and cannot be negative" * statistic.is_width
+    elif statistic.kind == "geometric sd" and row.value < 1:
+        yield "a geometric SD is a factor of 1 or more; for the SD of natural logs, s, write exp(s)"
     elif statistic.is_relative and row.value < 1:
         yield f"a CV is in percent, so write 35 and not 0.35; if it really is {row.value:g}%, give the SD"
     elif statistic.needs_positive and row.value <= 0:

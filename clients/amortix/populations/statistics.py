@@ -16,7 +16,7 @@ from amortix.tables.layout import name_key
 TYPES = (2, 6, 7, 8, 9)
 KNOWN = (
     "median, Q1, Q3, a percentile such as 5% or p95, mean, SD, SE, IQR, min, max, CV%, geometric mean, geometric CV%, "
-    "95% CI lower or 95% CI upper"
+    "GSD, 95% CI lower or 95% CI upper"
 )
 # What a confidence interval can be of.
 LOCATIONS = ("mean", "geometric mean", "median")
@@ -32,6 +32,8 @@ _SPELLINGS: dict[str | float, str] = {
     "cv": "cv arithmeticcv coefficientofvariation coeffofvariation coeffvar rsd relativestandarddeviation",
     "geometric cv": "geometriccv geocv geomcv gcv cvgeometric cvgeo cvb geometricmeancv geomeancv cvgeomean "
     "cvgeometricmean geometriccoefficientofvariation",
+    "geometric sd": "gsd geometricsd geosd geomsd sdgeometric sdgeo geometricstd geostd gstd geometricstdev geostdev "
+    "geometricstddev geometricstandarddeviation geometricsdfactor geosdfactor",
     "sd": "sd std stdev stddev standarddeviation",
     "se": "se sem stderr standarderror standarderrorofthemean",
     "iqr": "iqr interquartilerange",
@@ -43,7 +45,7 @@ _PERCENT = re.compile(rf"p{_NUMBER}|q(\d\d(?:\.\d{{1,6}})?)|{_NUMBER}(?:%|(?:st|
 # A spreadsheet stores 25% as 0.25.
 _SHARE = re.compile(r"(?:q|quantile)?(0\.\d{1,8})")
 _NAMES = {0.0: "min", 0.25: "Q1", 0.5: "median", 0.75: "Q3", 1.0: "max"}
-_TITLES = {"sd": "SD", "se": "SE", "iqr": "IQR", "cv": "CV%", "geometric cv": "geometric CV%"}
+_TITLES = {"sd": "SD", "se": "SE", "iqr": "IQR", "cv": "CV%", "geometric cv": "geometric CV%", "geometric sd": "GSD"}
 _PUNCTUATION = re.compile(r"[()\[\],:]")
 # The parts of a confidence limit's name, which come in any order.
 _LIMIT = re.compile(
@@ -99,7 +101,7 @@ class Statistic:
     @property
     def is_relative(self) -> bool:
         """Whether it has no unit."""
-        return self.kind in ("cv", "geometric cv", "log sd")
+        return self.kind in ("cv", "geometric cv", "geometric sd", "log sd")
 
     @property
     def needs_positive(self) -> bool:
@@ -145,6 +147,8 @@ class Statistic:
                 return sd(np.log(cohorts))
             case "geometric cv", _:
                 return np.asarray(100 * np.sqrt(np.expm1(sd(np.log(cohorts)) ** 2)))
+            case "geometric sd", _:
+                return np.asarray(np.exp(sd(np.log(cohorts))))
             case "geometric mean", _:
                 return np.asarray(np.exp(mean(np.log(cohorts))))
             case "ci", "geometric mean":

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.populations.network import FARTHEST_INPUT, Array, Network
+from amortix.populations.inputs import FARTHEST_INPUT, InputScale, with_settings
+from amortix.populations.network import Array, Network
 from amortix.populations.parameters import Parameter
 from amortix.schema import Schema
 from amortix.spec.arrays import Floats
@@ -39,13 +40,10 @@ def chance_of(arrays: Mapping[str, Floats], parameters: Sequence[Parameter], val
     """That each of these patients [patients, parameters] is viable in every arm, by a population's `arrays`."""
     if not (network := Network.stored_in(arrays, "viability")):
         return 1.0
-    both = np.vstack([np.transpose([p.bounds for p in parameters]), values])
-    logs = arrays["viability.logs"] > 0
-    both[:, logs] = np.log(both[:, logs])
-    places = (2 * (both[2:] - both[0]) / (both[1] - both[0]) - 1).clip(-FARTHEST_INPUT, FARTHEST_INPUT)
-    inputs = (places @ arrays["viability.projection"].T).T
-    arms = (np.vstack([inputs, arm[:, None].repeat(len(values), 1)]) for arm in arrays["viability.settings"])
-    return chance_from(np.min([network(each)[0][0] for each in arms], 0))
+    scaled = np.array([p.to_scale(column) for p, column in zip(parameters, values.T, strict=True)])
+    places, _ = InputScale(parameters, arrays["viability.logs"] > 0)(scaled)
+    inputs = arrays["viability.projection"] @ places.clip(-FARTHEST_INPUT, FARTHEST_INPUT)
+    return chance_from(np.min([network(with_settings(inputs, arm))[0][0] for arm in arrays["viability.settings"]], 0))
 
 
 def draw_viable(

@@ -68,7 +68,7 @@ def _viability_of(forward: Forward) -> dict[str, Floats]:
     if not (network := forward.emulator.viability):
         return {}
     inputs = {
-        "logs": np.array(forward.pool.logs),
+        "logs": forward.pool.logs,
         "projection": forward.emulator.projection,
         "settings": forward.settings,
     }

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
+from amortix.populations.inputs import with_settings
 from amortix.populations.network import Array, Pull
 from amortix.populations.parameters import Variation
 from amortix.populations.restated import restate
@@ -195,13 +196,6 @@ def _normals(count: int, least: int, rng: np.random.Generator) -> Floats:
     # In the middle of its slice, each member stands for exactly as many patients as any other.
     normals = special.ndtri((np.floor(places * 2**power) + 0.5) / 2**power)
     return np.asarray(np.linalg.solve(np.linalg.cholesky(normals @ normals.T / 2**power), normals), np.float64)
-
-
-def with_settings(latents: Array, settings: Array) -> Array:
-    inputs = np.empty((len(latents) + len(settings), latents.shape[1]), np.float32)
-    inputs[: len(latents)] = latents
-    inputs[len(latents) :] = settings[:, None]
-    return inputs
 
 
 def _with_discrepancy(values: Array, layer: Floats, weights: Array | None) -> tuple[Array, Pull, Pull]:

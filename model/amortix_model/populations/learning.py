@@ -15,6 +15,7 @@ from torch.nn import functional
 from amortix.populations.network import LARGEST_LINK, Array, Network
 from amortix.populations.viability import chance_from, chance_slope
 from amortix.spec.arrays import Floats
+from amortix.spec.perceptron import perceptron
 from amortix.spec.progress import Report
 from amortix_model.populations.emulator import Emulator
 from amortix_model.populations.pool import Pool
@@ -209,10 +210,8 @@ class _Trainer:
             given = x[batch]
             if change.requires_grad:
                 given[:, blended] += task.x[batch, : self.latents] @ (reach * change).T
-            given = functional.linear(given, *layers[0])
-            for layer in layers[1:]:
-                given = functional.linear(functional.silu(given), *layer)
-            return given * task.gain if task.gain > 1 else given.clamp(-LARGEST_LINK, LARGEST_LINK)
+            last: Tensor = perceptron(layers, given, functional.silu)
+            return last * task.gain if task.gain > 1 else last.clamp(-LARGEST_LINK, LARGEST_LINK)
 
         def learn(step: int, _: int) -> None:
             if task.judge is not None and (step % 20 == 0 or step == steps - 1):

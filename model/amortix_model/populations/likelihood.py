@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from amortix.populations.inputs import with_settings
 from amortix.populations.viability import chance_slope
 from amortix.spec.arrays import Floats
-from amortix_model.populations.forward import Forward, with_settings
+from amortix_model.populations.forward import Forward
 from amortix_model.populations.resampling import Resampler
 from amortix_model.populations.summary_statistics import evenly_weighted
 from amortix_model.populations.transforms import SinhArcsinh, Transform

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amortix.populations.pool import LEAST_POOL, MOST_POOL
 from amortix.populations.rows import refuse
@@ -17,7 +18,7 @@ from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import DatasetFile
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput
-from amortix.spec.transforms import Warp, to_unit
+from amortix.spec.transforms import to_unit
 from amortix.spec.variables import Variable
 
 Output = tuple[str, float | None]
@@ -70,19 +71,13 @@ class Pool:
         return Pool(schema, [o for o in outputs if not faults[o]], inputs, values[:, [not faults[o] for o in outputs]])
 
     @cached_property
-    def logs(self) -> list[bool]:
+    def logs(self) -> NDArray[np.bool_]:
         """Whether each latent is declared on the log scale."""
-        return [v.scale == "log" for v in self.schema.parameters if v.role == "latent"]
+        return np.array([v.scale == "log" for v in self.schema.parameters if v.role == "latent"])
 
     @property
     def latents(self) -> int:
         return len(self.logs)
-
-    @cached_property
-    def ranges(self) -> tuple[Floats, Floats]:
-        """Where each latent starts on its declared scale, and what stretches it to a width of 2."""
-        ends = np.array([Warp.of(v).ends() for v in self.schema.parameters if v.role == "latent"])
-        return ends[:, :1], 2 / np.diff(ends)
 
     @property
     def signed(self) -> set[str]:

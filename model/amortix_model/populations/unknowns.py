@@ -7,9 +7,9 @@ work grows with what the simulator responds to, and not with the number of its p
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
-from amortix.populations.network import FARTHEST_INPUT, Array, Pull
+from amortix.populations.inputs import FARTHEST_INPUT, InputScale
+from amortix.populations.network import Array, Pull
 from amortix.populations.parameters import Variation, assay_priors, centre_correlation, centre_quantiles
 from amortix.populations.wire import LAST_SCORE, Normal, Question
 from amortix.spec.arrays import Floats
@@ -30,9 +30,9 @@ class Unknowns:
     """
 
     def __init__(self, pool: Pool, emulator: Emulator, variation: Variation, question: Question) -> None:
-        self._pool = pool
         self._selected = selected = emulator.selected
         self._parameters = parameters = variation.parameters
+        self._scale = InputScale([parameters[i] for i in selected], pool.logs[selected])
         self.readouts = list(dict.fromkeys(row.readout for row in question.rows))
         noisy = {name for (name, _), has in zip(pool.outputs, emulator.noisy, strict=True) if has}
         self.assay = assay_priors(question, set(self.readouts) - noisy - pool.signed)
@@ -43,7 +43,7 @@ class Unknowns:
         self._shapes = {i: q for i, p in enumerate(parameters) if (q := centre_quantiles(p, question)) is not None}
         self._correlation = centre_correlation([p.name for p in parameters], question)
 
-        levels, slopes, deviations = self._linearized()
+        levels, slopes, deviations = self._linearized(InputScale(parameters, pool.logs))
         picked, blends = np.split(emulator.projection, [len(selected)])
         self._loadings = np.vstack([picked * (self._centres[1] > 0), blends * slopes])
         centre_sds, centre_factor = _factored(self._loadings, self._correlation)
@@ -91,7 +91,7 @@ class Unknowns:
         """From patients' [inputs, members] on their scales to the emulator's, with the slopes."""
         inputs, slopes = places.copy(), np.ones_like(places)
         count = len(self._selected)
-        inputs[:count], slopes[:count] = self._to_pool(places[:count], self._selected)
+        inputs[:count], slopes[:count] = self._scale(places[:count])
         return inputs.clip(-FARTHEST_INPUT, FARTHEST_INPUT), slopes * (np.abs(inputs) < FARTHEST_INPUT)
 
     def expand(self, points: Floats, rng: np.random.Generator | None = None) -> dict[str, Floats]:
@@ -118,34 +118,17 @@ class Unknowns:
             centres[..., i] = _shaped(quantiles, scores[..., i])[0]
         return centres, self._spreads[0] + self._spreads[1] * normals
 
-    def _linearized(self) -> tuple[Floats, Floats, Floats]:
+    def _linearized(self, scale: InputScale) -> tuple[Floats, Floats, Floats]:
         """Under the priors, where each latent lies in the pool, and its SD there: of its centre, and about that."""
-        every = np.arange(len(self._parameters))
         half = np.random.default_rng(0).standard_normal((3, PRIOR_DRAWS // 2, 1))
         scores, normals, patients = np.hstack([half, -half]) / np.sqrt((half**2).mean(1, keepdims=True))
-        centres, log_spreads = self._from_prior(scores.repeat(len(every), 1), normals)
+        centres, log_spreads = self._from_prior(scores.repeat(len(self._parameters), 1), normals)
         middle, above, below = (
-            self._to_pool((centres + side * np.exp(log_spreads) * patients).T, every)[0].clip(-2, 2)
+            scale((centres + side * np.exp(log_spreads) * patients).T)[0].clip(-FARTHEST_INPUT, FARTHEST_INPUT)
             for side in (0, 1, -1)
         )
         slopes = middle.std(1) * (self._centres[1] > 0)
         return (above + below).mean(1) / 2, slopes, np.sqrt(((above - below) ** 2).mean(1)) / 2
-
-    def _to_pool(self, places: Array, which: Array) -> tuple[Array, Array]:
-        """The pool was drawn on the declared scales, and runs from -1 to 1."""
-        places, slopes = places.copy(), np.ones_like(places)
-        for place, slope, i in zip(places, slopes, which.tolist(), strict=True):
-            if (parameter := self._parameters[i]).scale == "logit":
-                low, high = parameter.limits
-                share = special.expit(place.clip(-30, 30))
-                place[:] = low + (high - low) * share
-                slope[:] = (high - low) * share * (1 - share)
-                if self._pool.logs[i]:
-                    place[:], slope[:] = np.log(place), slope / place
-            elif not self._pool.logs[i]:
-                place[:] = slope[:] = np.exp(place.clip(max=400))
-        start, stretch = self._pool.ranges
-        return (places - start[which]) * stretch[which] - 1, slopes * stretch[which]
 
 
 def _factored(loadings: Floats, correlation: Floats) -> tuple[Floats, Floats]:

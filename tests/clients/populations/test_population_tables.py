@@ -38,6 +38,7 @@ def test_cvs_and_confidence_limits_are_scipys_and_what_they_repeat_counts_once()
     printed = {"mean": values.mean(), "CV%": 100 * stats.variation(values, ddof=1), "median": np.median(values)}
     printed |= {
         "geometric mean": stats.gmean(values),
+        "GSD": stats.gstd(values),
         "geometric CV%": 100
         * stats.lognorm(np.log(stats.gstd(values))).std()
         / stats.lognorm(np.log(stats.gstd(values))).mean(),
@@ -107,6 +108,7 @@ def test_statistics_are_spelled_as_papers_spell_them():
         "geometric mean": ["Geo. mean", "GeoMean", "gMean", "GMT", "Mean (geometric)"],
         "CV%": ["CV", "%CV", "CV (%)", "cv %", "Coefficient of variation, %", "RSD"],
         "geometric CV%": ["gCV%", "Geo CV (%)", "geometric %CV", "CV% geometric mean"],
+        "GSD": ["gSD", "Geometric SD", "Geo. SD", "SD (geometric)", "geometric standard deviation"],
         "95% CI lower": [
             "Lower 95% CI",
             "95%CI low",
@@ -157,6 +159,8 @@ def test_files_frames_rows_and_columns_give_the_same_question(tmp_path):
         (changed(2, statistic="25%"), "row 2: it repeats row 1"),
         (changed(2, statistic="IQR"), "row 2: the IQR repeats rows 1 and 3"),
         (changed(2, statistic="SD", value=-1), "row 2: the SD .* cannot be negative"),
+        (changed(2, statistic="GSD", value=0.35), "row 2: a geometric SD is a factor"),
+        (one_sample({"GSD": 1.9, "gCV": 30}), "row 2: it makes the SD of the logs 0.294, and row 1 makes it 0.642"),
         (changed(2, statistic="CV", value=0.35), "row 2: a CV is in percent"),
         (changed(2, statistic="95% CI lower"), "row 2: this CI may be of the mean or the geometric mean or the median"),
         (one_sample({"mean": 5, "median": 4, "95% CI upper": 6}), "row 3: this CI may be of the mean or the median"),
