@@ -28,7 +28,7 @@ from amortix.spec.declarations import (
     most_trials,
 )
 from amortix.spec.errors import InvalidInput
-from amortix.spec.variables import Covariate, Variable
+from amortix.spec.variables import Covariate, Variable, base_name
 from amortix.spec.wire import Token
 
 FORMAT_VERSION = 2
@@ -184,7 +184,7 @@ class Schema(Struct, frozen=True, kw_only=True):
         if self.trials:
             return found
         start = len(self.parameters)
-        for name, run in groupby(zip(self.data, self.points, strict=True), lambda each: each[0].name.partition("[")[0]):
+        for name, run in groupby(zip(self.data, self.points, strict=True), lambda each: base_name(each[0].name)):
             parts, counts = zip(*run, strict=True)
             end = start + sum(counts) * (1 + len(parts[0].covariates))
             if len(parts) > 1 and len(set(counts)) == 1 and not any(v.covariates or v.labels for v in parts):

@@ -8,11 +8,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import PurePath
 
-from amortix.spec.errors import AmortixError, InvalidInput, TooLarge
+from amortix.spec.errors import AmortixError, InvalidInput, TooLarge, named
 from amortix.tables.cells import Decimal, Order, as_text
 from amortix.tables.columns import Column, Source, marks_in
 from amortix.tables.layout import Layout, find_table, sheet_merit, upright
@@ -46,7 +45,7 @@ def read_table(
 
 def read_grid(content: bytes, name: str, expect: Collection[str], sheet: str | None, encoding: str) -> Grid:
     """The first half of `read_table`: the cells."""
-    with _blaming(name):
+    with named(name, AmortixError):
         return _grid(content, PurePath(name).suffix.lower(), sheet, encoding, expect)
 
 
@@ -54,7 +53,7 @@ def table_in(
     grid: Grid, name: str, expect: Collection[str], decimal: Decimal | None, dates: Order | None, layout: Layout | None
 ) -> Table:
     """The second half of `read_table`: the columns."""
-    with _blaming(name):
+    with named(name, AmortixError):
         if not grid.rows:
             raise InvalidInput("this is empty; give a table with a row of column names above the data")
         grid = upright(grid, expect, layout)
@@ -75,14 +74,6 @@ def table_in(
     source.empty_rows = [number for number in grid.empty if number > (header.number if header else 0)]
     source.marks_seen = marks_in(columns)
     return Table(columns, source)
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except AmortixError as error:
-        raise type(error)(error.message, name, error.code) from error.__cause__
 
 
 def _grid(content: bytes, suffix: str, sheet: str | None, encoding: str, expect: Collection[str]) -> Grid:

@@ -94,7 +94,7 @@ class Observations:
             index = self.paired_rows[int(match[1])][int(match[4])]
         elif match[2] == "x":
             column = next(iter(named or self.x.values()), column)
-        return InvalidInput(f"{column.where(index)}: {error.message}", self.table.source.name, error.code)
+        return error.restated(self.table.source.name, f"{column.where(index)}: {error.message}")
 
 
 def expected_names(card: Card, *chosen: str) -> list[str]:

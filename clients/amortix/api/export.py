@@ -73,7 +73,7 @@ def _predictive(
     count = replicating.affordable(state.card, state.tokens, simulator)
     count = draws.n if count == replicating.MOST else count
     if is_prior:
-        draws = yield from replicating.prior_draws(state, draws.n, (draws.seed + 2) % 2**48)
+        draws = yield from replicating.prior_draws(state, draws.n, (draws.seed + 2) % 2**wire.SEED_BITS)
         groups["prior"] = conversions.groups_of(draws, observed=False).get("posterior", {})
     chosen = [i for i, query in enumerate(draws.queries) if query.var in {v.name for v in state.card.parameters}]
     reply = replace(draws.reply, draws=[draws.reply.draws[i][:count] for i in chosen])

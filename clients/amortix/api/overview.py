@@ -12,9 +12,10 @@ import numpy as np
 from amortix.client.conditioned import muted
 from amortix.client.results import Draws, Prediction, Summary, plots
 from amortix.client.results.observed import Observed, observations
-from amortix.spec.arrays import Floats
+from amortix.spec.arrays import Floats, evenly_chosen
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Fit, Token
 
 GRID = 200
@@ -54,7 +55,7 @@ def plot_posterior(posterior: Posterior, reach: Mapping[str, Any], seed: int, re
     ]
     # Single numbers leave nothing to predict, so they are shown only if the fit check names them.
     for name in dict.fromkeys(misfit.var for misfit in posterior.fit.misfits):
-        parts = [seen for seen in every if seen.variable.name.partition("[")[0] == name]
+        parts = [seen for seen in every if base_name(seen.variable.name) == name]
         if parts and not any(seen.inputs or seen.variable.labels or seen.variable.repeats != 1 for seen in parts):
             shown.insert(0, partial(painter.draw_parts, parts=parts))
     shown = shown[:MOST_PANELS]
@@ -126,7 +127,7 @@ class _Painter:
     def _affordable(self, count: int) -> Any:
         """Refined bands come from joint draws, which take fewer places."""
         most = min(REFINED_GRID, self.posterior.card.limits.max_joint) if self.refine else count
-        return np.linspace(0, count - 1, min(most, count)).round().astype(np.int64)
+        return evenly_chosen(count, most)
 
     def _expected(self, seen: Observed, x: Floats) -> Prediction:
         asked = {seen.variable.name: x}

@@ -8,12 +8,11 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from amortix.client.domains import Domain
 from amortix.client.exchange import Exchange, Run, ask
 from amortix.client.frames import Order, by_column, check_settings, column_order, in_order
 from amortix.client.refusals import by_name
@@ -50,6 +49,13 @@ _WARNINGS = {
 }
 
 
+class Domain(TypedDict, total=False):
+    """The bounds and the goal that some models take as part of their context."""
+
+    bounds: list[tuple[float, float]]
+    goal: str
+
+
 def model_path(reference: str) -> str:
     return f"/v1/models/{quote(reference, safe='@')}"
 
@@ -67,9 +73,9 @@ def condition(
     has_order = any(token.x is not None for token in before)
     order = earlier.order if earlier and has_order else column_order(card, given, named)
     added = to_tokens(card, *in_order((given, named), order))
-    named_anew = {name for token in added for name in token.vars or [token.var]} if before else set()
+    named_anew = {name for token in added for name in token.names} if before else set()
     replaced = named_anew & {v.name for v in card.parameters}
-    tokens = [token for token in before if not replaced.issuperset(token.vars or [token.var])] + added
+    tokens = [token for token in before if not replaced.issuperset(token.names)] + added
     with by_name("context", tokens) if given is None or isinstance(given, Mapping) else nullcontext():
         state = yield from store_context(card, tokens, domain, order)
     state.keep(earlier.lasting if earlier else [])
@@ -198,7 +204,7 @@ class Conditioned:
 
 
 def sample_request(queries: list[wire.Query], n: int, seed: int | None) -> wire.SampleRequest:
-    return wire.SampleRequest(queries=queries, n=whole(n, "n"), seed=None if seed is None else whole(seed, "seed"))
+    return wire.SampleRequest(queries=queries, n=whole(n, "n"), seed=wire.as_seed(seed))
 
 
 @contextmanager

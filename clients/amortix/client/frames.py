@@ -12,6 +12,7 @@ from amortix.client.columns import AS_DAYS, column_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
 from amortix.spec.errors import InvalidInput
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Token
 from amortix.tables.units import time_unit, unit_of
 
@@ -57,7 +58,7 @@ def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool =
         places = np.column_stack([np.array(column_of(c, x[c.name]), float) for c in covariates[: len(x)]])
         found |= {name: (places if len(x) > 1 else places[:, 0], found[name]) for name in placed}
     for variable in card.parameters if settings else ():
-        is_open = variable.role == "setting" and not named.keys() & {variable.name, variable.name.partition("[")[0]}
+        is_open = variable.role == "setting" and not named.keys() & {variable.name, base_name(variable.name)}
         for name, column in columns_named(given, [variable.name] * is_open).items():
             values = set(column_of(variable, column)) - {None}
             if len(values) > 1:

@@ -207,7 +207,7 @@ class Batch:
             error = _in_frame(refusal, self._rows[name]) if self._rows else refusal
             if self.errors == "raise":
                 place = ", ".join(filter(None, [f"data set {name!r}", error.field]))
-                raise InvalidInput(error.message, place, error.code) from None
+                raise error.restated(place) from None
             self._outcomes[name] = error
 
     def _in_order(self) -> dict[Hashable, Outcome]:
@@ -221,7 +221,7 @@ def _in_frame(error: InvalidInput, rows: Sequence[int]) -> InvalidInput:
     def counted(text: str) -> str:
         return _ROW.sub(lambda row: f"{row[1]}{rows[int(row[2])]}" if int(row[2]) < len(rows) else row[0], text)
 
-    return type(error)(counted(error.message), error.field and counted(error.field), error.code)
+    return error.restated(error.field and counted(error.field), counted(error.message))
 
 
 def _rows_by(frame: Any, by: By) -> dict[Hashable, list[int]]:

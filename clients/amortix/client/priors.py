@@ -10,6 +10,7 @@ import numpy as np
 
 from amortix.client.frames import is_frame
 from amortix.client.results.arrays import DrawArrays
+from amortix.spec.arrays import as_builtins
 from amortix.spec.cards import Card
 from amortix.spec.distributions import TOO_SLOW, Distribution
 from amortix.spec.errors import InvalidInput, named
@@ -47,15 +48,9 @@ def as_prior(given: Any) -> Prior:
     if not isinstance(given, Prior | Mapping):
         return _of_scipy(given)
     try:
-        return msgspec.convert(msgspec.to_builtins(given, enc_hook=plain), Prior)
+        return msgspec.convert(as_builtins(given), Prior)
     except (msgspec.ValidationError, TypeError) as error:
         raise InvalidInput(f"this is no prior: {error}") from None
-
-
-def plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"{type(value).__name__} is not a number, a label or a list")
 
 
 def _tokens(card: Card, find: Find, names: list[str], value: Any, together: bool) -> list[Token]:

@@ -26,8 +26,8 @@ def by_name(part: str, sent: Sequence[Token | Query]) -> Iterator[None]:
             elif item.rows is not None:
                 field = within or field
             elif item.prior is not None:
-                field = f"{', '.join(item.vars or [item.var])}.prior"
+                field = f"{', '.join(item.names)}.prior"
             else:
                 same = [each.var == item.var for each in sent]
                 field = f"{item.var}[{sum(same[:position])}]" if sum(same) > 1 else item.var
-        raise type(error)(message, field, error.code) from None
+        raise error.restated(field, message) from None

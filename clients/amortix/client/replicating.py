@@ -87,7 +87,7 @@ def _from_server(state: Conditioned, latents: Draws, asked: list[wire.Query]) ->
         for some in (order[first : first + width] for first in range(0, len(order), width)):
             queries = [asked[i] for i in some]
             count = min(step, latents.n - start)
-            seed = int(rng.integers(2**48))
+            seed = wire.next_seed(rng)
             request = wire.SampleRequest(queries=queries, n=count, given=given, simulate=True, seed=seed)
             for i, column in zip(some, (yield from _without_data(state, request)).draws, strict=True):
                 columns[i].extend(column)
@@ -126,10 +126,8 @@ def prior_predictive(
     check_can_rerun(simulator)
     card = card_of(simulator)
     tokens = to_tokens(card, *by_column(card, given, named))
-    count = affordable(card, tokens, simulator) if n is None else whole(n, "n")
-    seed = whole(wire.some_seed(seed), "seed")
-    if count < 1 or seed < 0:
-        raise InvalidInput("use 1 or more draws, and a seed from 0 up", "n" if count < 1 else "seed")
+    count = affordable(card, tokens, simulator) if n is None else whole(n, "n", 1)
+    seed = wire.some_seed(seed)
     if simulator.keeps_nan:
         # Which of the observed NaN are outcomes, and so are replicated, shows only in simulations.
         card = _from_prior(simulator, card, tokens, FEWEST, seed)[0]

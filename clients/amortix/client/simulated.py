@@ -22,7 +22,7 @@ from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.declarations import as_declared, listed
 from amortix.spec.errors import InvalidInput
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 
 OwnSimulator = Simulator | Callable[..., Any]
 
@@ -40,7 +40,7 @@ class Scenario:
         card = state.card
         further = [v for v in simulator.schema.parameters if v.name not in card.named]
         self.card = card_of(simulator, card, [*card.parameters, *further])
-        known = {v.name for v in self.card.parameters} | {v.name.partition("[")[0] for v in self.card.parameters}
+        known = {v.name for v in self.card.parameters} | {base_name(v.name) for v in self.card.parameters}
         stated = to_tokens(self.card, None, {name: value for name, value in located.items() if name in known})
         self.changed = values_of(stated, self.card, takes_priors=False)
         if lacking := [v.name for v in further if v.name not in self.changed]:
@@ -62,7 +62,7 @@ class Scenario:
         self.is_replicate = not any(query.var in outputs for query in self.queries)
         if self.is_replicate and not self.observed:
             first = simulator.schema.data[0]
-            example = f"{first.name}=[...]" if first.covariates else repr(first.name.partition("[")[0])
+            example = f"{first.name}=[...]" if first.covariates else repr(base_name(first.name))
             raise InvalidInput(f"say what to simulate, such as {example}", "queries")
         self.queries += self.observed * self.is_replicate
         self.asked = [query for query in self.queries if query.var in outputs]

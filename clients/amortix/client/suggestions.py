@@ -15,8 +15,9 @@ from amortix.spec import wire
 from amortix.spec.arrays import Floats, whole
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, check_keywords
 from amortix.spec.extras import require
+from amortix.spec.variables import base_name
 from amortix.tables import format_table
 
 
@@ -88,10 +89,9 @@ def _places(card: Card, given: Any, field: str) -> list[Any]:
 def suggest_request(
     card: Card, goal: str | Sequence[str] | None, n: int, options: SuggestOptions
 ) -> wire.SuggestRequest:
-    if unknown := options.keys() - SuggestOptions.__annotations__.keys():
-        raise InvalidInput(f"suggest takes goal, n, {', '.join(SuggestOptions.__annotations__)}", min(unknown))
+    check_keywords(options, SuggestOptions, "goal", "n")
     if isinstance(goal, str):
-        is_latent = any(goal in (v.name, v.name.partition("[")[0]) for v in card.latents)
+        is_latent = any(goal in (v.name, base_name(v.name)) for v in card.latents)
         goal = [goal] if is_latent and goal not in wire.GOALS else goal
     elif goal is not None and not isinstance(goal, Sequence):
         raise InvalidInput(f"{goal!r:.80} is no goal; use one of {', '.join(wire.GOALS)}, or a list of latents", "goal")
@@ -108,5 +108,5 @@ def suggest_request(
         var=options.get("var"),
         targets=None if targets is None else to_queries(card, (), targets),
         method=options.get("method"),
-        seed=None if options.get("seed") is None else whole(options["seed"], "seed"),
+        seed=wire.as_seed(options.get("seed")),
     )

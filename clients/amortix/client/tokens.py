@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
@@ -14,13 +13,14 @@ from numpy.typing import NDArray
 
 from amortix.client.columns import array_of, column_of, numbers_of
 from amortix.client.frames import check_rows_agree, columns_named, is_frame
-from amortix.client.priors import as_prior, is_prior, plain, take_priors
+from amortix.client.priors import as_prior, is_prior, take_priors
 from amortix.client.results.arrays import DrawArrays
 from amortix.client.rows import new_trials, rows_token
 from amortix.spec import errors
+from amortix.spec.arrays import as_builtins
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, did_you_mean
 from amortix.spec.rows import join_rows, paired_groups
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Location, Place, Prior, Query, Token
@@ -41,7 +41,7 @@ def to_tokens(card: Card, given: Given, named: Mapping[str, Any]) -> list[Token]
     tokens = take_priors(card, partial(find_variables, card), given, named)
     try:
         listed_tokens = [] if given is None or isinstance(given, Prior) else given
-        tokens += msgspec.convert(msgspec.to_builtins(listed_tokens, enc_hook=plain), list[Token])
+        tokens += msgspec.convert(as_builtins(listed_tokens), list[Token])
     except (msgspec.ValidationError, TypeError) as error:
         example = f"{card.variables[0].name}=..."
         raise InvalidInput(f"give values by name, as in {example}, or a list of tokens: {error}", "context") from None
@@ -137,7 +137,7 @@ def find_variables(card: Card, name: str) -> list[Variable]:
     if isinstance(name, str) and (found := card.named.get(name)):
         return found
     names = [v.name for v in card.variables] + [c.name for c in _conditions(card)]
-    hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(str(name), names, 1))
+    hint = did_you_mean(name, names, form=repr)
     raise InvalidInput(f"{card.name} has no such variable; it has {listed(names)}.{hint}", str(name))
 
 

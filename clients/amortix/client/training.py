@@ -19,7 +19,7 @@ from amortix.simulate.dataset_file import encode
 from amortix.simulate.rehearsal import rehearse
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card, none_learned
-from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed
+from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed, check_keywords
 from amortix.spec.job_wire import (
     USUAL_BYTES,
     USUAL_SIMULATIONS,
@@ -68,8 +68,7 @@ def check_options(subject: object, options: Options) -> None:
         raise InvalidInput("give a function marked with @amortix.simulator(...), an amortix.Dataset or a task's name")
     if isinstance(subject, Simulator | Dataset):
         subject.schema.check_trainable()
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise InvalidInput(f"there is no such option; there are {', '.join(Options.__annotations__)}", min(unknown))
+    check_keywords(options, Options)
 
 
 def request_for(subject: Subject, options: Options) -> JobRequest:

@@ -87,9 +87,7 @@ def _request(card: Card, simulator: Simulator, rng: np.random.Generator) -> wire
             named |= {c.name: as_declared(c, x[:points, d]) for d, c in enumerate(variable.covariates)}
         named[variable.name] = (x[:points], column) if variable.covariates and not variable.trials else column
     first = np.clip(places, MARGIN, 1 - MARGIN).tolist()
-    return wire.ProposeRequest(
-        context=to_tokens(card, None, named), n=DRAWS, seed=int(rng.integers(2**48)), first=first
-    )
+    return wire.ProposeRequest(context=to_tokens(card, None, named), n=DRAWS, seed=wire.next_seed(rng), first=first)
 
 
 def _divergence(card: Card, simulator: Simulator, reply: wire.ProposeReply) -> float:

@@ -79,7 +79,7 @@ class Refining:
     def sample(self, n: int, names: Names, located: Mapping[str, Any], seed: int | None) -> Draws:
         card = self.state.card
         n = whole(n, "n")
-        seed = _seed(seed)
+        seed = wire.some_seed(seed)
         queries = self.state.queries(names, located)
         request = wire.SampleRequest(queries=queries, n=n, seed=seed)
         if self.how.likelihood is None:
@@ -101,7 +101,7 @@ class Refining:
         step = min(PIECE_DRAWS, PIECE_VALUES // (len(queries) + space.size))
         for start in range(0, n, step):
             given = _as_given(space, drawn, slice(start, start + step))
-            piece = replace(request, n=min(step, n - start), given=given, seed=int(rng.integers(2**48)))
+            piece = replace(request, n=min(step, n - start), given=given, seed=wire.next_seed(rng))
             reply = self.run(self.state.ask("sample", piece, wire.SampleReply, quiet=True))
             for column, more in zip(columns, reply.draws, strict=True):
                 column.extend(more)
@@ -110,7 +110,7 @@ class Refining:
         return RefinedDraws(card, queries, reply, self.state.tokens)
 
     def evidence(self, seed: int | None) -> Evidence:
-        seed = _seed(seed)
+        seed = wire.some_seed(seed)
         if self.how.likelihood is None:
             request = wire.EvidenceRequest(seed=seed, **self.how.effort())
             return Evidence(self.run(self.state.ask("evidence", request, wire.EvidenceReply)))
@@ -131,7 +131,7 @@ class Refining:
 
     def _integrate(self, about: wire.ProposeReply, aim: Aim, rng: np.random.Generator) -> Weighted:
         def propose(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-            reply = self._propose(count, int(rng.integers(2**48)))
+            reply = self._propose(count, wire.next_seed(rng))
             return np.array(reply.places), np.array(reply.log_density)
 
         likelihood = as_likelihood(self.how.likelihood)
@@ -184,9 +184,3 @@ def as_likelihood(given: Any) -> Likelihood:
     if given.log_likelihood is None:
         raise InvalidInput(f"{given.name} states none; mark a function with @{given.name}.likelihood", "likelihood")
     return given.log_likelihood
-
-
-def _seed(seed: int | None) -> int:
-    if (number := whole(wire.some_seed(seed), "seed")) < 0:
-        raise InvalidInput(f"{seed} is no seed; use a whole number from 0 up", "seed")
-    return number

@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from amortix.simulate.likelihoods import Score
-from amortix.spec.arrays import Floats
-from amortix.spec.declarations import LARGEST
+from amortix.spec.arrays import LARGEST, Floats
 from amortix.spec.errors import RefinementFailed
 from amortix.spec.space import Space
 

@@ -18,7 +18,7 @@ from amortix.spec.cards import Limits
 from amortix.spec.declarations import Declared, by_name, flatten
 from amortix.spec.errors import InvalidInput
 from amortix.spec.field_card import Shape
-from amortix.spec.variables import Variable, data
+from amortix.spec.variables import Variable, base_name, data
 
 Fields = NDArray[np.float32]
 
@@ -85,7 +85,7 @@ def check_parameters(variables: Sequence[Any]) -> None:
         raise InvalidInput("declare the parameters alone, with latent or setting; the field is the data", "variables")
     if not any(v.role == "latent" for v in variables) or len(variables) > MOST_PARAMETERS:
         raise InvalidInput(f"declare a latent or more, and up to {MOST_PARAMETERS} parameters", "variables")
-    if taken := [v.name for v in variables if v.name.partition("[")[0] in (FIELD, "rng", *FAMILIES)]:
+    if taken := [v.name for v in variables if base_name(v.name) in (FIELD, "rng", *FAMILIES)]:
         raise InvalidInput("the field, its tokens or its simulator need this name; choose another", taken[0])
 
 

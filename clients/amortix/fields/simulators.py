@@ -244,10 +244,8 @@ class FieldSimulator(JobSubject):
         Example:
             heat.simulate(2000).save("heat.safetensors")
         """
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise InvalidInput(f"{n!r} does not work; use a whole number from 1 up", "simulations")
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InvalidInput(f"{seed!r} does not work; use a whole number from 0 up", "seed")
+        n = whole(n, "simulations", 1)
+        seed = whole(seed, "seed", 0)
         with progress_bar(progress) as report:
             return Trajectories.join(list(self.draw_blocks(blocks_of(n), seed, workers, report)))
 

@@ -20,7 +20,7 @@ from amortix.spec.cards import Card
 from amortix.spec.declarations import listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 from amortix.tables import format_table
 
 MOST_DERIVED = 9
@@ -56,14 +56,14 @@ class GroupDraws(NamedArrays):
 
         draws["ratio"] = draws["drift"] / draws["boundary"]
         """
-        taken = {*self.card.named, *(part.partition("[")[0] for part in self)} - self._derived
+        taken = {*self.card.named, *(base_name(part) for part in self)} - self._derived
         values = as_derived(name, values, self.n, taken, axes=3)
         by_person = values.shape[1:2] == (len(self.people),)
         if values.ndim == 3 and not by_person:
             raise InvalidInput(f"this has the shape {list(values.shape)}; there are {len(self.people)} people", name)
         self._derived.add(name)
         for each in (self._group, self._latents):
-            for part in [part for part in each if part.partition("[")[0] == name]:
+            for part in [part for part in each if base_name(part) == name]:
                 del each[part]
         (self._latents if by_person else self._group).update(parts_of(name, values, values.ndim > 1 + by_person))
         self._arrays = self._group | self._latents
@@ -124,7 +124,7 @@ class GroupDraws(NamedArrays):
         """
         xarray = require("xarray", "notebook")
         arrays = {}
-        for name in dict.fromkeys(part.partition("[")[0] for part in self):
+        for name in dict.fromkeys(base_name(part) for part in self):
             coords: dict[str, Any] = {"chain": [0], "draw": np.arange(self.n)}
             if name in self._latents or any(part.startswith(f"{name}[") for part in self._latents):
                 coords["data_set"] = [str(who) if isinstance(who, tuple) else who for who in self.people]
@@ -147,7 +147,7 @@ class GroupDraws(NamedArrays):
             group_draws.plot(posteriors.summaries)
         """
         summary = self.summary()
-        derived = [name for name in self if name.partition("[")[0] in self._derived][:MOST_DERIVED]
+        derived = [name for name in self if base_name(name) in self._derived][:MOST_DERIVED]
         pooled = [self._variable(n) for n in self._latents if n in derived or name_of(n, "mean") in self._group]
         whole = [self._variable(name) for name in derived if name in self._group]
         every = plots.panels(len(pooled) + len(whole), figure)

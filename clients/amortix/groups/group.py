@@ -17,7 +17,7 @@ from amortix.groups.draws import GroupDraws, GroupSummary
 from amortix.groups.wire import Across, PoolReply, PoolRequest
 from amortix.spec.arrays import whole
 from amortix.spec.errors import ContextExpired, InvalidInput, TooLarge, Unavailable
-from amortix.spec.wire import ContextRequest
+from amortix.spec.wire import ContextRequest, as_seed
 
 # A summary and a figure are of so many draws.
 SUMMARIZED = 2000
@@ -47,7 +47,7 @@ class _Group:
                 raise InvalidInput("give amortix.Across(mean=..., sd=...)", name)
 
     def _sample(self, n: int, seed: int | None) -> Exchange[GroupDraws]:
-        seed = None if seed is None else whole(seed, "seed")
+        seed = as_seed(seed)
         request = PoolRequest(data_sets={}, across=self.across, n=whole(n, "n"), seed=seed, strict=self._strict)
         reply = yield from self._ask_by_id(request)
         try:

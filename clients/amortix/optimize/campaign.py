@@ -13,11 +13,10 @@ from amortix.client.exchange import Exchange, ask
 from amortix.client.tokens import to_bounds, to_numbers, to_tokens
 from amortix.optimize.domains import sign_of, take_domain
 from amortix.spec import wire
-from amortix.spec.arrays import Floats, whole
+from amortix.spec.arrays import LARGEST, Floats, whole
 from amortix.spec.bounds import snap, tolerance
 from amortix.spec.cards import Card
-from amortix.spec.declarations import LARGEST
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, check_keywords
 
 # A told point stands for a pending one within this share of the bounds, since people round their settings.
 ROUNDING = 0.05
@@ -35,8 +34,7 @@ class CampaignOptions(TypedDict, total=False):
 
 class Campaign:
     def __init__(self, bounds: Any, goal: str, options: CampaignOptions) -> None:
-        if unknown := options.keys() - CampaignOptions.__annotations__.keys():
-            raise InvalidInput(f"the options are client, {', '.join(CampaignOptions.__annotations__)}", min(unknown))
+        check_keywords(options, CampaignOptions, "client")
         self._sign = sign_of(goal)
         self.bounds: Floats = np.array(to_bounds(() if bounds is None else bounds))
         self.goal = goal
@@ -45,10 +43,7 @@ class Campaign:
         self._told = np.empty((0, len(self.bounds) + 1))
         self._card: Card | None = None
         self._telling = threading.Lock()
-        seed = options.get("seed")
-        if seed is not None and whole(seed, "seed") < 0:
-            raise InvalidInput("use a whole number, 0 or more", "seed")
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(wire.as_seed(options.get("seed")))
 
     @property
     def points(self) -> Floats:
@@ -147,7 +142,7 @@ class Campaign:
             candidates=None if candidates is None else candidates.tolist(),
             pending=[place.tolist() for place in pending],
             method=self._options.get("method"),
-            seed=int(self._rng.integers(2**48)),
+            seed=wire.next_seed(self._rng),
             **domain,
         )
         # The reply's warnings are about the posterior, and come with that.

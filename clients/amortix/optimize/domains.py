@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from amortix.client.domains import Domain
+from amortix.client.conditioned import Domain
 from amortix.client.tokens import to_bounds
 from amortix.spec import errors
 from amortix.spec.bounds import same_bounds

@@ -17,7 +17,7 @@ from amortix.client.conditioned import warn
 from amortix.optuna.plans import Plan, Planner, widest
 from amortix.optuna.space import Axis, Point, Record, Taken
 from amortix.spec.extras import require
-from amortix.spec.wire import Notice, Prior
+from amortix.spec.wire import Notice, Prior, next_seed
 
 if TYPE_CHECKING:
     import optuna
@@ -138,7 +138,7 @@ class AmortixSampler(optuna.samplers.BaseSampler):
 
         def make(bounds: list[tuple[float, float]], prior: list[Prior | float | None]) -> Optimizer:
             goal = study.direction.name.lower()
-            seed = int(self._rng.integers(2**48))
+            seed = next_seed(self._rng)
             return Optimizer(bounds, goal, client=self._client, prior=prior, seed=seed, model=self._model)
 
         running = self._running[study.study_name, own.trial.number]

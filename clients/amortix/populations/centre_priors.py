@@ -15,6 +15,7 @@ from amortix.spec.arrays import Floats, as_floats
 from amortix.spec.distributions import MULTIVARIATE, scipy_family, scipy_stats
 from amortix.spec.errors import InvalidInput, named
 from amortix.spec.scores import special
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Prior
 from amortix.tables.cells import shown
 
@@ -35,7 +36,7 @@ def take_joint(given: Any, parameters: Sequence[Parameter], notes: list[str]) ->
         raise InvalidInput("give priors by name, or Prior(draws=...) with draws by name", "centres")
     parts: dict[str, list[Parameter]] = {}
     for parameter in parameters:
-        for name in {parameter.name, parameter.name.partition("[")[0]}:
+        for name in {parameter.name, base_name(parameter.name)}:
             parts.setdefault(name, []).append(parameter)
     plain = {}
     joint = []

@@ -12,7 +12,7 @@ from amortix.populations.rows import clock_of
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.parallel import STREAM, simulate_blocks
 from amortix.simulate.simulators import Simulator
-from amortix.spec.arrays import Floats, as_floats
+from amortix.spec.arrays import Floats, as_floats, whole
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
 from amortix.spec.progress import progress_bar
@@ -62,8 +62,7 @@ def sobol_pool(
         simulations = USUAL_POOL * (1 + (sum(v.role == "latent" for v in simulator.schema.variables) > FEW_LATENTS))
     if not isinstance(simulations, int | np.integer) or not LEAST_POOL <= simulations <= MOST_POOL:
         raise InvalidInput(f"use a whole number from {LEAST_POOL} to {MOST_POOL}", "simulations")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InvalidInput("use a whole number from 0 up", "seed")
+    seed = whole(seed, "seed", 0)
     try:
         wanted = as_floats(list(times)).ravel().tolist()
     except (TypeError, ValueError):

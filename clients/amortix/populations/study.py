@@ -23,7 +23,7 @@ from amortix.simulate.dataset import Dataset
 from amortix.simulate.simulators import Simulator
 from amortix.spec.arrays import as_floats
 from amortix.spec.declarations import by_name, listed
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, check_keywords
 from amortix.spec.job_wire import DatasetInfo
 from amortix.spec.variables import Variable
 from amortix.spec.wire import Prior
@@ -59,8 +59,7 @@ class Options(TypedDict, total=False):
 
 class Study:
     def __init__(self, subject: Subject, schema: Schema, summaries: Any, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise InvalidInput(f"there is no such option; there are {', '.join(Options.__annotations__)}", min(unknown))
+        check_keywords(options, Options)
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         if "simulations" in given and not isinstance(subject, Simulator):
             raise InvalidInput("a pool has the simulations that it has; leave this out", "simulations")

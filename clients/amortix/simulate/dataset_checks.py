@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amortix.schema import Schema
-from amortix.spec.arrays import NO_VALUE, Floats, as_floats, unmasked
+from amortix.spec.arrays import LARGEST, NO_VALUE, Floats, as_floats, unmasked
 from amortix.spec.bounds import snap
-from amortix.spec.declarations import LARGEST
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.multivariate import SUM_TOLERANCE
 from amortix.spec.scores import FARTHEST_SCORE, special
 from amortix.spec.transforms import range_of, to_unit
-from amortix.spec.variables import Bounds, Covariate, Variable
+from amortix.spec.variables import Bounds, Covariate, Variable, base_name
 
 FEWEST_ROWS = 100
 # A table that does come from the default prior fails each check about once in ten million times.
@@ -68,7 +67,7 @@ def check_rows(schema: Schema, rows: Floats, failed: bool = False) -> None:
         _refuse(variable.name, _legal(variable, column), column, _allowed(variable))
     for parts in Dependence(schema.parameters).shares:
         sums = rows[:, parts].sum(1)
-        name = schema.parameters[parts[0]].name.partition("[")[0]
+        name = base_name(schema.parameters[parts[0]].name)
         _refuse(name, np.abs(sums - 1) <= SUM_TOLERANCE, sums, "parts whose sum is 1, as under its dirichlet prior")
     if failed:
         return
@@ -145,7 +144,7 @@ def check_prior(schema: Schema, parameters: Floats) -> None:
     standard = (units - units.mean(1, keepdims=True)) / units.std(1, keepdims=True)
     for i, j in np.argwhere(np.triu(np.abs(standard @ standard.T) / count**0.5 > CORRELATION_LIMIT, 1)):
         first, second = schema.parameters[i], schema.parameters[j]
-        if i in dependence and first.name.partition("[")[0] == second.name.partition("[")[0]:
+        if i in dependence and base_name(first.name) == base_name(second.name):
             raise InvalidInput(_NOT_AS_DECLARED, second.name)
         if "latent" in (first.role, second.role):
             raise InvalidInput(

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amortix.simulate.dataset_checks import as_numbers
-from amortix.spec.arrays import Floats, as_floats
-from amortix.spec.declarations import LARGEST, by_name, covariates_of
+from amortix.spec.arrays import LARGEST, Floats, as_floats
+from amortix.spec.declarations import by_name, covariates_of
 from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed
 from amortix.spec.variables import Variable
 

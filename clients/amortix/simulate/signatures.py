@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import dis
 import inspect
 import itertools
@@ -13,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from amortix.simulate.designs import is_grid
-from amortix.simulate.slips import described, did_you_mean
+from amortix.simulate.slips import described
 from amortix.spec.declarations import (
     by_name,
     covariates_of,
     listed,
     most_trials,
 )
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, closest, did_you_mean
 from amortix.spec.variables import Variable
 
 NAMES_OF_RNG = ("seed", "random_state", "random", "generator", "gen", "rs", "key", "rng_key", "prng")
@@ -120,7 +119,7 @@ def false_labels(function: Callable[..., Any], variables: tuple[Variable, ...]) 
             # It may be one entry of the argument, or have another name by now.
             if not isinstance(constant, str) or constant in every:
                 continue
-            subject = next((name for label, name in every.items() if did_you_mean(constant, [label], ALIKE)), "")
+            subject = next((name for label, name in every.items() if closest(constant, [label], ALIKE)), "")
         if subject and constant not in labels[subject]:
             yield (
                 f"{subject} is compared with {constant!r}, which it never is: it comes as one of the strings "
@@ -158,8 +157,8 @@ def outputs_of(groups: Mapping[str, list[Variable]], result: Any) -> Iterator[tu
         result = _by_name(groups, result)
     for name, parts in groups.items():
         if name not in result:
-            close = difflib.get_close_matches(name, [str(key) for key in result if key not in groups], 1)
-            fix = f"rename {close[0]} to {name}" if close else f"add {name}"
+            close = closest(name, [str(key) for key in result if key not in groups])
+            fix = f"rename {close} to {name}" if close else f"add {name}"
             returned = listed(map(str, result)) or "an empty dict"
             raise InvalidInput(f"the function must return {listed(groups)}, and it returned {returned}; {fix}", name)
         given = [result[name]] if parts[0].name == name else result[name]

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import UNSET, to_builtins
+from msgspec import UNSET
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -25,7 +25,7 @@ from amortix.simulate.parallel import simulate_blocks
 from amortix.simulate.randomness import Randomness
 from amortix.simulate.signatures import arguments_of, check_order, is_returned, outputs_of
 from amortix.simulate.slips import after_exception, wrong_shape
-from amortix.spec.arrays import NO_VALUE, Floats, is_missing
+from amortix.spec.arrays import NO_VALUE, Floats, as_builtins, is_missing, whole
 from amortix.spec.cards import Limits
 from amortix.spec.declarations import (
     MOST_JOINT,
@@ -214,7 +214,7 @@ class Simulator:
             variables=declared,
             limits=limits,
             points=tuple(points if self._is_series(v) else 1 for v in data),
-            example=to_builtins(tuple(example), enc_hook=lambda number: number.tolist()) or UNSET,
+            example=as_builtins(tuple(example)) or UNSET,
         )
         self._dependence = Dependence(self.schema.parameters)
 
@@ -308,8 +308,8 @@ class Simulator:
         Example:
             decay.simulate(100)["level"].shape
         """
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise InvalidInput(f"{n!r} does not work; use a whole number from 1 up", "simulations")
+        n = whole(n, "simulations", 1)
+        seed = whole(seed, "seed", 0)
         with progress_bar(progress) as report:
             return Dataset.join(list(simulate_blocks(self, [range(n)], seed, workers, report)))
 

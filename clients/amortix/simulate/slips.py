@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import traceback
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,13 +11,6 @@ import numpy as np
 from amortix.spec.variables import Variable
 
 Shape = tuple[int, ...]
-
-
-def did_you_mean(name: object, names: Collection[str], alike: float = 0.6) -> str:
-    lowered = {each.lower(): each for each in names}
-    return "".join(
-        f" Did you mean {lowered[close]}?" for close in difflib.get_close_matches(str(name).lower(), lowered, 1, alike)
-    )
 
 
 def described(value: Any) -> str:

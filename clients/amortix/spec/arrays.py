@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +14,8 @@ from amortix.spec.errors import InvalidInput
 
 Floats = NDArray[np.float64]
 
+# The square of a number of up to this size is still finite.
+LARGEST = 1e150
 # Among simulations and points, NaN is what was not observed. This stands for a trial whose outcome was NaN.
 NO_VALUE = np.inf
 
@@ -41,11 +44,24 @@ def unmasked(given: Any) -> NDArray[Any]:
     return np.where(missing, np.nan, array)
 
 
-def whole(number: Any, field: str) -> int:
+def whole(number: Any, field: str, least: int | None = None) -> int:
     try:
-        return operator.index(number)
+        count = operator.index(number)
     except TypeError:
         raise InvalidInput(f"{number!r:.80} is not a whole number", field) from None
+    if least is not None and count < least:
+        raise InvalidInput(f"{count} does not work; use a whole number from {least} up", field)
+    return count
+
+
+def as_builtins(given: Any) -> Any:
+    """As JSON holds it, with lists for arrays. What it cannot hold raises TypeError."""
+    return msgspec.to_builtins(given, enc_hook=_as_list)
+
+
+def evenly_chosen(count: int, most: int) -> NDArray[np.int64]:
+    """Up to `most` positions among so many, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def is_missing(item: object) -> bool:
@@ -68,3 +84,9 @@ def _without_masks(given: Any) -> Any:
     if isinstance(given, Sequence) and not isinstance(given, str | bytes) and not set(map(type, given)) <= _PLAIN:
         return [_without_masks(item) for item in given]
     return given
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{type(value).__name__} is not a number, a label or a list")
+    return value.tolist()

@@ -10,18 +10,17 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from amortix.spec.arrays import Floats
+from amortix.spec.arrays import LARGEST, Floats
 from amortix.spec.errors import InvalidInput, named
 from amortix.spec.multivariate import joint_of
 from amortix.spec.scores import scores_of
-from amortix.spec.variables import MOST_TRIALS, Covariate, Variable
+from amortix.spec.variables import MOST_TRIALS, Covariate, Variable, base_name
 
 Declared = Iterable[Variable | Sequence[Variable]]
 
 MOST_VARIABLES, MOST_COVARIATES, MOST_LABELS = 128, 8, 256
 # Latents and settings of a simulator. One that a network is trained on has up to MOST_VARIABLES.
 MOST_PARAMETERS = 512
-LARGEST = 1e150
 MOST_LISTED = 64
 MOST_POINTS, MOST_OBSERVATIONS, MOST_JOINT = 16_384, 512, 128
 # Data that need no attention may have so many values, and a fixed shape as many variables.
@@ -69,7 +68,7 @@ def by_name(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
     """A vector's parts under its one name."""
     groups: dict[str, list[Variable]] = {}
     for variable in variables:
-        groups.setdefault(variable.name.partition("[")[0], []).append(variable)
+        groups.setdefault(base_name(variable.name), []).append(variable)
     return groups
 
 
@@ -82,7 +81,7 @@ def listed(names: Iterable[str]) -> str:
     """For a message. A long vector is its first and last part."""
     groups: dict[str, list[str]] = {}
     for name in names:
-        groups.setdefault(name.partition("[")[0], []).append(name)
+        groups.setdefault(base_name(name), []).append(name)
     shown = [f"{parts[0]} to {parts[-1]}" if len(parts) > 8 else ", ".join(parts) for parts in groups.values()]
     return ", ".join(shown[:MOST_LISTED]) + f" and {len(shown) - MOST_LISTED} more" * (len(shown) > MOST_LISTED)
 

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from amortix.spec.arrays import as_builtins
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
 
@@ -48,7 +49,7 @@ class Distribution(Struct, frozen=True, forbid_unknown_fields=True):
             return given
         described = given if isinstance(given, Mapping) else _described(given)
         try:
-            return msgspec.convert(msgspec.to_builtins(described, enc_hook=_as_list), Distribution)
+            return msgspec.convert(as_builtins(described), Distribution)
         except (TypeError, msgspec.ValidationError) as error:
             raise InvalidInput(f"a distribution is a family with numbers for parameters: {error}") from None
 
@@ -168,9 +169,3 @@ def _described(frozen: Any) -> dict[str, Any]:
         # JSON has no infinity, and a normal has no mass this far out.
         parameters |= {end: np.clip(parameters[end], -LARGEST_SHAPE, LARGEST_SHAPE) for end in ("a", "b")}
     return {"family": name, "parameters": parameters}
-
-
-def _as_list(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"a {type(value).__name__} is no number")
-    return value.tolist()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, Self
 
 
 class AmortixError(Exception):
@@ -22,6 +23,10 @@ class AmortixError(Exception):
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
+
+    def restated(self, field: str | None, message: str | None = None) -> Self:
+        """The same class and code, in a caller's own terms."""
+        return type(self)(message or self.message, field, self.code)
 
 
 class InvalidInput(AmortixError, ValueError):
@@ -167,9 +172,26 @@ class AtBoundWarning(AmortixWarning):
 
 
 @contextmanager
-def named(field: str) -> Iterator[None]:
+def named(field: str, kind: type[AmortixError] = InvalidInput) -> Iterator[None]:
     """Bad input that is found within is this field's fault."""
     try:
         yield
-    except InvalidInput as error:
-        raise InvalidInput(error.message, field, error.code) from None
+    except kind as error:
+        raise error.restated(field) from error.__cause__
+
+
+def closest(name: object, names: Iterable[str], alike: float = 0.6) -> str | None:
+    """The one of `names` that was most likely meant, whatever its case."""
+    lowered = {each.lower(): each for each in names}
+    return next((lowered[each] for each in difflib.get_close_matches(str(name)[:80].lower(), lowered, 1, alike)), None)
+
+
+def did_you_mean(name: object, names: Iterable[str], alike: float = 0.6, form: Callable[[str], str] = str) -> str:
+    return f" Did you mean {form(close)}?" if (close := closest(name, names, alike)) else ""
+
+
+def check_keywords(given: Mapping[str, object], declared: type, *others: str) -> None:
+    """Against a TypedDict, which nothing enforces at run time. `others` are the call's further arguments."""
+    if unknown := given.keys() - declared.__annotations__.keys():
+        offered = ", ".join([*others, *declared.__annotations__])
+        raise InvalidInput(f"there is no such option; there are {offered}", min(unknown))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from amortix.spec.arrays import Floats
+from amortix.spec.arrays import LARGEST, Floats
 from amortix.spec.distributions import Distribution, scipy_family, scipy_stats
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
@@ -22,7 +22,6 @@ from amortix.spec.extras import require
 MOST_SCORE = 6.0
 # Tables go further, to tell a rare draw from one that is not of this prior.
 FARTHEST_SCORE = 7.0
-LARGEST = 1e150
 # SciPy's CDF must work out to this score.
 FEWEST_SCORE = 4.0
 # Rounding to float64 may merge the values beyond this score, which are 1% of a prior.

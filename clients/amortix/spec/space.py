@@ -15,7 +15,7 @@ from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.priors import Joined, LatentPrior, default_places
 from amortix.spec.transforms import from_place
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 from amortix.spec.wire import Belief
 
 # Keeps places off the cube's faces, where a Beta has no logarithm and a category no label.
@@ -41,7 +41,7 @@ class Space:
         self._dependent = [j for j, var in enumerate(self._positions) if var in self._dependence]
         for j in self._dependent:
             if any(self._positions[j] in parts for parts in self._dependence.shares):
-                name = self.latents[j].name.partition("[")[0]
+                name = base_name(self.latents[j].name)
                 raise InvalidInput(
                     f"the parts of {name} sum to 1, so they have no density for an exact answer; give their values",
                     "context",

@@ -30,6 +30,15 @@ MOST_TRIALS = 10_000
 _NAME = re.compile(r"[^\W\d]\w{0,63}(\[\d{1,4}\])?")
 
 
+def base_name(name: str) -> str:
+    """That of the vector, for one of its parts: "w" of "w[2]"."""
+    return name.partition("[")[0]
+
+
+def part_number(name: str) -> int:
+    return int(name.partition("[")[2][:-1] or 0)
+
+
 def _check_bounds(name: str, bounds: Bounds, other_way: str = "") -> None:
     with suppress(TypeError):
         if len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf:
@@ -226,7 +235,7 @@ class Variable(Struct, frozen=True):
         assert self.prior
         if not self.prior.is_multivariate:
             return self.prior
-        return joint_of(self.prior).marginal(int(self.name.partition("[")[2][:-1] or 0))
+        return joint_of(self.prior).marginal(part_number(self.name))
 
     def simulated_at(self, x: NDArray[np.float64]) -> Variable:
         """With the repeats of simulations that all have these points [points, covariates]."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from amortix.spec.arrays import whole
 from amortix.spec.cards import Card
 from amortix.spec.distributions import Distribution
 from amortix.spec.variables import Variable
@@ -16,6 +18,8 @@ Value = float | str
 # A condition of trials is its label.
 Location = Value | Sequence[Value] | None
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# A seed that is made here is short enough to survive a JavaScript number.
+SEED_BITS = 48
 # Where an exact answer's draws came from. With every latent known, none are needed.
 Method = Literal["network", "adaptive_volume", "direct"]
 # With fewer effective draws than this, Pareto k itself cannot be relied on.
@@ -31,9 +35,17 @@ Sign = Literal[
 GOALS = ("minimize", "maximize", "predict")
 
 
+def as_seed(seed: Any) -> int | None:
+    return None if seed is None else whole(seed, "seed", 0)
+
+
 def some_seed(seed: int | None) -> int:
-    """This one, or a new one that is short enough to survive a JavaScript number."""
-    return secrets.randbits(48) if seed is None else seed
+    """This one, or a new one."""
+    return secrets.randbits(SEED_BITS) if seed is None else whole(seed, "seed", 0)
+
+
+def next_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**SEED_BITS))
 
 
 class Prior(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, repr_omit_defaults=True):
@@ -79,6 +91,10 @@ class Token(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     prior: Prior | None = None
     rows: dict[str, list[Value | None]] | None = None
     vars: list[str] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return self.vars or [self.var]
 
 
 class Query(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):

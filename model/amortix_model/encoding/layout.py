@@ -13,7 +13,7 @@ from amortix.spec.declarations import most_trials
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import paired_groups, row_groups
-from amortix.spec.variables import Covariate, Variable
+from amortix.spec.variables import Covariate, Variable, base_name
 
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -129,7 +129,7 @@ class Layout:
         # The share of a stated prior that stays default. A vector's parts share their fate, and the first one's number.
         self.doubt = np.array([1 - v.trust for v in variables])
         firsts: dict[str, int] = {}
-        self.vector = np.array([firsts.setdefault(v.name.partition("[")[0], i) for i, v in enumerate(variables)])
+        self.vector = np.array([firsts.setdefault(base_name(v.name), i) for i, v in enumerate(variables)])
 
     def positions(self, var: Ints, values: Floats) -> Floats:
         """The values, with a category's NO_VALUE as its last label."""

@@ -10,6 +10,7 @@ from amortix.spec.cards import Limits
 from amortix.spec.errors import InvalidInput, named
 from amortix.spec.multivariate import SUM_TOLERANCE
 from amortix.spec.priors import LabelWeights, LatentPrior
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Prior, Token
 from amortix_model.encoding import normal_matching, prior_matching
 from amortix_model.encoding.context import Beliefs, Context
@@ -59,7 +60,7 @@ def believe(parts: TokenParts, limits: Limits, old: Beliefs, var: int, token: To
     known[var] = belief + 0.0
     for shares in parts.layout.dependence.shares:
         if var in shares:
-            _complete_shares(known, shares, variable.name.partition("[")[0])
+            _complete_shares(known, shares, base_name(variable.name))
     return old.knowing(known)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 import sys
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from amortix.spec.arrays import NO_VALUE
 from amortix.spec.bounds import snap_one
 from amortix.spec.declarations import listed
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, did_you_mean
 from amortix.spec.rows import coordinates, label_for
 from amortix.spec.transforms import Transform, range_of
 from amortix.spec.variables import Covariate, Variable
@@ -47,8 +46,7 @@ class TokenParts:
         var = self.layout.index.get(name)
         if var is None:
             names = list(self.layout.index)
-            close = difflib.get_close_matches(name[:80], names, 1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
+            hint = did_you_mean(name, names, form=repr)
             raise InvalidInput(f"{name[:80]!r} is no variable; this model has {listed(names)}.{hint}", "var")
         if context.beliefs.domain is not None:
             self.bounds_within(var, context.beliefs.domain)

@@ -13,6 +13,7 @@ from scipy import special
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Calibration, Quality, VariableQuality
 from amortix.spec.declarations import MOST_VARIABLES
+from amortix.spec.variables import base_name
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats
 from amortix_model.evaluation.cases import Case, case_sizes, simulate_cases
@@ -72,7 +73,7 @@ def evaluate(
     together: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for var in sorted(scores):
         name = layout.variables[var].name
-        together[name.partition("[")[0] if layout.is_data[var] else name] += scores[var]
+        together[base_name(name) if layout.is_data[var] else name] += scores[var]
     each = judged = {name: _summarize(own) for name, own in together.items()}
     if len(layout.data) <= MOST_VARIABLES:
         each = {layout.variables[var].name: _summarize(scores[var]) for var in sorted(scores)}

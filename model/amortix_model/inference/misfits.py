@@ -17,8 +17,8 @@ from scipy import special
 
 from amortix.spec.arrays import NO_VALUE
 from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
-from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Fit, Misfit, Suspect, Where
+from amortix.spec.variables import Covariate, Variable, base_name
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
@@ -233,7 +233,7 @@ class _Scores:
         if finding.sign == "too_common":
             rows = rows[self._surplus(rows)[:, finding.label] > 0]
         listed = rows[np.argsort(-np.abs(self.z[rows]), kind="stable")[:MOST_LISTED]]
-        name = variable.name.partition("[")[0] if self.is_part[self.var[rows[0]]] else variable.name
+        name = base_name(variable.name) if self.is_part[self.var[rows[0]]] else variable.name
         misfit = Misfit(finding.sign, name, "", len(rows), tuple(self._suspects(listed)), where, label)
         return msgspec.structs.replace(misfit, message=notices.of_misfit(misfit, variable.covariates))
 

@@ -10,6 +10,7 @@ import numpy as np
 from amortix.spec import wire
 from amortix.spec.bounds import snap, tolerance
 from amortix.spec.errors import InvalidInput
+from amortix.spec.variables import base_name
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Bools, Floats
@@ -167,7 +168,7 @@ def _goal(model: Model, context: Context, goal: wire.Goal | None) -> str | tuple
         raise InvalidInput(f"give a goal: {advice}", "goal")
     wanted = set()
     for position, name in enumerate(goal):
-        parts = [var for part, var in latents.items() if name in (part, part.partition("[")[0])]
+        parts = [var for part, var in latents.items() if name in (part, base_name(part))]
         if not parts:
             raise InvalidInput(f"{name[:80]!r} is no latent; give {advice}", f"goal[{position}]")
         if not (unknown := {var for var in parts if np.isnan(context.beliefs.known[var])}):

@@ -12,7 +12,7 @@ import numpy as np
 
 from amortix import Draws, InvalidInput, Model, NoLikelihood, Posterior, Prediction, RefinementFailed, Summary
 from amortix.client.results.observed import Observed
-from amortix.spec.arrays import Floats
+from amortix.spec.arrays import Floats, evenly_chosen
 from amortix.spec.wire import Notice, Token
 from amortix.table_tokens import Observations
 from amortix.tables.cells import is_missing
@@ -52,7 +52,7 @@ def condition(model: Model, found: Observations, stated: Sequence[Token], domain
         place = re.match(r"context\[(\d+)\]", error.field or "")
         if place and int(place[1]) >= len(found.tokens):
             token = tokens[int(place[1])]
-            names = ",".join(token.vars or [token.var])
+            names = ",".join(token.names)
             raise InvalidInput(error.message, f"{'--prior' if token.prior else '--set'} {names}") from None
         if error.field == "context" or (error.field or "").endswith(".rows"):
             raise found.table.refusal(error.message) from None
@@ -131,6 +131,5 @@ def _fitted_places(posterior: Posterior) -> dict[str, Floats | None]:
         elif variable.covariates:
             ranked = seen.x[np.lexsort((*seen.x.T, seen.values))]
             x = seen.grid(FITTED_PLACES)[:, None] if seen.inputs == 1 else seen.open(ranked)
-            chosen = np.linspace(0, len(x) - 1, min(len(x), FITTED_PLACES)).round().astype(np.int64)
-            places |= {variable.name: x[chosen]} if len(x) else {}
+            places |= {variable.name: x[evenly_chosen(len(x), FITTED_PLACES)]} if len(x) else {}
     return places

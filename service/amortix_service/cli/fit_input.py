@@ -36,7 +36,7 @@ def stated(card: Card, values: Sequence[str], priors: Sequence[str], **reading: 
         tokens.append(Token(variable.name, value=known))
     for text in priors:
         tokens += _prior_tokens(card, text.strip(), reading)
-    names = [name for token in tokens for name in token.vars or [token.var]]
+    names = [name for token in tokens for name in token.names]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InvalidInput("this is given twice; use one --set or one --prior", twice)
     return tokens

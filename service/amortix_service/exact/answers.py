@@ -177,5 +177,5 @@ class ExactAnswers:
 
 
 def _check_bounded(model: Model, field: str) -> None:
-    if any(v.role == "latent" and not (v.bounds or v.labels or v.prior) for v in model.card.variables):
+    if any(not v.has_default_prior for v in model.card.latents):
         raise InvalidInput(f"the latents of {model.reference} have no fixed bounds, so it has no exact answers", field)

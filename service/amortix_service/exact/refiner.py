@@ -63,7 +63,7 @@ class Refiner:
         rng = np.random.default_rng(self.seed)
         space, posterior = self._integrate(exact_run, rng)
         table = predictions.table_of(layout, space.parameters(posterior.draw(count, rng)), count)
-        seed = int(rng.integers(2**48))
+        seed = wire.next_seed(rng)
         if self.simulator.exact_forecast:
             return posterior, self.forecast(points, table, seed, exact_run), []
         start = partial(predictions.by_network, self.model, points=points, table=table, seed=seed)
@@ -92,7 +92,7 @@ class Refiner:
         space = space_of(self.model.layout, self.context)
 
         def from_network(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-            start = partial(propose, self.model, count=count, seed=int(rng.integers(2**48)))
+            start = partial(propose, self.model, count=count, seed=wire.next_seed(rng))
             values = count * (space.size + 1)
             cost = count * work.of_proposal(self.model, self.context, space.size)
             return exact_run.result(self.engine.stepped(self.model, self.context, start, values, cost))[1]

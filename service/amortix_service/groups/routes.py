@@ -99,7 +99,7 @@ async def _contexts(call: Call, model: Model, pooled: list[int]) -> list[Context
             check_context(model, context, pooled)
         except (InvalidInput, ContextExpired) as error:
             field = ".".join(filter(None, ["data_sets", name[:80], error.field]))
-            raise type(error)(error.message, field, error.code) from None
+            raise error.restated(field) from None
         contexts.append(context)
         await sleep(0)  # Short contexts are read on the event loop.
     return contexts

@@ -13,7 +13,7 @@ from amortix.client.results.observed import observations
 from amortix.client.results.plots import positions
 from amortix.spec.declarations import by_name
 from amortix.spec.extras import require
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 
 # ArviZ's groups, each with its arrays by name.
 Groups = dict[str, dict[str, Any]]
@@ -65,7 +65,7 @@ def _array(variable: Variable, values: Any, dims: Sequence[str], x: Any) -> Any:
 
     ArviZ plots only numbers, so a label of data is its position among the attribute `labels`.
     """
-    name = variable.name.partition("[")[0]
+    name = base_name(variable.name)
     coords: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(dims, np.shape(values), strict=True)}
     if x is not None and variable.covariates:
         columns = [np.array(column) for column in x.reshape(len(x), -1).T.tolist()]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from amortix.spec.arrays import Floats, as_floats
-from amortix.spec.declarations import LARGEST, MOST_VALUES
+from amortix.spec.arrays import LARGEST, Floats, as_floats
+from amortix.spec.declarations import MOST_VALUES
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Variable
 

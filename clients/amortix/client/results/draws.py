@@ -18,6 +18,7 @@ from amortix.client.results.marginals import Origin
 from amortix.client.results.predictions import Prediction, Summary
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Marginal, Query, SampleReply, Token
 
 
@@ -76,10 +77,10 @@ class Draws(DrawArrays):
         Example:
             draws.marginals("infected").mean
         """
-        drawn = [part for query in self.queries for part in (query.var.partition("[")[0], query.var)]
+        drawn = [name for query in self.queries for name in (base_name(query.var), query.var)]
         if missing := [name for name in names if name not in drawn]:
             raise absent(missing[0], drawn, "drawn")
-        chosen = [q for q in self.queries if not names or {q.var, q.var.partition("[")[0]} & set(names)]
+        chosen = [q for q in self.queries if not names or {q.var, base_name(q.var)} & set(names)]
         return self._marginals(chosen, list(USUAL_LEVELS))
 
     def summary(self, level: float = 0.9) -> Summary:

@@ -17,6 +17,7 @@ from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
 from amortix.spec.rows import places_array
+from amortix.spec.variables import base_name
 from amortix.spec.wire import Answer, Marginal, Query, Token
 
 
@@ -101,7 +102,7 @@ class Marginals(Result):
         return len(self.marginals)
 
     def __getitem__(self, name: str) -> Self:
-        if not (chosen := [m for m in self.marginals if name in (m.var, m.var.partition("[")[0])]):
+        if not (chosen := [m for m in self.marginals if name in (m.var, base_name(m.var))]):
             raise absent(name, [m.var for m in self.marginals], "predicted")
         return type(self)(self._answer, chosen, self._levels, self._origin)
 

@@ -20,7 +20,7 @@ from amortix.spec.arrays import Floats
 from amortix.spec.declarations import by_name
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
-from amortix.spec.variables import Covariate, Variable
+from amortix.spec.variables import Covariate, Variable, base_name, part_number
 from amortix.spec.wire import Fit, Notice, Suspect
 
 BLUE, INK, ALARM = "#0072b2", "#222222", "#c23b00"
@@ -148,7 +148,7 @@ def legend(axes: Any, is_above: bool = False) -> None:
 def mark_misfits(axes: Any, fit: Fit, variable: Variable, place: Callable[[Suspect], Any] | None = None) -> None:
     """Rings around the values that the fit check names, each at its `place`; without that, marks along the x axis."""
     for misfit in fit.misfits:
-        if misfit.var not in (variable.name, variable.name.partition("[")[0]) or variable.labels:
+        if misfit.var not in (variable.name, base_name(variable.name)) or variable.labels:
             continue
         own = [each for each in misfit.observations if each.value is not None]
         style = {"color": ALARM, "label": misfit.sign.replace("_", " "), "zorder": 4}
@@ -179,18 +179,14 @@ def shade_misfits(axes: Any, fit: Fit, variable: Variable, covariate: Covariate)
             )
 
 
-def part_of(name: str) -> int:
-    return int(name.partition("[")[2][:-1] or 0)
-
-
 def draw_parts(axes: Any, parts: Sequence[Observed], fit: Fit) -> None:
     """A vector's observed values, by their place in it."""
-    if points := [(part_of(each.variable.name), value) for each in parts for value in each.values]:
+    if points := [(part_number(each.variable.name), value) for each in parts for value in each.values]:
         axes.plot(*zip(*points, strict=True), "o", color=INK, ms=4 if len(points) < 100 else 2, label="observed")
     variable = parts[0].variable
-    axes.set(xlabel="part", ylabel=titled(replace(variable, name=variable.name.partition("[")[0])))
+    axes.set(xlabel="part", ylabel=titled(replace(variable, name=base_name(variable.name))))
     axes.locator_params(axis="x", integer=True)
-    mark_misfits(axes, fit, variable, lambda suspect: part_of(suspect.var))
+    mark_misfits(axes, fit, variable, lambda suspect: part_number(suspect.var))
 
 
 def _along_one_condition(seen: Observed, x: NDArray[Any]) -> tuple[Observed, NDArray[Any]]:
@@ -276,11 +272,11 @@ def varying(draws: DrawArrays) -> list[Variable]:
 
 
 def plot_draws(draws: DrawArrays, names: Sequence[str]) -> Any:
-    if unknown := [name for name in names if not any(name in (n, n.partition("[")[0]) for n in draws)]:
+    if unknown := [name for name in names if not any(name in (n, base_name(n)) for n in draws)]:
         raise InvalidInput(f"this was not drawn; there are {', '.join(draws)}", unknown[0])
 
     def is_wanted(variable: Variable) -> bool:
-        return not names or variable.name in names or variable.name.partition("[")[0] in names
+        return not names or variable.name in names or base_name(variable.name) in names
 
     paired = list(filter(is_wanted, varying(draws)))
     curves = [v for v in draws.card.variables if v.name in list(draws) and draws[v.name].ndim > 1 and is_wanted(v)]
@@ -306,7 +302,7 @@ def plot_draws(draws: DrawArrays, names: Sequence[str]) -> Any:
     for place, parts in enumerate(vectors, bool(size) + len(curves)):
         axes = figure.add_subplot(grid[place])
         draw_bands(
-            axes, [part_of(v.name) for v in parts], np.column_stack([draws[v.name] for v in parts]), len(parts) > 40
+            axes, [part_number(v.name) for v in parts], np.column_stack([draws[v.name] for v in parts]), len(parts) > 40
         )
         draw_parts(axes, [Observed.of(parts[0], ())], Fit(True, 1.0))
         legend(axes)

@@ -17,7 +17,7 @@ from amortix.client.results.observed import Observed, observations
 from amortix.client.results.plots import BLUE, ENDS, INK, draw_bands, plain, positions, quantiles_of, titled
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import by_name
-from amortix.spec.variables import Covariate, Variable
+from amortix.spec.variables import Covariate, Variable, part_number
 from amortix.spec.wire import Fit
 
 MOST_PANELS, MOST_LEVELS, BINS, CURVES = 18, 8, 6, 12
@@ -214,6 +214,6 @@ class _Output:
 
 
 def _draw_vector(draws: DrawArrays, parts: Sequence[Observed], axes: Any) -> None:
-    places = [plots.part_of(each.variable.name) for each in parts]
+    places = [part_number(each.variable.name) for each in parts]
     draw_bands(axes, places, np.column_stack([draws[each.variable.name] for each in parts]), is_curve=len(parts) > 40)
     plots.draw_parts(axes, parts, draws.fit)
