@@ -302,16 +302,13 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport], _Remo
         return AsyncModel(self.run, reference)
 
     async def train(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> AsyncModel:
-        card = await self.run(self._train(subject, options))
-        model = self.model(card.reference)
-        model.card = card
-        return model
+        return await self._model_of(self._train(subject, options))
 
     async def submit(self, subject: training.Subject, /, **options: Unpack[training.Options]) -> JobInfo:
         return await self.run(self._submit(subject, options))
 
     async def wait(self, job: JobInfo | str, progress: bool = True) -> AsyncModel:
-        return await self.model((await self.run(training.wait(job, progress))).reference)
+        return await self._model_of(training.wait(job, progress))
 
     async def population(
         self, subject: studies.Subject, summaries: Any, /, **options: Unpack[studies.Options]
@@ -345,7 +342,7 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport], _Remo
         await self.run(training.delete_dataset(dataset))
 
     async def restore(self, reference: str) -> AsyncModel:
-        return await self.model((await self.run(training.restore(reference))).reference)
+        return await self._model_of(training.restore(reference))
 
     async def run(self, exchange: Exchange[T]) -> T:
         # A given transport holds its own connections, and must outlive each loop. A closed client refuses the call.
@@ -355,6 +352,12 @@ class AsyncClient(Connection[httpx.AsyncClient, httpx.AsyncBaseTransport], _Remo
     async def close(self) -> None:
         await self._http.aclose()
         await self._pools.close()
+
+    async def _model_of(self, exchange: Exchange[Card]) -> AsyncModel:
+        card = await self.run(exchange)
+        model = self.model(card.reference)
+        model.card = card
+        return model
 
     @cached_property
     def _pools(self) -> LoopPools:

@@ -157,22 +157,19 @@ class _Painter:
             heights = [drawn.size * (compared == label).mean() for label in seen.variable.labels]
             axes.plot(heights, "o", color=plots.INK, label="observed share")
         else:
-            along_the_axis = axes.get_xaxis_transform()
-            rug = np.full(len(seen.values), 0.04)
-            axes.plot(seen.values, rug, "|", color=plots.INK, ms=14, transform=along_the_axis, label="observed")
+            plots.draw_rug(axes, seen.values, color=plots.INK, label="observed")
             plots.mark_misfits(axes, self.posterior.fit, seen.variable)
         plots.legend(axes)
 
     def _against_expected(self, axes: Any, seen: Observed) -> None:
-        """Several inputs have no one axis to lie along."""
         chosen = self._affordable(len(seen.x))
         expected = self._expected(seen, seen.x[chosen])
         median = expected.quantile(0.5)
         name = plots.titled(seen.variable)
         axes.vlines(median, *expected.interval(0.9), color=plots.BLUE, alpha=0.3, label="90%")
-        axes.plot(median, seen.values[chosen], "o", color=plots.INK, markersize=3, label="observed")
+        plots.draw_against(
+            axes, median, Observed(seen.variable, seen.x[chosen], seen.values[chosen]), self.posterior.fit
+        )
         axes.axline((median[0], median[0]), slope=1, color=plots.BLUE, linewidth=1)
         axes.set(xlabel=f"median {name} at the same inputs, given all the data", ylabel=name)
-        x = seen.x[chosen]
-        plots.mark_misfits(axes, self.posterior.fit, seen.variable, lambda s: median[np.abs(x - s.x).sum(1).argmin()])
         plots.legend(axes)

@@ -16,7 +16,8 @@ import msgspec
 from amortix.client.exchange import Exchange, Run, ask
 from amortix.client.frames import Order, by_column, check_settings, column_order, in_order
 from amortix.client.refusals import by_name
-from amortix.client.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level, interval_levels
+from amortix.client.results import USUAL_LEVELS, Draws, LogProb, Origin, Prediction, Summary, as_level
+from amortix.client.results.estimates import summary_levels
 from amortix.client.suggestions import Suggestions
 from amortix.client.tokens import Given, to_queries, to_tokens
 from amortix.spec import wire
@@ -119,7 +120,7 @@ class Conditioned:
         return to_queries(self.card, in_order(tuple(names), self.order) or self._latents, in_order(located, self.order))
 
     def summary(self, level: float) -> Exchange[Summary]:
-        levels = [0.5, *interval_levels(level)]
+        levels = summary_levels(level)
         if not self._latents:
             return Summary(Prediction(self.reply, [], levels, Origin(self.card)), level, [])
         request = wire.PredictRequest(queries=self.queries((), {}), quantiles=levels, uninformed=True)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from amortix.client.results import conversions, display, plots
-from amortix.client.results.base import absent
+from amortix.client.results.base import ByName, absent
 from amortix.spec.cards import Card, LatentRecovery, VariableQuality
 from amortix.spec.declarations import listed
 from amortix.spec.errors import InvalidInput
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 from amortix.tables import format_table
 
 MOST_PANELS, ABREAST = 8, 4
@@ -23,32 +23,23 @@ WIDTH = 120
 SURE_KL = 2.0
 
 
-class Diagnosis(Mapping[str, LatentRecovery]):
+class Diagnosis(ByName[LatentRecovery]):
     """Each latent on held-out simulations, by name: `diagnosis["rate"].contraction`. It prints as a table.
 
     `uninformed` names the latents that the model learns nothing about, and `advice` says what to do next.
     `kl` is from the exact posterior, in nats, or None without a likelihood.
     """
 
+    _verb = "diagnosed"
+
     def __init__(self, card: Card) -> None:
         self.card = card
         self._scores = card.quality.variables if card.quality else {}
         self._recovery = card.quality.recovery if card.quality else None
-        self._latents = self._recovery.latents if self._recovery else {}
+        self._members = self._recovery.latents if self._recovery else {}
         self.uninformed = [name for name, latent in self.items() if latent.verdict == "not learned"]
         self.kl = card.quality.joint.kl if card.quality and card.quality.joint else None
         self.advice = card.training.advice if card.training else ""
-
-    def __getitem__(self, name: str) -> LatentRecovery:
-        if name not in self._latents:
-            raise absent(name, self._latents, "diagnosed")
-        return self._latents[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._latents)
-
-    def __len__(self) -> int:
-        return len(self._latents)
 
     def records(self) -> list[dict[str, Any]]:
         """Convert without pandas.
@@ -94,9 +85,7 @@ class Diagnosis(Mapping[str, LatentRecovery]):
         if not every:
             raise InvalidInput(self._footer())
         chosen = [v.name for name in names for v in self.card.named.get(name, ()) if v.name in every]
-        if unknown := [
-            name for name in names if name not in self.card.named or self.card.named[name][0].name not in every
-        ]:
+        if unknown := [name for name in names if name not in chosen and name not in map(base_name, chosen)]:
             raise InvalidInput(absent(unknown[0], every, "diagnosed").args[0])
         chosen = chosen or sorted(sorted(every, key=self._merit)[:MOST_PANELS], key=every.index)
         columns = min(len(chosen), ABREAST)
@@ -111,7 +100,7 @@ class Diagnosis(Mapping[str, LatentRecovery]):
             _draw_ranks(figure.add_subplot(grid[each * row + each - 1, column]), name, self._scores[name])
         if self:
             _draw_contraction(figure.add_subplot(grid[-1, :]), self)
-        return plots.captioned(figure, textwrap.fill(self._footer(), int(13 * figure.get_figwidth())), [], WIDTH)
+        return plots.captioned(figure, textwrap.fill(self._footer(), plots.line_length(figure)), [])
 
     def _names(self) -> list[str]:
         """The latents, or the data of a model that has none."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import re
 from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,8 @@ from typing import Any, Generic, Literal, TypeVar
 from amortix.client.conditioned import Conditioned, muted, warn
 from amortix.client.exchange import Exchange, Run, RunAsync
 from amortix.client.frames import columns_named, is_frame
-from amortix.client.results import Estimate, Summary, conversions, display, interval_levels, plots
+from amortix.client.results import Summary, conversions, display, interval_levels, plots
+from amortix.client.results.estimates import brief
 from amortix.client.tokens import Given, split
 from amortix.spec.arrays import is_missing
 from amortix.spec.declarations import listed, some_of
@@ -115,12 +115,10 @@ class Posteriors(Generic[P]):
         for axes, latent in zip(every, latents, strict=True):
             plots.draw_estimates(axes, range(len(summaries)), [summary[latent] for summary in summaries], colours)
             axes.set_ylabel(plots.plain(latent))
-            axes.spines[["top", "right"]].set_visible(False)
             plots.name_places(axes, list(self.summaries))
         low, high = interval_levels(summaries[0].level)
         title = f"Medians, and {low:.1%} to {high:.1%}. {self._footer()}".replace(".0%", "%")
-        every[0].figure.suptitle(plots.plain(title), fontsize=9)
-        return every[0].figure
+        return plots.captioned(every[0].figure, title, [])
 
     def __repr__(self) -> str:
         header, rows, _ = self._grid()
@@ -253,11 +251,3 @@ def summed_up(notices: Mapping[Any, Iterable[Notice]], total: int) -> list[Notic
         verb = "skipped" if code == "skipped" else "in"
         summed.append(Notice(code, f"{verb} {some_of(messages, total)}; {first}: {messages[first]}"))
     return summed
-
-
-def brief(estimate: Estimate) -> str:
-    if estimate.probs:
-        label = max(estimate.probs, key=estimate.probs.__getitem__)
-        return f"{label} {estimate.probs[label]:.0%}"
-    digits = 1 - math.floor(math.log10(estimate.sd)) if estimate.sd else 12
-    return f"{round(estimate.mean, digits):z.15g} +- {round(estimate.sd, digits):.15g}"

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.client.results import Result
+from amortix.client.results import Result, conversions
 from amortix.client.rows import new_trials
 from amortix.client.tokens import to_bounds, to_places, to_queries
 from amortix.spec import wire
@@ -16,7 +16,6 @@ from amortix.spec.arrays import Floats, whole
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of
 from amortix.spec.errors import InvalidInput, check_keywords
-from amortix.spec.extras import require
 from amortix.spec.variables import base_name
 from amortix.tables import format_table
 
@@ -68,8 +67,7 @@ class Suggestions(Result):
         Example:
             posterior.suggest(["gamma"], candidates=[10, 13]).to_pandas()
         """
-        places = self.x.reshape(len(self), -1)
-        return require("pandas", "notebook").DataFrame(places.tolist(), columns=self._names[: places.shape[1]])
+        return conversions.data_frame(dict(zip(self._names, self.x.reshape(len(self), -1).T.tolist(), strict=False)))
 
     def __repr__(self) -> str:
         places = self.x.reshape(len(self), -1)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.client.many import brief
-from amortix.client.results import Estimate, conversions, display, interval_levels, plots
+from amortix.client.results import Estimate, conversions, display, plots
 from amortix.client.results.arrays import NamedArrays
+from amortix.client.results.base import ByName, Result
 from amortix.client.results.derived import as_derived, as_latent, parts_of
-from amortix.client.results.estimates import as_grids
-from amortix.client.results.predictions import NamedEstimates
+from amortix.client.results.estimates import as_grids, brief, marginal_of, summary_levels
 from amortix.groups.wire import PoolReply, name_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import listed
 from amortix.spec.errors import InvalidInput
 from amortix.spec.extras import require
 from amortix.spec.variables import Variable, base_name
+from amortix.spec.wire import Query
 from amortix.tables import format_table
 
 MOST_DERIVED = 9
@@ -47,7 +46,7 @@ class GroupDraws(NamedArrays):
             table = np.stack([np.frombuffer(column, "<f8") for column in columns], 1)  # type: ignore[arg-type]
             table = table if variable.type == "continuous" else table.astype(np.int64)
             self._latents[name] = np.array(variable.labels)[table] if variable.labels else table
-        self._arrays = self._group | self._latents
+        self._members = self._group | self._latents
         self._derived: set[str] = set()
         self.n = len(next(iter(self._group.values())))
 
@@ -66,10 +65,10 @@ class GroupDraws(NamedArrays):
             for part in [part for part in each if base_name(part) == name]:
                 del each[part]
         (self._latents if by_person else self._group).update(parts_of(name, values, values.ndim > 1 + by_person))
-        self._arrays = self._group | self._latents
+        self._members = self._group | self._latents
 
     def _variable(self, name: str) -> Variable:
-        return self.card.named[name][0] if name in self.card.named else as_latent(name, self._arrays[name])
+        return self.card.named[name][0] if name in self.card.named else as_latent(name, self._members[name])
 
     def summary(self, level: float = 0.9) -> GroupSummary:
         """Summarize the group and each person, with intervals of probability `level`.
@@ -128,7 +127,7 @@ class GroupDraws(NamedArrays):
             coords: dict[str, Any] = {"chain": [0], "draw": np.arange(self.n)}
             if name in self._latents or any(part.startswith(f"{name}[") for part in self._latents):
                 coords["data_set"] = [str(who) if isinstance(who, tuple) else who for who in self.people]
-            dims = [*coords, *[f"{name}_part"] * (name not in self._arrays)]
+            dims = [*coords, *[f"{name}_part"] * (name not in self._members)]
             arrays[name] = xarray.DataArray(self[name][None], coords, dims)
         fixed = [
             name for name, each in arrays.items() if "data_set" not in each.dims and (each == each[0, 0].data).all()
@@ -179,17 +178,10 @@ class GroupDraws(NamedArrays):
 
 
 def _estimate(draws: NDArray[Any], level: float, labels: Sequence[str] = ()) -> Estimate:
-    if labels:
-        return Estimate(probs={label: float((draws == label).mean()) for label in labels})
-    if (lacks := np.isnan(draws)).any():
-        return replace(Estimate() if lacks.all() else _estimate(draws[~lacks], level), p_nan=float(lacks.mean()))
-    median, low, high = map(float, np.quantile(draws, [0.5, *interval_levels(level)], method="inverted_cdf"))
-    # About the first draw, so that a fixed number comes out exactly.
-    offsets = draws - draws[0]
-    return Estimate(float(draws[0] + offsets.mean()), float(offsets.std()), median, low, high)
+    return Estimate.of(marginal_of(Query(""), draws, summary_levels(level), labels))
 
 
-class GroupSummary(NamedEstimates):
+class GroupSummary(Result, ByName[Estimate]):
     """`summary["drift_sd"].median` is the group's, and `summary.people["anna"]["drift"].mean` a person's."""
 
     _verb = "summarized for the group"
@@ -203,7 +195,7 @@ class GroupSummary(NamedEstimates):
         self.logs = draws.logs
         self.level = level
         self.people = people
-        self._estimates = group
+        self._members = group
 
     def to_pandas(self) -> Any:
         """Convert to a table.

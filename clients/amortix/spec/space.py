@@ -32,8 +32,6 @@ class Space:
         self.priors = [LatentPrior.from_wire(belief) for belief in unknown]
         self.latents = [declared[belief.var] for belief in unknown]
         self.size = len(self.latents)
-        # One toss says whether the priors of all a vector's parts hold.
-        self._vectors = [[self.latents.index(part) for part in parts] for parts in by_name(self.latents).values()]
         self._defaults = list(map(default_places, self.latents))
         self._names = list(declared)
         self._positions = [self._names.index(latent.name) for latent in self.latents]
@@ -53,8 +51,9 @@ class Space:
             if isinstance(prior, Joined)
         ]
         self.joined = {j for parts, _ in self._joints for j in parts}
-        vectors = ([j for j in parts if j not in (*self.joined, *self._dependent)] for parts in self._vectors)
-        self._vectors = [parts for parts in vectors if parts]
+        # One toss says whether the priors of all a vector's parts hold.
+        others = [latent for j, latent in enumerate(self.latents) if j not in (*self.joined, *self._dependent)]
+        self._vectors = [[self.latents.index(part) for part in parts] for parts in by_name(others).values()]
         self._dependent = [j for j in self._dependent if j not in self.joined]
 
     def parameters(self, places: Floats) -> dict[str, Floats]:

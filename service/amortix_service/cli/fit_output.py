@@ -12,7 +12,9 @@ import msgspec
 
 from amortix import InvalidInput
 from amortix.api.overview import plot_posterior
-from amortix.client.results import Estimate, interval_levels, rounded
+from amortix.client.results import Estimate, rounded
+from amortix.client.results.display import warning_lines
+from amortix.client.results.estimates import interval_titles
 from amortix.client.results.observed import Observed
 from amortix.client.results.suspects import cells_of
 from amortix.spec.extras import require
@@ -44,7 +46,7 @@ def check_targets(source: Path, figure: Path | None, draws: Path | None) -> None
 
 def as_text(answer: Answer, found: Observations, chosen: Sequence[str]) -> str:
     """`chosen` are the columns as the user typed them, which say more than names such as x1 and y."""
-    parts = [f"WARNING: {notice.message}" for notice in answer.warnings if notice not in answer.summary.warnings]
+    parts = warning_lines([notice for notice in answer.warnings if notice not in answer.summary.warnings])
     parts.append(repr(answer.summary).replace("This model has no latents; use predict.\n", ""))
     for misfit, rows in zip(answer.summary.fit.misfits, _misfit_rows(answer, found), strict=True):
         shown = ", ".join(map(str, rows[:MOST_ROWS])) + " and more" * (max(len(rows), misfit.count) > MOST_ROWS)
@@ -150,7 +152,7 @@ def _predictions(answer: Answer, found: Observations) -> list[dict[str, Any]]:
 
 
 def _table(records: list[dict[str, Any]], level: float, titles: Mapping[str, str]) -> str:
-    low, high = (f"{100 * end:g}%" for end in interval_levels(level))
+    low, high = interval_titles(level)
     keys = list(dict.fromkeys(key for record in records for key in record))
     texts = [key for key in keys if any(isinstance(record.get(key), str) for record in records)]
     numbers = [key for key in keys if key not in texts]

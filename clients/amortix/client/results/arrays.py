@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from amortix.client.results.base import Result, absent
+from amortix.client.results.base import ByName, Result
 from amortix.spec.cards import Card
 from amortix.spec.rows import places_array
-from amortix.spec.variables import Variable
+from amortix.spec.variables import Variable, base_name
 from amortix.spec.wire import Query, SampleReply, Token
 
 _KINDS = {"continuous": np.float64, "count": np.int64, "categorical": np.str_}
@@ -24,23 +24,15 @@ def values_array(variable: Variable, values: Sequence[Any]) -> NDArray[Any]:
     return np.array(values, _KINDS[variable.type])
 
 
-class NamedArrays(Result, Mapping[str, NDArray[Any]]):
+class NamedArrays(Result, ByName[NDArray[Any]]):
     """A vector's name gives its parts on a last axis."""
 
-    _arrays: dict[str, NDArray[Any]]
+    _verb = "drawn"
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name in self._arrays:
-            return self._arrays[name]
-        if parts := [array for part, array in self._arrays.items() if part.startswith(f"{name}[")]:
+        if name not in self._members and (parts := [a for part, a in self._members.items() if base_name(part) == name]):
             return np.stack(parts, -1)
-        raise absent(name, self._arrays, "drawn")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
+        return super().__getitem__(name)
 
 
 class DrawArrays(NamedArrays):
@@ -51,7 +43,7 @@ class DrawArrays(NamedArrays):
         self.seed = reply.seed
         self.n = len(reply.draws[0])
         self.x: dict[str, NDArray[Any]] = {}
-        self._arrays = {}
+        self._members = {}
         asked: dict[str, list[int]] = {}
         for i, query in enumerate(queries):
             asked.setdefault(query.var, []).append(i)
@@ -59,6 +51,6 @@ class DrawArrays(NamedArrays):
             if places := asked.get(variable.name):
                 columns: NDArray[Any] = values_array(variable, [reply.draws[i] for i in places]).T
                 single = variable.role != "data" or (len(places) == 1 and not variable.covariates)
-                self._arrays[variable.name] = columns[:, 0] if single else columns
+                self._members[variable.name] = columns[:, 0] if single else columns
                 if variable.covariates:
                     self.x[variable.name] = places_array([queries[i].x for i in places])

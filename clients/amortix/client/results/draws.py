@@ -6,20 +6,25 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from amortix.client.results import conversions, display, plots
 from amortix.client.results.arrays import DrawArrays, values_array
 from amortix.client.results.base import absent
 from amortix.client.results.derived import as_derived, as_latent, parts_of
-from amortix.client.results.estimates import USUAL_LEVELS, as_grids, interval_levels, query_name
+from amortix.client.results.estimates import (
+    USUAL_LEVELS,
+    as_grids,
+    marginal_of,
+    query_name,
+    summary_levels,
+)
 from amortix.client.results.marginals import Origin
 from amortix.client.results.predictions import Prediction, Summary
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import base_name
-from amortix.spec.wire import Marginal, Query, SampleReply, Token
+from amortix.spec.wire import Query, SampleReply, Token
 
 
 class Draws(DrawArrays):
@@ -51,7 +56,7 @@ class Draws(DrawArrays):
             del self[name]
         self._derived.add(name)
         parts = parts_of(name, values, values.ndim > 1)
-        self._arrays |= parts
+        self._members |= parts
         self.card = replace(self.card, variables=(*self.card.variables, *map(as_latent, parts, parts.values())))
         self.queries += map(Query, parts)
         self.reply = replace(self.reply, draws=[*self.reply.draws, *parts.values()])
@@ -62,7 +67,7 @@ class Draws(DrawArrays):
         self._derived.remove(name)
         parts = {v.name for v in self.card.named[name]}
         kept = [i for i, query in enumerate(self.queries) if query.var not in parts]
-        self._arrays = {part: array for part, array in self._arrays.items() if part not in parts}
+        self._members = {part: array for part, array in self._members.items() if part not in parts}
         self.card = replace(self.card, variables=tuple(v for v in self.card.variables if v.name not in parts))
         self.queries = [self.queries[i] for i in kept]
         self.reply = replace(self.reply, draws=[self.reply.draws[i] for i in kept])
@@ -93,10 +98,10 @@ class Draws(DrawArrays):
         Example:
             print(draws.summary())
         """
-        latents = [Query(v.name) for v in self.card.latents if v.name in self._arrays]
+        latents = [Query(v.name) for v in self.card.latents if v.name in self._members]
         if not latents and self.card.latents:
             raise InvalidInput("no latent was drawn; marginals() describes these draws")
-        return Summary(self._marginals(latents, [0.5, *interval_levels(level)]), level)
+        return Summary(self._marginals(latents, summary_levels(level)), level)
 
     @property
     def proof(self) -> str:
@@ -161,20 +166,10 @@ class Draws(DrawArrays):
         marginals = []
         for query in queries:
             variable = self.card.named[query.var][0]
-            every = values_array(variable, drawn[query.var, repr(query.x)])
-            lacks = np.equal(every, None) if variable.labels else np.isnan(every)  # type: ignore[call-overload]
-            # Where every draw is NaN, nothing is known of the values.
-            values = np.array([np.nan]) if lacks.all() else every[~lacks]
-            if variable.labels:
-                probs = {label: float((values == label).mean()) for label in variable.labels}
-                marginals.append(Marginal(query.var, query.x, probs=probs))
-            else:
-                quantiles = np.quantile(values, levels, method="inverted_cdf").astype(np.float64).tolist()
-                # About the first draw, so that a known latent comes out exactly.
-                mean, sd = values[0] + (values - values[0]).mean(), (values - values[0]).std()
-                marginals.append(Marginal(query.var, query.x, float(mean), float(sd), quantiles))
+            values = values_array(variable, drawn[query.var, repr(query.x)])
+            marginals.append(marginal := marginal_of(query, values, levels, variable.labels))
             if variable.nan_is_outcome:
-                marginals[-1].p_nan = float(lacks.mean())
+                marginal.p_nan = marginal.p_nan or 0.0
         return Prediction(
             self.reply, marginals, levels, Origin(self.card, () if self.changed else self.tokens, fetch=self._marginals)
         )

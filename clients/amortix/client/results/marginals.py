@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import NDArray
 
 from amortix.client.results.arrays import DrawArrays
 from amortix.client.results.base import Result, absent
-from amortix.client.results.estimates import Estimate, as_level, interval_levels, query_name
+from amortix.client.results.estimates import Estimate, as_level, interval_levels, query_name, summary_levels
 from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
@@ -122,14 +121,8 @@ class Marginals(Result):
         return self._origin.fetch([Query(m.var, m.x) for m in self.marginals], levels)
 
     def _estimates(self, level: float) -> list[tuple[str, Estimate]]:
-        levels = [0.5, *interval_levels(level)]
+        levels = summary_levels(level)
         if not set(levels) <= set(self._levels):
             return self._again(levels)._estimates(level)
         places = [self._levels.index(each) for each in levels]
-        estimates = []
-        for m in self.marginals:
-            name = query_name(m.var, m.x)
-            numbers: list[Any] = [m.mean, m.sd, *(m.quantiles[place] for place in places)] if m.quantiles else []
-            p_nan = None if m.p_nan is UNSET else m.p_nan
-            estimates.append((name, Estimate(*numbers[:5], probs=m.probs or None, p_nan=p_nan)))  # type: ignore[misc]
-        return estimates
+        return [(query_name(m.var, m.x), Estimate.of(m, places)) for m in self.marginals]

@@ -41,14 +41,23 @@ def new_figure(width: float, height: float, figure: Any = None) -> Any:
     return figure
 
 
+def blank_figure() -> Any:
+    """For a file. pyplot would look for a screen."""
+    return require("matplotlib.figure", "plot").Figure()
+
+
 def finish(figure: Any, result: Result) -> Any:
     """A figure travels without its table, so it carries the fit check and the warnings."""
-    width = int(13 * figure.get_figwidth())
-    return captioned(figure, verdict(result.model, result.fit), result.warnings, width)
+    return captioned(figure, verdict(result.model, result.fit), result.warnings)
 
 
-def captioned(figure: Any, heading: str, warnings: Sequence[Notice], width: int) -> Any:
-    lines = [heading, *(textwrap.fill(f"Warning: {notice.message}", width) for notice in warnings)]
+def line_length(figure: Any) -> int:
+    """Of a caption, in characters."""
+    return int(13 * figure.get_figwidth())
+
+
+def captioned(figure: Any, heading: str, warnings: Sequence[Notice]) -> Any:
+    lines = [heading, *(textwrap.fill(f"Warning: {notice.message}", line_length(figure)) for notice in warnings)]
     figure.suptitle(plain("\n".join(lines)), fontsize=9, color=ALARM if warnings else "0.35")
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
@@ -153,10 +162,19 @@ def mark_misfits(axes: Any, fit: Fit, variable: Variable, place: Callable[[Suspe
         own = [each for each in misfit.observations if each.value is not None]
         style = {"color": ALARM, "label": misfit.sign.replace("_", " "), "zorder": 4}
         if place is None:
-            rug = [each.value for each in own]
-            axes.plot(rug, [0.04] * len(rug), "|", ms=14, transform=axes.get_xaxis_transform(), **style)
+            draw_rug(axes, [each.value for each in own], **style)
         elif points := [(x, each.value) for each in own if (x := place(each)) is not None]:
             axes.plot(*zip(*points, strict=True), "o", ms=10 if len(points) < 30 else 7, mfc="none", mew=1.4, **style)
+
+
+def draw_rug(axes: Any, values: Any, **style: Any) -> None:
+    axes.plot(values, [0.04] * len(values), "|", ms=14, transform=axes.get_xaxis_transform(), **style)
+
+
+def draw_against(axes: Any, expected: Floats, seen: Observed, fit: Fit) -> None:
+    """Each observation over what was expected of it, for several inputs, which have no one axis to lie along."""
+    axes.plot(expected, seen.values, "o", color=INK, markersize=3, label="observed", zorder=3)
+    mark_misfits(axes, fit, seen.variable, lambda each: expected[np.abs(seen.x - each.x).sum(1).argmin()])
 
 
 def shade_misfits(axes: Any, fit: Fit, variable: Variable, covariate: Covariate) -> None:
@@ -177,6 +195,11 @@ def shade_misfits(axes: Any, fit: Fit, variable: Variable, covariate: Covariate)
                 va="bottom",
                 transform=axes.get_xaxis_transform(),
             )
+
+
+def draw_vector(axes: Any, draws: DrawArrays, parts: Sequence[Variable]) -> None:
+    drawn = np.column_stack([draws[v.name] for v in parts])
+    draw_bands(axes, [part_number(v.name) for v in parts], drawn, is_curve=len(parts) > 40)
 
 
 def draw_parts(axes: Any, parts: Sequence[Observed], fit: Fit) -> None:
@@ -301,9 +324,7 @@ def plot_draws(draws: DrawArrays, names: Sequence[str]) -> Any:
         _draw_curves(figure.add_subplot(grid[place]), variable, draws)
     for place, parts in enumerate(vectors, bool(size) + len(curves)):
         axes = figure.add_subplot(grid[place])
-        draw_bands(
-            axes, [part_number(v.name) for v in parts], np.column_stack([draws[v.name] for v in parts]), len(parts) > 40
-        )
+        draw_vector(axes, draws, parts)
         draw_parts(axes, [Observed.of(parts[0], ())], Fit(True, 1.0))
         legend(axes)
     return finish(figure, draws)

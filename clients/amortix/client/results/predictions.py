@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from amortix.client.results import conversions, display, plots
-from amortix.client.results.base import Result, absent
+from amortix.client.results.base import ByName, Result
 from amortix.client.results.estimates import Estimate, as_grids, as_text
 from amortix.client.results.marginals import Marginals
 from amortix.spec.declarations import covariates_of, listed
@@ -85,34 +84,20 @@ class Prediction(Marginals):
         return display.html(as_grids(self._estimates(0.9), 0.9), display.verdict(self.model, self.fit), self.warnings)
 
 
-class NamedEstimates(Result, Mapping[str, Estimate]):
-    _estimates: dict[str, Estimate]
-    _verb = "summarized"
-
-    def __getitem__(self, name: str) -> Estimate:
-        if name not in self._estimates:
-            raise absent(name, self._estimates, self._verb)
-        return self._estimates[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._estimates)
-
-    def __len__(self) -> int:
-        return len(self._estimates)
-
-
-class Summary(NamedEstimates):
+class Summary(Result, ByName[Estimate]):
     """Each latent's mean, sd, median and central interval, by name: `summary["beta"].low`. It prints as a table.
 
     `uninformed` names the latents that these data say nothing about, as far as the model has learned. A summary of
     draws cannot tell, and has None.
     """
 
+    _verb = "summarized"
+
     def __init__(self, prediction: Prediction, level: float, uninformed: list[str] | None = None) -> None:
         super().__init__(prediction._answer)
         self.uninformed = uninformed
         self.level = level
-        self._estimates = dict(prediction._estimates(level))
+        self._members = dict(prediction._estimates(level))
 
     def records(self) -> list[dict[str, Any]]:
         """Convert without pandas.

@@ -17,7 +17,7 @@ from amortix.client.results.observed import Observed, observations
 from amortix.client.results.plots import BLUE, ENDS, INK, draw_bands, plain, positions, quantiles_of, titled
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import by_name
-from amortix.spec.variables import Covariate, Variable, part_number
+from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Fit
 
 MOST_PANELS, MOST_LEVELS, BINS, CURVES = 18, 8, 6, 12
@@ -48,7 +48,7 @@ def plot_replicates(draws: DrawArrays, names: Sequence[str], heading: str, is_pr
     for place, paint in enumerate(painters):
         paint(axes := figure.add_subplot(rows, columns, place + 1))
         plots.legend(axes, is_above=columns > 1)
-    return plots.captioned(figure, heading, draws.warnings, int(13 * figure.get_figwidth()))
+    return plots.captioned(figure, heading, draws.warnings)
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,8 @@ class _Output:
     def _against_median(self, axes: Any) -> None:
         median = quantiles_of(self.drawn, [0.5], 0)[0]
         draw_bands(axes, median, self.drawn, is_curve=False)
-        axes.plot(median, self.seen, "o", color=INK, markersize=3, label="observed", zorder=3)
+        plots.draw_against(axes, median, Observed(self.variable, self.x, self.seen), self.fit)
         axes.set(xlabel="median of the replicates", ylabel=titled(self.variable))
-        plots.mark_misfits(axes, self.fit, self.variable, lambda each: median[np.abs(self.x - each.x).sum(1).argmin()])
 
     def _histogram(self, axes: Any) -> None:
         """Of one value, its replicates. Of several, each replicate's own histogram."""
@@ -214,6 +213,5 @@ class _Output:
 
 
 def _draw_vector(draws: DrawArrays, parts: Sequence[Observed], axes: Any) -> None:
-    places = [part_number(each.variable.name) for each in parts]
-    draw_bands(axes, places, np.column_stack([draws[each.variable.name] for each in parts]), is_curve=len(parts) > 40)
+    plots.draw_vector(axes, draws, [each.variable for each in parts])
     plots.draw_parts(axes, parts, draws.fit)

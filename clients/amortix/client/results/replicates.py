@@ -59,7 +59,7 @@ class Replicates(Draws):
     def _remarks(self) -> list[str]:
         outside = []
         for seen in observations(self.card, self.tokens):
-            if len(seen.values) and not seen.variable.labels and seen.variable.name in self._arrays:
+            if len(seen.values) and not seen.variable.labels and seen.variable.name in self._members:
                 drawn = self[seen.variable.name].reshape(self.n, -1)
                 beyond = np.maximum((drawn < seen.values).sum(0), (drawn > seen.values).sum(0))
                 outside += (beyond > (1 + LEVEL) / 2 * (drawn == drawn).sum(0))[~np.isnan(seen.values)].tolist()
