@@ -9,7 +9,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 from amortix.spec.errors import AmortixError, InvalidInput, TooLarge, named
 from amortix.tables.cells import Decimal, Order, as_text
@@ -41,6 +42,12 @@ def read_table(
     mean that `encoding`, `decimal` or `dates` would settle it. `layout` says whether variables lie in columns or rows.
     """
     return table_in(read_grid(content, name, expect, sheet, encoding), name, expect, decimal, dates, layout)
+
+
+def read_file(path: str | Path, **options: Any) -> Table:
+    """With the options of `read_table`."""
+    with Path(path).open("rb") as file:
+        return read_table(file.read(MOST_BYTES + 1), str(path), **options)
 
 
 def read_grid(content: bytes, name: str, expect: Collection[str], sheet: str | None, encoding: str) -> Grid:

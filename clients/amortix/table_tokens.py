@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 from functools import partial
 from itertools import pairwise
 
@@ -22,49 +21,15 @@ from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Token, Value
 from amortix.tables import doubts
 from amortix.tables.cells import as_text, is_missing, is_value, number_readings, shown
+from amortix.tables.clock import Clock
 from amortix.tables.columns import Column
 from amortix.tables.matching import match_columns
 from amortix.tables.table import Table
-from amortix.tables.units import TIMES, same_unit, time_unit, unit_of
+from amortix.tables.units import same_unit, time_unit, unit_of
 
 MOST_NOTES = 8
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal)( .*)?", re.IGNORECASE)
 _STATISTIC = re.compile(r"mean|average|avg|median|sd|std|stdev|variance|mittelwert|moyenne", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Clock:
-    """How dates map to a covariate."""
-
-    origin: datetime
-    unit: str
-
-    def number(self, date: datetime) -> float:
-        date = date if date.tzinfo else date.replace(tzinfo=self.origin.tzinfo)
-        origin = self.origin if self.origin.tzinfo else self.origin.replace(tzinfo=date.tzinfo)
-        return (date - origin).total_seconds() / TIMES[self.unit][0]
-
-    def date(self, number: float) -> datetime:
-        return self.origin + timedelta(seconds=round(number * TIMES[self.unit][0]))
-
-    def following_months(self, numbers: Floats, count: int) -> list[float]:
-        """The next places by the calendar. There are none unless all these are one day of their months, or the last."""
-        dates = np.array([self.date(number).replace(tzinfo=None) for number in np.unique(numbers)], "M8[s]")
-        months = dates.astype("M8[M]")
-        if len(dates) < 2:
-            return []
-        step = int(np.quantile(np.diff(months).astype(np.int64), 0.5, method="lower"))
-        months = np.concatenate([months, months[-1] + step * np.arange(1, count + 1)])
-        first_days, last_days = months.astype("M8[D]"), (months + 1).astype("M8[D]") - 1
-        days = dates.astype("M8[D]")
-        for into_month in (31, (days - first_days[: len(days)]).max()):
-            places = np.minimum(first_days + into_month, last_days) + (dates[0] - days[0])
-            if (places[: len(dates)] == dates).all():
-                seconds = (places[len(dates) :] - np.datetime64(self.origin.replace(tzinfo=None))) / np.timedelta64(
-                    1, "s"
-                )
-                return [float(each) / TIMES[self.unit][0] for each in seconds]
-        return []
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from amortix.spec.errors import InvalidInput
 from amortix_service.cli.options import AsJson, ModelsFolder, Origin
+from amortix_service.cli.outputs import check_targets
 
 
 def evaluate(
@@ -24,7 +25,7 @@ def evaluate(
 ) -> None:
     """Measure a model on fresh simulations: log density, recovery, calibration and KL from the exact answer."""
     from amortix.client.diagnosis import Diagnosis
-    from amortix.spec.extras import require
+    from amortix.client.results.plots import blank_figure
     from amortix_model.evaluation import report
     from amortix_model.evaluation import spectra as layers
     from amortix_model.publishing.reevaluation import reevaluate, subject_of
@@ -33,6 +34,7 @@ def evaluate(
 
     if only_spectra and plot:
         raise InvalidInput("rank histograms need simulations; use --spectra in place of --only-spectra", "plot")
+    check_targets(plot=plot)
     registry = ModelRegistry(models)
     card = registry.card(model)
     tables = []
@@ -49,4 +51,4 @@ def evaluate(
             print(layers.WITHOUT_EXTRA, file=sys.stderr)
     print(msgspec.json.encode(result).decode() if as_json else "\n\n".join(tables))
     if plot:
-        diagnosis.plot(figure=require("matplotlib.figure", "plot").Figure()).savefig(plot, dpi=120)
+        diagnosis.plot(figure=blank_figure()).savefig(plot, dpi=120)

@@ -8,19 +8,8 @@ from typer import Argument, Option
 
 from amortix.tables.units import TimeUnit
 from amortix_model import plugins
-from amortix_service.cli.options import AsJson, ModelsFolder
-
-Many = list[str] | None
-# The option that settles each kind of doubt.
-_CURES = {
-    "unclear_columns": "--x COLUMN --y COLUMN",
-    "ambiguous_dates": "--dates dmy, mdy or ymd",
-    "ambiguous_numbers": "--decimal point or comma",
-    "wrong_encoding": "--encoding cp1252 for Windows, utf-16 for Excel's Unicode text",
-    "several_data_sets": "--where COLUMN=VALUE picks one, --by COLUMN fits each, --confirm together joins them",
-    "unclear_unit": "--time-unit weeks, days or another",
-    "other_counts": "`incidence` takes new cases, and `epidemic` the number ill; --confirm counts goes on as it is",
-}
+from amortix_service.cli.options import AsJson, DecimalMark, Encoding, Level, Many, ModelsFolder, Plot, Sheet, with_cure
+from amortix_service.cli.outputs import check_targets, save_columns
 
 
 def fit(
@@ -41,9 +30,9 @@ def fit(
     at: Annotated[
         Many, Option(metavar="PLACES", help="Predict at 14, a date, FIRST..LAST[:STEP], or X1,X2 for two inputs.")
     ] = None,
-    level: Annotated[float, Option(help="The intervals' probability.")] = 0.9,
+    level: Level = 0.9,
     refine: Annotated[bool, Option("--refine", help="Correct the answer with the model's likelihood.")] = False,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a figure as PNG, SVG or PDF.")] = None,
+    plot: Plot = None,
     draws: Annotated[Path | None, Option(metavar="FILE", help="Save joint draws as CSV.")] = None,
     n: Annotated[int, Option("--n", "-n", min=2, help="How many draws, for --draws and --refine.")] = 2000,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, metavar="N")] = 0,
@@ -61,10 +50,10 @@ def fit(
         Many, Option(metavar="WHAT", help="counts: the column is what the model takes; together: it is one data set.")
     ] = None,
     layout: Annotated[Literal["columns", "rows"] | None, Option(help="Where each variable lies.")] = None,
-    sheet: Annotated[str | None, Option(help="Default: the first that has the columns.")] = None,
+    sheet: Sheet = None,
     dates: Annotated[Literal["dmy", "mdy", "ymd"] | None, Option(help="The order in dates like 01/02/2024.")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
-    encoding: Annotated[str, Option(help="Of a text file.")] = "utf-8",
+    decimal: DecimalMark = None,
+    encoding: Encoding = "utf-8",
     url: Annotated[str | None, Option(help="A server to ask, with the key in AMORTIX_API_KEY.")] = None,
     models: ModelsFolder = None,
 ) -> None:
@@ -76,7 +65,7 @@ def fit(
     from amortix.tables.rows import MOST_BYTES
     from amortix_service.cli import fit_answer, fit_input, fit_output
 
-    fit_output.check_targets(file, plot, draws)
+    check_targets(file, plot=plot, draws=draws)
     if by and (forecast or at or refine or bounds or goal):
         raise amortix.InvalidInput("a group takes no --forecast, --at, --refine, --bounds or --goal", "--by")
     if (across or not strict) and not by:
@@ -117,8 +106,7 @@ def fit(
             if not (x and y):
                 found.note_unused()
         except amortix.InvalidInput as error:
-            cure = f" ({_CURES[error.code]})" if error.code in _CURES else ""
-            raise amortix.InvalidInput(error.message + cure, error.field, error.code) from None
+            raise error.restated(error.field, with_cure(error)) from None
         finally:
             if table:
                 table.print_notes()
@@ -128,6 +116,6 @@ def fit(
             answer = fit_answer.ask(posterior, wanted, level, n if draws or refine else 0, seed, refine)
         print(fit_output.as_json(answer, found) if as_json else fit_output.as_text(answer, found, x + y))
         if draws and answer.draws:
-            fit_output.save_draws(answer.draws.columns(), draws)
+            save_columns(answer.draws.columns(), draws)
         if plot:
             fit_output.save_figure(answer, found, plot)

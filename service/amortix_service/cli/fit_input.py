@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,23 +16,26 @@ from amortix.spec.errors import named
 from amortix.spec.rows import places_array
 from amortix.spec.wire import Token, Value
 from amortix.table_file import Table
-from amortix.table_tokens import Clock, Observations, label_of
-from amortix.tables.cells import as_text, date_readings, is_value, number_readings, shown
+from amortix.table_tokens import Observations, label_of
+from amortix.tables.cells import is_value, number_readings, shown
+from amortix.tables.clock import Clock
 from amortix.tables.layout import name_key
-from amortix_service.cli import fit_priors
+from amortix_service.cli import fit_priors, values
 
 MOST_PLACES = 1000
 # Unless told where, an output that the file lacks is estimated at up to so many of the observed days.
 ESTIMATED_PLACES = 28
 
 
-def stated(card: Card, values: Sequence[str], priors: Sequence[str], **reading: Any) -> list[Token]:
+def stated(card: Card, known: Sequence[str], priors: Sequence[str], **reading: Any) -> list[Token]:
     """`reading` has the options for a prior's file."""
     tokens = []
-    for text in values:
+    for text in known:
         variable, value = _assignment(card, text, "--set")
-        known = (label_of(variable, value) or value) if variable.labels else _number(value, f"--set {variable.name}")
-        tokens.append(Token(variable.name, value=known))
+        given = (
+            (label_of(variable, value) or value) if variable.labels else values.number(value, f"--set {variable.name}")
+        )
+        tokens.append(Token(variable.name, value=given))
     for text in priors:
         tokens += _prior_tokens(card, text.strip(), reading)
     names = [name for token in tokens for name in token.names]
@@ -46,7 +48,7 @@ def rows_where(table: Table, conditions: Sequence[str]) -> Table:
     for condition in conditions:
         name, equals, value = condition.partition("=")
         if not equals:
-            raise InvalidInput(f"{shown(condition)} does not work; write COLUMN=VALUE", "--where")
+            raise values.unreadable(condition, "COLUMN=VALUE", "--where")
         column = table.column(name)
         number = number_readings(value.strip()).get("point")
         texts = column.texts()
@@ -80,7 +82,7 @@ def domain(card: Card, found: Observations, bounds: Sequence[str], goal: str | N
         raise InvalidInput(f"give --bounds LOW..HIGH once for each input, in this order: {columns}", card.name)
     clocks = [found.clocks.get(name) for name in found.x]
     return {
-        "bounds": [_span(text, "--bounds", clock) for text, clock in zip(bounds, clocks, strict=True)],
+        "bounds": [values.span(text, "--bounds", clock) for text, clock in zip(bounds, clocks, strict=True)],
         "goal": goal or "minimize",
     }
 
@@ -155,25 +157,23 @@ def _prior(variable: Variable, text: str) -> Prior:
     if variable.labels:
         pairs = [part.rpartition(":") for part in text.split(",")]
         probs = {
-            label_of(variable, label.strip()) or label: _number(weight, field) for label, _, weight in pairs if label
+            label_of(variable, label.strip()) or label: values.number(weight, field)
+            for label, _, weight in pairs
+            if label
         }
         if len(probs) < len(pairs):
             example = ",".join(f"{label}:1" for label in variable.labels[:2])
             raise InvalidInput(f"{shown(text)} does not work; give each label one weight, as in {example}", field)
         return Prior(probs=probs)
-    if len(parts := re.split(r"\+/?-|±", text)) == 2:
-        return Prior(mean=_number(parts[0], field), sd=_number(parts[1], field))
-    if ".." in text:
-        return Prior(interval=_span(text, field))
     forms = "MEAN+-SD, a 95% interval as LOW..HIGH, a family as in t(3,0,1), or a CSV file"
-    raise InvalidInput(f"{shown(text)} does not work; write {forms}", field)
+    return values.prior(text, field, forms)
 
 
 def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Covariate]) -> list[tuple[Value, ...]]:
     if len(clocks) == 1 and not covariates[0].labels and ".." in text:
         ends, colon, size = text.partition(":")
-        first, last = _span(ends, "--at", clocks[0])
-        step = _number(size, "--at") if colon else 1.0
+        first, last = values.span(ends, "--at", clocks[0])
+        step = values.number(size, "--at") if colon else 1.0
         if step <= 0 or not 0 <= (last - first) / step < MOST_PLACES:
             raise InvalidInput(f"{shown(text)} must go upwards, in fewer than {MOST_PLACES} steps", "--at")
         return [(float(f"{first + step * i:.14g}"),) for i in range(math.floor((last - first) / step + 1e-9) + 1)]
@@ -186,22 +186,7 @@ def _places(text: str, clocks: Sequence[Clock | None], covariates: Sequence[Cova
         raise InvalidInput(f"{shown(text)} does not work; {advice}", "--at")
     given = zip(map(str.strip, parts), clocks, covariates, strict=False)
     return [
-        tuple((label_of(c, part) or part) if c.labels else _number(part, "--at", clock) for part, clock, c in given)
+        tuple(
+            (label_of(c, part) or part) if c.labels else values.number(part, "--at", clock) for part, clock, c in given
+        )
     ]
-
-
-def _span(text: str, field: str, clock: Clock | None = None) -> tuple[float, float]:
-    low, dots, high = text.partition("..")
-    if not dots or high.startswith("."):
-        raise InvalidInput(f"{shown(text)} does not work; write LOW..HIGH, as in 0.5..2", field)
-    return _number(low, field, clock), _number(high, field, clock)
-
-
-def _number(text: str, field: str, clock: Clock | None = None) -> float:
-    text = text.strip()
-    if "," not in text and "point" in (readings := number_readings(text)):
-        return readings["point"]
-    if clock and len(dates := set(date_readings(text).values())) == 1:
-        return clock.number(dates.pop())
-    date = f", or a date such as {as_text(clock.origin)}" if clock else ""
-    raise InvalidInput(f"{shown(text)} does not work; write a number such as 1200.5{date}", field)

@@ -2,46 +2,25 @@
 
 from __future__ import annotations
 
-import csv
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from amortix import InvalidInput
 from amortix.api.overview import plot_posterior
 from amortix.client.results import Estimate, rounded
 from amortix.client.results.display import warning_lines
 from amortix.client.results.estimates import interval_titles
 from amortix.client.results.observed import Observed
+from amortix.client.results.plots import blank_figure
 from amortix.client.results.suspects import cells_of
-from amortix.spec.extras import require
 from amortix.table_tokens import Observations
 from amortix.tables import format_table
 from amortix.tables.cells import as_text as cell_text
 from amortix_service.cli.fit_answer import Answer
+from amortix_service.cli.outputs import indented_json
 
 MOST_ROWS = 12
-_FIGURES = (".png", ".svg", ".pdf")
 _NUMBERS = ("mean", "sd", "low", "median", "high")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-
-
-def check_targets(source: Path, figure: Path | None, draws: Path | None) -> None:
-    """Before any work."""
-    for option, path, suffixes in (("--plot", figure, _FIGURES), ("--draws", draws, (".csv",))):
-        if path is None:
-            continue
-        if path.suffix.lower() not in suffixes:
-            raise InvalidInput(f"name a file that ends in {' or '.join(suffixes)}", option)
-        if not path.parent.is_dir():
-            raise InvalidInput(f"there is no folder {path.parent}", option)
-        if path.exists() and source.exists() and path.samefile(source):
-            raise InvalidInput("this would overwrite your data; name another file", option)
-    if figure:
-        require("matplotlib", "plot")
 
 
 def as_text(answer: Answer, found: Observations, chosen: Sequence[str]) -> str:
@@ -93,24 +72,17 @@ def as_json(answer: Answer, found: Observations) -> str:
         body["misfit_rows"] = _misfit_rows(answer, found)
     if answer.refine and draws is not None:
         body["refined"] = {name: getattr(draws, name) for name in ("ess", "pareto_k", "evaluations", "method")}
-    return msgspec.json.format(msgspec.json.encode(body)).decode()
+    return indented_json(body)
 
 
 def as_records(summary: Mapping[str, Estimate]) -> dict[str, Any]:
     return {name: {"probs": e.probs} if e.probs else e.records()[0] for name, e in summary.items()}
 
 
-def save_draws(columns: Mapping[str, Iterable[Any]], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        rows = [list(columns), *zip(*columns.values(), strict=True)]
-        csv.writer(file).writerows(map(_as_data, row) for row in rows)
-
-
 def save_figure(answer: Answer, found: Observations, path: Path) -> None:
     reach = {name: x[:, 0] for name, x in answer.wanted.items() if x is not None and x.shape[1] == 1}
     reach = {} if answer.posterior.card.takes_table else reach
-    blank = require("matplotlib.figure", "plot").Figure()  # Without pyplot, which would look for a screen.
-    figure = plot_posterior(answer.posterior, reach, answer.seed, answer.refine, blank)
+    figure = plot_posterior(answer.posterior, reach, answer.seed, answer.refine, blank_figure())
     labels = {name: column.name for name, column in (found.x | found.y).items() if column.header}
     labels |= {name: f"{clock.unit} since {cell_text(clock.origin)}" for name, clock in found.clocks.items()}
     for axes in figure.axes:
@@ -118,11 +90,6 @@ def save_figure(answer: Answer, found: Observations, path: Path) -> None:
             if label := labels.get(axis.get_label_text().partition(" (")[0]):
                 axis.set_label_text(label, parse_math=False)
     figure.savefig(path, dpi=150)
-
-
-def _as_data(cell: object) -> object:
-    """A spreadsheet would run a label that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _misfit_rows(answer: Answer, found: Observations) -> list[list[int]]:

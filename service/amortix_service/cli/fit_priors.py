@@ -5,17 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from amortix import Card, InvalidInput, Prior, Variable
 from amortix.spec.distributions import MULTIVARIATE, parameter_names, scipy_family
 from amortix.spec.errors import named
-from amortix.table_file import read_table
+from amortix.table_file import read_file
 from amortix.table_tokens import label_of
 from amortix.tables.cells import shown
 from amortix.tables.columns import Column
-from amortix.tables.rows import MOST_BYTES
 
 CALL = re.compile(r"(?:scipy\.)?(?:stats\.)?(\w+)\s*\(.*\)", re.DOTALL)
 
@@ -51,8 +49,7 @@ def of_file(card: Card, variables: Sequence[Variable], path: str, options: dict[
     Without `variables`, it is of every latent that has a column.
     """
     latents = variables or card.latents
-    with Path(path).open("rb") as stream:
-        table = read_table(stream.read(MOST_BYTES + 1), path, expect=[v.name for v in latents], **options)
+    table = read_file(path, expect=[v.name for v in latents], **options)
     found = [(v, column) for v in latents if (column := table.column(v.name) if variables else table.find(v.name))]
     if not found:
         raise table.refusal(f"no column is named after a latent of {card.name}; the columns are {table.listing()}")

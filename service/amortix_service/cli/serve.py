@@ -2,12 +2,10 @@ from __future__ import annotations
 
 import gc
 from enum import StrEnum
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Annotated
 
 from amortix.spec.errors import InvalidInput
-from amortix_service.cli.options import Device, ModelsFolder
+from amortix_service.cli.options import Device, Many, MetricsHost, MetricsPort, ModelsFolder, env_flag
 
 
 class LogLevel(StrEnum):
@@ -15,46 +13,40 @@ class LogLevel(StrEnum):
     WARNING = "warning"
 
 
-def _option(name: str, text: str, **more: Any) -> Any:
-    return Option(f"--{name.replace('_', '-')}", envvar=f"AMORTIX_{name.upper()}", help=text, **more)
-
-
 def serve(
-    host: Annotated[str, _option("host", "Beyond loopback, keys are needed.")] = "127.0.0.1",
-    port: Annotated[int, _option("port", "", min=0, max=65535)] = 8000,
+    host: Annotated[str, env_flag("host", "Beyond loopback, keys are needed.")] = "127.0.0.1",
+    port: Annotated[int, env_flag("port", "", min=0, max=65535)] = 8000,
     models: ModelsFolder = None,
     device: Device = "auto",
-    redis: Annotated[str | None, _option("redis", "Keep contexts and jobs here: redis://HOST:6379/0.")] = None,
-    triton: Annotated[str | None, _option("triton", "Run the network there: http://HOST:8000.")] = None,
-    api_keys: Annotated[str, _option("api_keys", "Keys that may ask, with commas. Prefer the variable.")] = "",
-    train_keys: Annotated[str, _option("train_keys", "Keys that may also train and publish.")] = "",
-    allow_no_keys: Annotated[bool, _option("allow_no_keys", "Listen beyond loopback with no keys.")] = False,
-    allowed_hosts: Annotated[str, _option("allowed_hosts", "Names of this server beside localhost, or *.")] = "",
-    allowed_origins: Annotated[str, _option("allowed_origins", "Web pages that may call: https://HOST.")] = "",
-    cache_mb: Annotated[int, _option("cache_mb", "Room for encoded contexts.", min=0)] = 128,
-    context_mb: Annotated[int, _option("context_mb", "Room for stored contexts, shared among keys.", min=1)] = 128,
+    redis: Annotated[str | None, env_flag("redis", "Keep contexts and jobs here: redis://HOST:6379/0.")] = None,
+    triton: Annotated[str | None, env_flag("triton", "Run the network there: http://HOST:8000.")] = None,
+    api_keys: Annotated[str, env_flag("api_keys", "Keys that may ask, with commas. Prefer the variable.")] = "",
+    train_keys: Annotated[str, env_flag("train_keys", "Keys that may also train and publish.")] = "",
+    allow_no_keys: Annotated[bool, env_flag("allow_no_keys", "Listen beyond loopback with no keys.")] = False,
+    allowed_hosts: Annotated[str, env_flag("allowed_hosts", "Names of this server beside localhost, or *.")] = "",
+    allowed_origins: Annotated[str, env_flag("allowed_origins", "Web pages that may call: https://HOST.")] = "",
+    cache_mb: Annotated[int, env_flag("cache_mb", "Room for encoded contexts.", min=0)] = 128,
+    context_mb: Annotated[int, env_flag("context_mb", "Room for stored contexts, shared among keys.", min=1)] = 128,
     context_seconds: Annotated[
-        float, _option("context_seconds", "How long a stored context lasts.", min=0.001, max=1e9)
+        float, env_flag("context_seconds", "How long a stored context lasts.", min=0.001, max=1e9)
     ] = 3600.0,
-    max_queue: Annotated[int, _option("max_queue", "Requests that one caller may have queued.", min=1)] = 1024,
-    max_connections: Annotated[int, _option("max_connections", "Connections open at once.", min=1)] = 2048,
-    max_body_mb: Annotated[int, _option("max_body_mb", "The longest JSON body.", min=1)] = 8,
-    max_draws: Annotated[int, _option("max_draws", "The most draws in one request.", min=1)] = 100_000,
-    max_values: Annotated[int, _option("max_values", "The most numbers in one reply.", min=1)] = 1_300_000,
-    max_work: Annotated[int, _option("max_work", "The most work in one request, in tokens.", min=1)] = 10_000_000,
+    max_queue: Annotated[int, env_flag("max_queue", "Requests that one caller may have queued.", min=1)] = 1024,
+    max_connections: Annotated[int, env_flag("max_connections", "Connections open at once.", min=1)] = 2048,
+    max_body_mb: Annotated[int, env_flag("max_body_mb", "The longest JSON body.", min=1)] = 8,
+    max_draws: Annotated[int, env_flag("max_draws", "The most draws in one request.", min=1)] = 100_000,
+    max_values: Annotated[int, env_flag("max_values", "The most numbers in one reply.", min=1)] = 1_300_000,
+    max_work: Annotated[int, env_flag("max_work", "The most work in one request, in tokens.", min=1)] = 10_000_000,
     likelihood: Annotated[
-        list[str] | None, _option("likelihood", "file.py:name, a simulator that states its likelihood. Repeatable.")
+        Many, env_flag("likelihood", "file.py:name, a simulator that states its likelihood. Repeatable.")
     ] = None,
-    max_evaluations: Annotated[int, _option("max_evaluations", "Of a likelihood, per request.", min=1000)] = 2_000_000,
-    exact_seconds: Annotated[float, _option("exact_seconds", "The longest an exact answer may take.", min=0.1)] = 60.0,
-    transfer_mb: Annotated[int, _option("transfer_mb", "Room for large bodies and replies under way.", min=1)] = 256,
-    client_seconds: Annotated[float, _option("client_seconds", "Patience with a stalled client.", min=0.1)] = 30.0,
-    drain_seconds: Annotated[int, _option("drain_seconds", "Time to finish requests on SIGTERM.", min=1)] = 60,
-    metrics_port: Annotated[
-        int | None, _option("metrics_port", "Also serve metrics here, with no key.", min=1, max=65535)
-    ] = None,
-    metrics_host: Annotated[str, _option("metrics_host", "Where the metrics port listens.")] = "127.0.0.1",
-    log_level: Annotated[LogLevel, _option("log_level", "At info, each request has a line.")] = LogLevel.INFO,
+    max_evaluations: Annotated[int, env_flag("max_evaluations", "Of a likelihood, per request.", min=1000)] = 2_000_000,
+    exact_seconds: Annotated[float, env_flag("exact_seconds", "The longest an exact answer may take.", min=0.1)] = 60.0,
+    transfer_mb: Annotated[int, env_flag("transfer_mb", "Room for large bodies and replies under way.", min=1)] = 256,
+    client_seconds: Annotated[float, env_flag("client_seconds", "Patience with a stalled client.", min=0.1)] = 30.0,
+    drain_seconds: Annotated[int, env_flag("drain_seconds", "Time to finish requests on SIGTERM.", min=1)] = 60,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+    log_level: Annotated[LogLevel, env_flag("log_level", "At info, each request has a line.")] = LogLevel.INFO,
 ) -> None:
     """Serve the shipped models and your own over HTTP."""
     from amortix_service.access import ANY_HOST, Access, is_loopback

@@ -2,29 +2,20 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
-
-from amortix_service.cli.options import Device, ModelsFolder
+from amortix_service.cli.options import Device, Many, MetricsHost, MetricsPort, ModelsFolder, env_flag
 
 
 def worker(
-    redis: Annotated[str, Option(envvar="AMORTIX_REDIS", help="The servers' Redis.")] = "redis://127.0.0.1:6379/0",
+    redis: Annotated[str, env_flag("redis", "The servers' Redis.")] = "redis://127.0.0.1:6379/0",
     models: ModelsFolder = None,
-    tasks: Annotated[
-        list[str] | None,
-        Option("--task", envvar="AMORTIX_TASK", help="file.py:name, a simulator that jobs may ask for. Repeatable."),
-    ] = None,
+    tasks: Annotated[Many, env_flag("task", "file.py:name, a simulator that jobs may ask for. Repeatable.")] = None,
     device: Device = "auto",
     workers: Annotated[
-        int | None, Option(envvar="AMORTIX_WORKERS", min=0, help="Processes that simulate. Default: as many as help.")
+        int | None, env_flag("workers", "Processes that simulate. Default: as many as help.", min=0)
     ] = None,
-    lease_seconds: Annotated[
-        int, Option(envvar="AMORTIX_LEASE_SECONDS", min=2, help="A worker that is silent this long counts as dead.")
-    ] = 30,
-    metrics_port: Annotated[
-        int | None, Option(envvar="AMORTIX_METRICS_PORT", min=1, max=65535, help="Serve Prometheus metrics here.")
-    ] = None,
-    metrics_host: Annotated[str, Option(envvar="AMORTIX_METRICS_HOST")] = "127.0.0.1",
+    lease_seconds: Annotated[int, env_flag("lease_seconds", "A worker that is silent this long is dead.", min=2)] = 30,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
 ) -> None:
     """Run jobs from Redis, one at a time. Start more workers to run more."""
     from prometheus_client import start_http_server

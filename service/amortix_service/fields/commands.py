@@ -37,12 +37,12 @@ def train(
     from amortix.spec.progress import progress_bar
     from amortix_model.fields.config import to_field_config
     from amortix_model.fields.report import as_text, write_report
-    from amortix_model.store import Store, default_folder
+    from amortix_model.store import Store
     from amortix_model.training.config import read_yaml
 
     settings = to_field_config(read_yaml(config), {"simulations": simulations, "seed": seed})
     subject = _subject(source, simulations)
-    store = Store(models or default_folder())
+    store = Store(models)
     from amortix_model.fields.pipeline import train_fields  # After the checks, since it imports torch.
 
     run = partial(train_fields, device=device, workers=workers, force=force, restart=restart, keep=keep)
@@ -62,10 +62,9 @@ def report_on(
 ) -> None:
     """Print a model's figures. With a folder, also draw its kinds of behaviour, its rollouts and its exploration."""
     from amortix_model.fields.report import as_text, write_report
-    from amortix_model.store import default_folder
     from amortix_service.engine.catalog import ModelRegistry
 
-    registry = ModelRegistry(models or default_folder())
+    registry = ModelRegistry(models)
     card = registry.card(model)
     print(as_text(registry.store_of(card.name), card))
     if folder:

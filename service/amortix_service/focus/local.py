@@ -13,7 +13,7 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
 from amortix.spec.progress import Report
-from amortix.table_file import read_table
+from amortix.table_file import read_file
 from amortix.table_tokens import expected_names, observations
 from amortix.tables.rows import MOST_BYTES
 from amortix_model.store import Store, check_publishable, release
@@ -46,15 +46,14 @@ def trainer(
 
 def _read(path: Path, simulator: Simulator) -> Any:
     """JSON as `condition` takes it, or a table whose columns have the variables' names."""
-    with path.open("rb") as file:
-        content = file.read(MOST_BYTES + 1)
     if path.suffix.lower() == ".json":
         try:
-            return json.loads(content)
+            with path.open("rb") as file:
+                return json.loads(file.read(MOST_BYTES + 1))
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{path.name} is no JSON: {error}", "focus") from None
     card = untrained_card(simulator.schema)
-    table = read_table(content, str(path), expect=expected_names(card))
+    table = read_file(path, expect=expected_names(card))
     try:
         found = observations(card, table)
         found.note_unused()

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from amortix import Across, Card, InvalidInput, Model, PoolingFailed
+from amortix.client.results.plots import blank_figure
 from amortix.client.tokens import find_variables
 from amortix.groups.wire import usual_across
-from amortix.spec.distributions import Distribution
-from amortix.spec.extras import require
+from amortix.spec.distributions import LARGEST_SHAPE
 from amortix.spec.wire import Token
 from amortix.table_file import Table
 from amortix.table_tokens import people as people_in
-from amortix.tables.cells import shown
 from amortix_service.cli import fit_answer, fit_output
-
-_NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
-_PART = re.compile(rf"(mean|sd):{_NUMBER}(?:(?:\+/?-|±){_NUMBER})?")
+from amortix_service.cli.outputs import indented_json, save_columns
+from amortix_service.cli.values import PLUS_MINUS, plain_number, unreadable
 
 
 def fit_by(
@@ -72,11 +67,11 @@ def fit_by(
             names = [f"the log of {name}" if each.log else name for name, each in pooled.items()]
             print(f"\nThe group, pooling {', '.join(names)}", summary, sep="\n")
         if draws:
-            fit_output.save_draws(drawn.columns(), draws)
+            save_columns(drawn.columns(), draws)
         if plot:
-            drawn.plot(posteriors.summaries, require("matplotlib.figure", "plot").Figure()).savefig(plot, dpi=150)
+            drawn.plot(posteriors.summaries, blank_figure()).savefig(plot, dpi=150)
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(body)).decode())
+        print(indented_json(body))
 
 
 def _across(card: Card, texts: Sequence[str], given: Sequence[str]) -> dict[str, Across]:
@@ -98,14 +93,12 @@ def _across(card: Card, texts: Sequence[str], given: Sequence[str]) -> dict[str,
 
 
 def _field(text: str) -> dict[str, Any]:
-    match = _PART.fullmatch(text)
-    if not match or (match[3] and float(match[3]) <= 0):
-        advice = "write log, mean:NUMBER, sd:NUMBER, or a prior such as mean:0.4+-1 or sd:0+-0.5"
-        raise InvalidInput(f"{shown(text)} does not work; {advice}", "--across")
-    if not match[3]:
-        return {match[1]: float(match[2])}
-    normal = {"loc": float(match[2]), "scale": float(match[3])}
-    if match[1] == "mean":
-        return {"mean": Distribution.of({"family": "norm", "parameters": normal})}
-    cut = {"a": -normal["loc"] / normal["scale"], "b": 1e12}
-    return {"sd": Distribution.of({"family": "truncnorm", "parameters": normal | cut})}
+    name, _, how = text.partition(":")
+    loc, *scales = map(plain_number, PLUS_MINUS.split(how, 1))
+    if name in ("mean", "sd") and loc is not None:
+        if not scales:
+            return {name: loc}
+        if (scale := scales[0] or 0.0) > 0:
+            family, cut = ("norm", {}) if name == "mean" else ("truncnorm", {"a": -loc / scale, "b": LARGEST_SHAPE})
+            return {name: {"family": family, "parameters": {"loc": loc, "scale": scale} | cut}}
+    raise unreadable(text, "log, mean:NUMBER, sd:NUMBER, or a prior such as mean:0.4+-1 or sd:0+-0.5", "--across")

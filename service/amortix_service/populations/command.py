@@ -1,22 +1,20 @@
 from __future__ import annotations
 
-import csv
-import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from amortix.client.results.plots import blank_figure
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Prior
-from amortix.tables.cells import number_readings, shown
-from amortix_service.cli.options import AsJson, ModelsFolder
+from amortix.tables.cells import shown
+from amortix_service.cli.options import AsJson, DecimalMark, Encoding, Level, Many, ModelsFolder, Plot, Sheet, with_cure
+from amortix_service.cli.outputs import check_targets, indented_json, save_columns
+from amortix_service.cli.values import plain_number, prior, unreadable
 
-Many = list[str] | None
 _BELIEF = "a known VALUE, MEAN+-SD, or a 95% interval LOW..HIGH"
-_CURES = {"ambiguous_numbers": " (--decimal point or comma)", "wrong_encoding": " (--encoding cp1252 or utf-16)"}
 
 
 def population(
@@ -43,34 +41,30 @@ def population(
     chains: Annotated[int | None, Option(help="Default: 4.")] = None,
     draws: Annotated[int | None, Option(help="For each chain. Default: 500.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 2, metavar="N")] = 0,
-    level: Annotated[float, Option(help="The intervals' probability.")] = 0.9,
+    level: Level = 0.9,
     save: Annotated[Path | None, Option(metavar="FILE", help="Save it, for amortix.Population.load.")] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a figure as PNG, SVG or PDF.")] = None,
+    plot: Plot = None,
     patients: Annotated[Path | None, Option(metavar="FILE", help="Save virtual patients as CSV.")] = None,
     n: Annotated[int, Option("--n", "-n", min=1, max=1_000_000, help="How many virtual patients.")] = 1000,
     as_json: AsJson = False,
-    sheet: Annotated[str | None, Option(help="Default: the first that has the columns.")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, Option(help="The decimal mark, as in 1.234.")] = None,
-    encoding: Annotated[str, Option(help="Of a text file.")] = "utf-8",
+    sheet: Sheet = None,
+    decimal: DecimalMark = None,
+    encoding: Encoding = "utf-8",
     url: Annotated[str | None, Option(help="A server whose workers fit it, with the key in AMORTIX_API_KEY.")] = None,
     models: ModelsFolder = None,
 ) -> None:
     """Find each parameter's centre and spread between patients, from the summaries that papers print."""
-    import msgspec
 
     import amortix
     from amortix.client.conditioned import muted
     from amortix.client.results import interval_levels
     from amortix.populations import report
-    from amortix.spec.extras import require
-    from amortix_service.cli.fit_output import check_targets
 
     interval_levels(level)
-    check_targets(file, plot, None)
     source = Path(simulator.partition(".py:")[0] + ".py" * (".py:" in simulator))
-    _check_targets([file, source, centre_draws or file], save, patients, plot)
+    check_targets(file, source, centre_draws, save=save, patients=patients, plot=plot)
     options: dict[str, Any] = {
-        "settings": {name: _number(text, text) for name, text in _assigned(known, "--set").items()},
+        "settings": {name: _setting(text) for name, text in _assigned(known, "--set").items()},
         "centres": {name: _belief(text, "--centre") for name, text in _assigned(centre, "--centre").items()},
         "spreads": {name: _belief(text, "--spread") for name, text in _assigned(spread, "--spread").items()},
         "scales": _assigned(scale, "--scale"),
@@ -93,22 +87,17 @@ def population(
             found = client.population(_subject(simulator), table, **options)
         except InvalidInput as error:
             field = str(file) if error.field == "summaries" else error.field
-            raise InvalidInput(error.message + _CURES.get(error.code, ""), field, error.code) from None
+            raise error.restated(field, with_cure(error)) from None
         finally:
-            # A result's text has them already.
-            for note in table.notes if table and (as_json or not found) else ():
-                print(f"Note: {note}.", file=sys.stderr)
-    as_plain = msgspec.json.encode(report.as_plain(found, level))
-    print(msgspec.json.format(as_plain).decode() if as_json else report.as_text(found, level, None))
+            if table and (as_json or not found):  # A result's text has them already.
+                table.print_notes()
+    print(indented_json(report.as_plain(found, level)) if as_json else report.as_text(found, level, None))
     if save:
         found.save(save)
     if patients:
-        columns = found.patients(n, seed)
-        with patients.open("w", encoding="utf-8", newline="") as stream:
-            csv.writer(stream).writerows([list(columns), *zip(*(c.tolist() for c in columns.values()), strict=True)])
+        save_columns({name: column.tolist() for name, column in found.patients(n, seed).items()}, patients)
     if plot:
-        # Without pyplot, which would look for a screen.
-        found.plot(require("matplotlib.figure", "plot").Figure()).savefig(plot, dpi=150)
+        found.plot(blank_figure()).savefig(plot, dpi=150)
 
 
 def _subject(reference: str) -> Any:
@@ -123,38 +112,22 @@ def _subject(reference: str) -> Any:
     return Dataset.load(subject.path) if isinstance(subject, DatasetFile) else subject
 
 
-def _check_targets(sources: list[Path], *targets: Path | None) -> None:
-    """Before any work."""
-    taken = [source.resolve() for source in sources]
-    for target in filter(None, targets):
-        if not target.parent.is_dir() or target.is_dir():
-            raise InvalidInput("name a file in a folder that exists", str(target))
-        if target.resolve() in taken:
-            raise InvalidInput("this would overwrite another of the command's files; name a new one", str(target))
-        taken.append(target.resolve())
-
-
 def _assigned(texts: Sequence[str] | None, option: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for text in texts or ():
         name, equals, value = (part.strip() for part in text.partition("="))
         if not equals or name in found:
-            raise InvalidInput(f"{shown(text)} does not work; write NAME=..., once for each name", option)
+            raise unreadable(text, "NAME=..., once for each name", option)
         found[name] = value
     return found
 
 
-def _number(text: str, otherwise: Any = None) -> Any:
-    return otherwise if "," in text else number_readings(text.strip()).get("point", otherwise)
+def _setting(text: str) -> float | str:
+    return text if (number := plain_number(text)) is None else number
 
 
 def _belief(text: str, option: str) -> float | Prior:
-    numbers = [_number(part) for part in re.split(r"\+/?-|±|\.\.", text)]
-    if None in numbers or len(numbers) > 2 or "..." in text:
-        raise InvalidInput(f"{shown(text)} does not work; write {_BELIEF}", option)
-    if len(numbers) == 1:
-        return float(numbers[0])
-    return Prior(interval=(numbers[0], numbers[1])) if ".." in text else Prior(mean=numbers[0], sd=numbers[1])
+    return prior(text, option, _BELIEF) if (number := plain_number(text)) is None else number
 
 
 def _assay(text: str) -> float | Prior | str:
@@ -163,12 +136,12 @@ def _assay(text: str) -> float | Prior | str:
 
 def _range(text: str) -> tuple[float | None, ...]:
     ends = text.split("..")
-    if len(ends) != 2 or "..." in text or any(end and _number(end) is None for end in ends):
-        raise InvalidInput(f"{shown(text)} does not work; write LOW..HIGH, and leave out an open end", "--plausible")
-    return tuple(_number(end) if end else None for end in ends)
+    if len(ends) != 2 or "..." in text or any(end and plain_number(end) is None for end in ends):
+        raise unreadable(text, "LOW..HIGH, and leave out an open end", "--plausible")
+    return tuple(plain_number(end) if end else None for end in ends)
 
 
 def _pair(names: str, text: str) -> tuple[tuple[str, ...], float]:
-    if names.count(",") != 1 or _number(text) is None:
-        raise InvalidInput(f"{shown(f'{names}={text}')} does not work; write it as ka,ke=0.3", "--correlation")
-    return tuple(name.strip() for name in names.split(",")), _number(text)
+    if names.count(",") != 1 or (number := plain_number(text)) is None:
+        raise unreadable(f"{names}={text}", "it as ka,ke=0.3", "--correlation")
+    return tuple(name.strip() for name in names.split(",")), number
