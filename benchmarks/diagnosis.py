@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import amortix
 from amortix import Covariate, data, latent, trials, vector
-from amortix.simulate.rehearsal import rehearse
+from amortix.simulate.dry_run import dry_run
 from amortix.tables import format_table
 
 X, NOISE, TOSSES, DATA_SETS = np.linspace(-1, 1, 10), 0.5, 40, 300
@@ -128,7 +128,7 @@ def timed(count):
         "summary(), with uninformed": post.summary,
         "predict(), without": post.predict,
         "one_of()": lambda: amortix.one_of(first=simulator, second=rival),
-        "checks before training": lambda: rehearse(simulator),
+        "checks before training": lambda: dry_run(simulator),
     }
     kilobytes = f"{len(msgspec.json.encode(model.card.quality.recovery)) / 1000:.1f}"
     return {

@@ -1,6 +1,7 @@
 """Priors of any shape and conflicts on the shipped models, through a server, against exact posteriors on a grid."""
 
 import asyncio
+from functools import partial
 
 import numpy as np
 import pytest
@@ -278,7 +279,8 @@ def test_priors_that_conflict_only_together_and_known_values_are_flagged(client,
 @pytest.mark.filterwarnings("ignore::amortix.PoorFitWarning")
 def test_an_answer_from_the_far_tail_is_refused_but_can_be_refined(client):
     post = client.model("gaussian").condition(y=SAMPLE, mu=stats.norm(-0.5, 0.02))
-    for ask in (post.summary, post.sample, lambda: post.log_prob(mu=-0.5)):
+    many = partial(client.model("gaussian").condition_many, [post.tokens], progress=False)
+    for ask in (post.summary, post.sample, lambda: post.log_prob(mu=-0.5), many):
         with pytest.raises(UntrustedPrior, match="far tail"):
             ask()
     mu, log_sigma = (axis.ravel() for axis in np.meshgrid(np.linspace(-0.6, -0.3, 100), np.linspace(-0.5, 0.223, 100)))

@@ -47,9 +47,9 @@ def plot_posterior(posterior: Posterior, reach: Mapping[str, Any], seed: int, re
         # Outputs share one stretch of time, whether they were observed or not.
         places = np.concatenate([*(seen.x[:, 0] for seen in dated), *map(np.ravel, reach.values())])
         reach = {seen.variable.name: [places.min(), places.max()] for seen in dated}
-    painter = _Painter(posterior, seed, refine)
+    panels = _Panels(posterior, seed, refine)
     shown = [
-        partial(painter.draw, seen=seen, reach=np.ravel(reach.get(seen.variable.name, ())).tolist())
+        partial(panels.draw, seen=seen, reach=np.ravel(reach.get(seen.variable.name, ())).tolist())
         for seen in every
         if _can_show(seen) or seen.has_calendar
     ]
@@ -57,10 +57,10 @@ def plot_posterior(posterior: Posterior, reach: Mapping[str, Any], seed: int, re
     for name in dict.fromkeys(misfit.var for misfit in posterior.fit.misfits):
         parts = [seen for seen in every if base_name(seen.variable.name) == name]
         if parts and not any(seen.inputs or seen.variable.labels or seen.variable.repeats != 1 for seen in parts):
-            shown.insert(0, partial(painter.draw_parts, parts=parts))
+            shown.insert(0, partial(panels.draw_parts, parts=parts))
     shown = shown[:MOST_PANELS]
     with muted():
-        draws = painter.sample() if posterior.card.latents else None
+        draws = panels.sample() if posterior.card.latents else None
         verdict = draws or posterior.summary()
         latents = plots.varying(draws)[:MOST_PANELS] if draws else []
         abreast = 1 if len(shown) <= 2 else 3
@@ -95,7 +95,7 @@ def _can_show(seen: Observed) -> bool:
 
 
 @dataclass(frozen=True)
-class _Painter:
+class _Panels:
     posterior: Posterior
     seed: int
     refine: object

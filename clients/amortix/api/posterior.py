@@ -12,6 +12,7 @@ import numpy as np
 from amortix.api.export import export
 from amortix.api.overview import plot_posterior
 from amortix.client import many
+from amortix.client.batch import Batch, By, DataSets, Errors
 from amortix.client.conditioned import Conditioned, condition, get_card, muted
 from amortix.client.diagnosis import Diagnosis
 from amortix.client.exchange import Exchange, Run, RunAsync
@@ -91,13 +92,13 @@ class Model:
 
     def condition_many(
         self,
-        data_sets: many.DataSets,
+        data_sets: DataSets,
         shared: Mapping[str, Any] | None = None,
         /,
         *,
-        by: many.By = None,
+        by: By = None,
         level: float = 0.9,
-        errors: many.Errors = "raise",
+        errors: Errors = "raise",
         progress: bool = True,
         **named: Any,
     ) -> Posteriors[Posterior]:
@@ -118,7 +119,7 @@ class Model:
             client.model("gaussian").condition_many(frame, by="subject").to_pandas()
         """
         common = {**(shared or {}), **named}
-        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
+        batch = Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
         return Posteriors(batch.on_threads(self._run, progress), partial(Posterior, self._run))
 
     def diagnose(self, simulator: Simulator | None = None) -> Diagnosis:
@@ -162,19 +163,19 @@ class AsyncModel:
 
     async def condition_many(
         self,
-        data_sets: many.DataSets,
+        data_sets: DataSets,
         shared: Mapping[str, Any] | None = None,
         /,
         *,
-        by: many.By = None,
+        by: By = None,
         level: float = 0.9,
-        errors: many.Errors = "raise",
+        errors: Errors = "raise",
         progress: bool = True,
         **named: Any,
     ) -> Posteriors[AsyncPosterior]:
         await self
         common = {**(shared or {}), **named}
-        batch = many.Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
+        batch = Batch(partial(_condition, self.card), data_sets, common, level, errors, by)
         return Posteriors(await batch.on_tasks(self._run, progress), partial(AsyncPosterior, self._run))
 
     async def diagnose(self, simulator: Simulator | None = None) -> Diagnosis:

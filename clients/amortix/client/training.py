@@ -16,7 +16,7 @@ from amortix.client.diagnosis import Diagnosis
 from amortix.client.exchange import Exchange, Send, ask, blocking, decode
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import encode
-from amortix.simulate.rehearsal import rehearse
+from amortix.simulate.dry_run import dry_run
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card, none_learned
 from amortix.spec.errors import AmortixError, InvalidInput, TrainingFailed, check_keywords
@@ -107,7 +107,7 @@ def upload_for(subject: Subject | None, options: Options) -> Send | None:
         return Send("POST", f"/v1/datasets?kind={subject.job_kind}", content, _FILE)
     if isinstance(subject, Simulator):
         subject.check_storable()
-        rehearse(subject)
+        dry_run(subject)
         fitting = USUAL_BYTES // (8 * subject.schema.width) if subject.schema.encoder == "pooled" else USUAL_SIMULATIONS
         count = options.get("simulations") or min(USUAL_SIMULATIONS, fitting)
         subject = subject.simulate(count, seed=seed, workers=workers, progress=progress)

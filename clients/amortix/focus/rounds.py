@@ -21,8 +21,8 @@ from amortix.focus.wire import (
     tokens_for,
 )
 from amortix.simulate.dataset import Dataset
+from amortix.simulate.dry_run import dry_run
 from amortix.simulate.parallel import block_size, simulate_blocks
-from amortix.simulate.rehearsal import rehearse
 from amortix.simulate.simulators import Simulator
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput
@@ -70,7 +70,7 @@ class Rounds:
         """All that this round trains on."""
         began = time.monotonic()
         if self.round.number == 1:
-            rehearse(self.simulator)
+            dry_run(self.simulator)
             total = int(self._total or self._affordable())
             first = int(ROUND_SHARE * total)
             self.round = replace(self.round, spent=first, left=total - first)

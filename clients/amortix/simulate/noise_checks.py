@@ -36,7 +36,7 @@ _DECORATED_BY_ERRSTATE = np.errstate()(lambda: None).__code__
 _MERSENNE_WORDS = 624
 
 
-class Watch:
+class GeneratorTrace:
     """What one call does to the generators that were seeded for it, and which it seeds itself.
 
     With `shift`, each NumPy generator that it makes gets another seed, which shows the outputs that depend on it.
@@ -83,7 +83,7 @@ class Watch:
                 np.invert(result, out=result)
 
 
-Watched = Callable[[int, int, Watch], Outputs]
+Traced = Callable[[int, int, GeneratorTrace], Outputs]
 
 
 def attempt(probe: Probe, inputs: int, noise: int) -> Outputs:
@@ -94,10 +94,10 @@ def attempt(probe: Probe, inputs: int, noise: int) -> Outputs:
         return {}
 
 
-class Trials:
+class NoiseFindings:
     """What some calls show of a function. The sets hold names of outputs."""
 
-    def __init__(self, call: Watched) -> None:
+    def __init__(self, call: Traced) -> None:
         self.seen: set[str] = set()
         self.continuous: set[str] = set()
         self.noisy: set[str] = set()
@@ -123,32 +123,32 @@ class Trials:
         """Noise that follows the seed, though no generator moved on, is the same in the next call."""
         return set() if self.drawn else self._follow_seed - self.unrepeatable
 
-    def _try(self, call: Callable[[int, Watch], Outputs]) -> None:
-        first = call(0, watch := Watch(traced=True))
-        other = call(1, other_watch := Watch(traced=bool(watch.python_seeds)))
+    def _try(self, call: Callable[[int, GeneratorTrace], Outputs]) -> None:
+        first = call(0, trace := GeneratorTrace(traced=True))
+        other = call(1, other_trace := GeneratorTrace(traced=bool(trace.python_seeds)))
         self.seen |= {name for name, values in first.items() if np.isfinite(values).any()}
         self.continuous |= {name for name, values in first.items() if (values[np.isfinite(values)] % 1).any()}
         self.noisy |= _differing(first, other)
         self._follow_seed |= _differing(first, other, SOLVER_ERROR)
-        self.unrepeatable |= _differing(first, call(0, Watch()), SOLVER_ERROR)
+        self.unrepeatable |= _differing(first, call(0, GeneratorTrace()), SOLVER_ERROR)
         self.noisy |= self.unrepeatable
-        pairs = enumerate(zip(watch.starts, watch.ends, strict=True))
-        self.drawn |= {place for place, (start, end) in pairs if start != end and end not in other_watch.ends}
-        self.fixes_seed |= bool({*watch.ends} & {*other_watch.ends} or watch.python_seeds & other_watch.python_seeds)
-        self.hides_seed |= watch.hides_seed
-        if watch.can_shift and self.seen - self.noisy:
-            self.shifted |= _differing(first, call(0, Watch(traced=True, shift=True)))
+        pairs = enumerate(zip(trace.starts, trace.ends, strict=True))
+        self.drawn |= {place for place, (start, end) in pairs if start != end and end not in other_trace.ends}
+        self.fixes_seed |= bool({*trace.ends} & {*other_trace.ends} or trace.python_seeds & other_trace.python_seeds)
+        self.hides_seed |= trace.hides_seed
+        if trace.can_shift and self.seen - self.noisy:
+            self.shifted |= _differing(first, call(0, GeneratorTrace(traced=True, shift=True)))
 
 
-def check_not_fixed(name: str, trials: Trials) -> None:
-    if fixed := trials.with_fixed_noise():
+def check_not_fixed(name: str, findings: NoiseFindings) -> None:
+    if fixed := findings.with_fixed_noise():
         raise InvalidInput(
             f"it seeds a random generator on each call, as default_rng(0) or np.random.seed(0) does, so {min(fixed)} "
             "has the same noise in every simulation; take the argument rng and draw the noise from that, "
             "and draw any fixed constants outside the function",
             name,
         )
-    if undrawn := trials.with_undrawn_noise() & trials.continuous:
+    if undrawn := findings.with_undrawn_noise() & findings.continuous:
         raise InvalidInput(
             f"it draws from a copy of a random generator, or puts the generator's state back, so {min(undrawn)} has "
             "the same noise in one simulation after another; take the argument rng and draw from that itself",
@@ -156,15 +156,15 @@ def check_not_fixed(name: str, trials: Trials) -> None:
         )
 
 
-def check_not_copied(name: str, probe: Probe, trials: Trials) -> None:
+def check_not_copied(name: str, probe: Probe, findings: NoiseFindings) -> None:
     """For outputs that differ between calls with one seed. Two new processes tell true entropy from a kept state."""
-    work = partial(_twice_each, probe, 2 if trials.unrepeatable <= trials.continuous else 2 * INPUTS)
+    work = partial(_twice_each, probe, 2 if findings.unrepeatable <= findings.continuous else 2 * INPUTS)
     cure = "take the argument rng, and draw the noise, or the seed of whatever makes it, from that"
     try:
         [first], [second] = (in_order(work, [None], 1) for _ in range(2))
     except Exception as error:
         raise InvalidInput(
-            f"{min(trials.unrepeatable)} depends on a counter or a random generator that cannot be reseeded, and a "
+            f"{min(findings.unrepeatable)} depends on a counter or a random generator that cannot be reseeded, and a "
             f"trial of whether its noise would repeat in another process failed ({type(error).__name__}); {cure}",
             name,
         ) from error

@@ -15,7 +15,15 @@ from typing import Any
 import numpy as np
 
 from amortix.simulate.generators import Opaque, global_generators, reached_from, reseed, restore, state_of
-from amortix.simulate.noise_checks import Outputs, Probe, Trials, Watch, attempt, check_not_copied, check_not_fixed
+from amortix.simulate.noise_checks import (
+    GeneratorTrace,
+    NoiseFindings,
+    Outputs,
+    Probe,
+    attempt,
+    check_not_copied,
+    check_not_fixed,
+)
 
 # A search for generators that takes longer than this is repeated only so often that it takes a hundredth of the time.
 QUICK_SEARCH_SECONDS = 0.001
@@ -36,7 +44,7 @@ class Randomness(Opaque):
         self._checked = self._needs_first_call = self._in_first_call = self.is_noiseless = False
         self._found: dict[int, Any] = {}
         self._found_until = 0.0
-        self._watch: Watch | None = None
+        self._trace: GeneratorTrace | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Each block's copy searches for its own generators, unless the search was slow and found none.
@@ -50,13 +58,13 @@ class Randomness(Opaque):
                 self._first_call(probe)
             return
         self._first_call(probe)
-        trials = Trials(partial(self._watched, probe))
+        findings = NoiseFindings(partial(self._traced_call, probe))
         reached = self._reached().values()
-        check_not_fixed(self.name, trials)
-        if trials.unrepeatable and not any(isinstance(each, random.SystemRandom) for each in reached):
-            check_not_copied(self.name, probe, trials)
-        self._needs_first_call = bool(reached) or any(place >= ALWAYS_THERE for place in trials.drawn)
-        self.is_noiseless = bool(trials.seen) and not (trials.noisy or trials.drawn)
+        check_not_fixed(self.name, findings)
+        if findings.unrepeatable and not any(isinstance(each, random.SystemRandom) for each in reached):
+            check_not_copied(self.name, probe, findings)
+        self._needs_first_call = bool(reached) or any(place >= ALWAYS_THERE for place in findings.drawn)
+        self.is_noiseless = bool(findings.seen) and not (findings.noisy or findings.drawn)
         self._checked = True
 
     @contextmanager
@@ -76,7 +84,7 @@ class Randomness(Opaque):
             random.seed(seed[::-1].tobytes())
             for way, generator in () if self._in_first_call else others.items():
                 reseed(generator, int.from_bytes(hashlib.sha256(b"%d %b" % (way, seed.tobytes())).digest()))
-            with self._watch.over([rng.bit_generator, *generators]) if self._watch else nullcontext():
+            with self._trace.over([rng.bit_generator, *generators]) if self._trace else nullcontext():
                 yield
         finally:
             for generator, state in zip(generators, states, strict=True):
@@ -92,12 +100,12 @@ class Randomness(Opaque):
         self._found_until = 0.0
         _started.add(self._identity)
 
-    def _watched(self, probe: Probe, inputs: int, noise: int, watch: Watch) -> Outputs:
-        self._watch = watch
+    def _traced_call(self, probe: Probe, inputs: int, noise: int, trace: GeneratorTrace) -> Outputs:
+        self._trace = trace
         try:
             return attempt(probe, inputs, noise)
         finally:
-            self._watch = None
+            self._trace = None
 
     def _reached(self) -> dict[int, Any]:
         if (began := time.perf_counter()) >= self._found_until:

@@ -23,7 +23,7 @@ from amortix.spec.variables import Variable, latent
 
 LABEL = "model"
 # What two declarations of the same data may differ in.
-_OWN_AFFAIRS = ("unit", "description", "nan_is_outcome")
+_MAY_DIFFER = ("unit", "description", "nan_is_outcome")
 
 
 @overload
@@ -154,10 +154,7 @@ def _check_alike(schemas: Mapping[str, Schema]) -> None:
 def _shared(schema: Schema) -> dict[str, object]:
     variables = sorted((v for v in schema.variables if v.role != "latent"), key=lambda v: v.role)
     each = {
-        f"the {key} of {v.name}": value
-        for v in variables
-        for key, value in asdict(v).items()
-        if key not in _OWN_AFFAIRS
+        f"the {key} of {v.name}": value for v in variables for key, value in asdict(v).items() if key not in _MAY_DIFFER
     }
     names = ", ".join(by_name(variables))
     return {"their names": names, **each, "their points": schema.points, "their limits": schema.limits}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from amortix.simulate.designs import is_grid
-from amortix.simulate.slips import described
+from amortix.simulate.hints import described
 from amortix.spec.declarations import (
     by_name,
     covariates_of,

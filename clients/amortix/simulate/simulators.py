@@ -19,12 +19,12 @@ from amortix.simulate.dataset_checks import as_numbers, mark_outcomes
 from amortix.simulate.designs import draw_design, draw_trials, grid_points, grid_size, is_grid
 from amortix.simulate.experiments import Designed, Experiment, call_option, read_design
 from amortix.simulate.forecasts import Forecast
+from amortix.simulate.hints import after_exception, wrong_shape
 from amortix.simulate.likelihoods import Likelihood
 from amortix.simulate.options import check_design, check_optimum, check_units, has_free_units
 from amortix.simulate.parallel import simulate_blocks
 from amortix.simulate.randomness import Randomness
 from amortix.simulate.signatures import arguments_of, check_order, is_returned, outputs_of
-from amortix.simulate.slips import after_exception, wrong_shape
 from amortix.spec.arrays import NO_VALUE, Floats, as_builtins, is_missing, whole
 from amortix.spec.cards import Limits
 from amortix.spec.declarations import (

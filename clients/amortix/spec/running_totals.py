@@ -44,7 +44,7 @@ def evidence_of_total(times: Floats, counts: Floats) -> float:
 
 
 def _log_densities(
-    gaps: Floats, counts: Floats, lengths: Floats, bend: Floats, excess: Floats | None, carried: Floats | int
+    gaps: Floats, counts: Floats, lengths: Floats, curvature: Floats, excess: Floats | None, carried: Floats | int
 ) -> Floats:
     """[counts after the first, cases]: each given the earlier ones, by a Kalman filter of log rate and slope."""
     rates = np.log(counts / lengths)
@@ -53,13 +53,13 @@ def _log_densities(
     densities = []
     for gap, count, rate, own in zip(gaps, counts[1:], rates[1:], noise[1:], strict=True):
         level = level + gap * slope
-        variance = variance + gap * (2 * cross + gap * slope_variance + bend * gap**2 / 3 + carried * own)
-        cross = cross + gap * (slope_variance + bend * gap / 2)
+        variance = variance + gap * (2 * cross + gap * slope_variance + curvature * gap**2 / 3 + carried * own)
+        cross = cross + gap * (slope_variance + curvature * gap / 2)
         spread = variance + (1 - carried) * own
         error = rate - level
         densities.append(-(np.log(spread) + error**2 / spread) / 2 - math.log(count))
         level, slope = level + variance / spread * error, slope + cross / spread * error
-        slope_variance = slope_variance + bend * gap - cross**2 / spread
+        slope_variance = slope_variance + curvature * gap - cross**2 / spread
         variance, cross = variance * (1 - variance / spread), cross * (1 - variance / spread)
     return np.array(densities)
 

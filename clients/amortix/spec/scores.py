@@ -114,17 +114,17 @@ class _Spline:
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
         """With the slope."""
-        start, width, base, height, left, bend = self._pieces.take(np.searchsorted(self.x[1:-1], x), 1)
+        start, width, base, height, left, curvature = self._pieces.take(np.searchsorted(self.x[1:-1], x), 1)
         t = np.clip((x - start) / width, 0.0, 1.0)
         both = t * (1 - t)
-        divisor = 1 + bend * both
-        slope = (left + 2 * (1 - left) * t + bend * t * t) / divisor**2
+        divisor = 1 + curvature * both
+        slope = (left + 2 * (1 - left) * t + curvature * t * t) / divisor**2
         return base + height * (t * t + left * both) / divisor, slope * height / width
 
     def inverse(self, y: Floats) -> Floats:
-        start, width, base, height, left, bend = self._pieces.take(np.searchsorted(self.y[1:-1], y), 1)
+        start, width, base, height, left, curvature = self._pieces.take(np.searchsorted(self.y[1:-1], y), 1)
         share = np.clip((y - base) / height, 0.0, 1.0)
-        b = left - share * bend
+        b = left - share * curvature
         return np.asarray(start + width * 2 * share / (b + np.sqrt(b * b + 4 * (1 - b) * share)))
 
 

@@ -150,14 +150,14 @@ class Warp(Struct, frozen=True, gc=False):
 class Transform(Struct, frozen=True, gc=False):
     """z = (warped value - centre) / spread. Bounds go to -1 and 1, as do the scores -6 and 6.
 
-    A label's position stays as it is. A `bend` (rate, low, high) draws in values far from the centre: z becomes
+    A label's position stays as it is. A `compression` (rate, low, high) draws in values far from the centre: z becomes
     asinh(rate z) / rate. Where that asinh passes `low` or `high` it goes on straight, so that tails stay light.
     """
 
     warp: Warp
     centre: Array
     spread: Array
-    bend: Array = None  # [..., 3]; a rate of 0 is no bend
+    compression: Array = None  # [..., 3]; a rate of 0 is no compression
 
     @staticmethod
     def of(variable: Variable, scaling: tuple[float, float] = (0.0, 1.0)) -> Transform:
@@ -175,11 +175,13 @@ class Transform(Struct, frozen=True, gc=False):
         return Transform(Warp.of_all(variables), centre, spread)
 
     def __getitem__(self, index: Any) -> Transform:
-        return Transform(self.warp[index], self.centre[index], self.spread[index], bends(self.bend, index))
+        return Transform(
+            self.warp[index], self.centre[index], self.spread[index], compression_of(self.compression, index)
+        )
 
     def upright(self) -> Transform:
         """Without the mirroring of a negative spread."""
-        return Transform(self.warp, self.centre, np.abs(self.spread), self.bend)
+        return Transform(self.warp, self.centre, np.abs(self.spread), self.compression)
 
     def forward(self, values: Array) -> Array:
         return self._scaled(self.warp.forward(values))
@@ -204,8 +206,8 @@ class Transform(Struct, frozen=True, gc=False):
     def log_jacobian(self, values: Floats) -> Floats:
         """The log of dz / d value."""
         spread = self.spread
-        if self.bend is not None:
-            rate, low, high = self._bends()
+        if self.compression is not None:
+            rate, low, high = self._compression()
             spread = spread * np.cosh(np.clip(rate * self.forward(values), low, high))
         return np.asarray(self.warp.log_slope(values) - np.log(spread))
 
@@ -217,27 +219,27 @@ class Transform(Struct, frozen=True, gc=False):
 
     def _scaled(self, warped: Array) -> Array:
         z = (warped - self.centre) / self.spread
-        if self.bend is None:
+        if self.compression is None:
             return z
-        rate, low, high = self._bends()
+        rate, low, high = self._compression()
         with np.errstate(all="ignore"):
             within = np.clip(rate * z, np.sinh(low), np.sinh(high))
             return np.where(rate == 0, z, (np.arcsinh(within) + (rate * z - within) / np.hypot(1, within)) / rate)
 
     def _unscaled(self, z: Array) -> Array:
-        if self.bend is not None:
-            rate, low, high = self._bends()
+        if self.compression is not None:
+            rate, low, high = self._compression()
             with np.errstate(all="ignore"):
                 within = np.clip(rate * z, low, high)
                 z = np.where(rate == 0, z, (np.sinh(within) + (rate * z - within) * np.cosh(within)) / rate)
         return self.centre + self.spread * z
 
-    def _bends(self) -> tuple[Array, Array, Array]:
+    def _compression(self) -> tuple[Array, Array, Array]:
         """With a rate whose sign undoes the mirroring."""
-        return self.bend[..., 0] * np.sign(self.spread), self.bend[..., 1], self.bend[..., 2]
+        return self.compression[..., 0] * np.sign(self.spread), self.compression[..., 1], self.compression[..., 2]
 
 
-def bends(every: Array, index: Any) -> Array:
+def compression_of(every: Array, index: Any) -> Array:
     """Some of them, or None if those are all 0."""
     return None if every is None or not every[index].any() else every[index]
 

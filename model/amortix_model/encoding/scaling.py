@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.transforms import Transform, Warp, bends
+from amortix.spec.transforms import Transform, Warp, compression_of
 from amortix.spec.wire import Goal
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
@@ -37,10 +37,12 @@ class Frame:
     x_centre: Floats  # [rows, covariates]
     x_spread: Floats  # 0 where a covariate is constant or absent
     cycles: Floats  # [rows, numbers]: the fit of trend and cycles, if the network is told one
-    bend: Floats | None = None  # [rows, variables, 3], for a model that takes outliers
+    compression: Floats | None = None  # [rows, variables, 3], for a model that takes outliers
 
     def transform(self, row: Any, var: Any) -> Transform:
-        return Transform(self.warp[var], self.centre[row, var], self.spread[row, var], bends(self.bend, (row, var)))
+        return Transform(
+            self.warp[var], self.centre[row, var], self.spread[row, var], compression_of(self.compression, (row, var))
+        )
 
     def places(self, points: Floats, whole: bool = False) -> Floats:
         """The covariates of points [rows, n, columns], on the network's scale."""
@@ -54,7 +56,7 @@ class Frame:
     @property
     def _parts(self) -> list[Floats]:
         always = [self.centre, self.spread, self.x_centre, self.x_spread, self.cycles]
-        return always if self.bend is None else [*always, self.bend]
+        return always if self.compression is None else [*always, self.compression]
 
     def pack(self) -> Floats:
         return np.concatenate([part.reshape(len(part), -1) for part in self._parts], 1)

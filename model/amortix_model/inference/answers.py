@@ -139,8 +139,8 @@ class Answers:
         prior_of = self._prior_of[rows]
         mixed = ~self.layout.is_categorical[self.var[rows]] & (prior_of < 0)
         declared = self.layout.is_declared[self.var[rows]]
-        if self.transform.bend is not None:  # Their moments take a quadrature too.
-            declared = self.transform.bend[rows, 0] > 0
+        if self.transform.compression is not None:  # Their moments take a quadrature too.
+            declared = self.transform.compression[rows, 0] > 0
         kinds = [mixed & ~declared, mixed & declared]
         if self._averages:
             sizes = np.array([len(self._averages.get(row, ())) for row in rows.tolist()])

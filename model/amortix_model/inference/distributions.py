@@ -49,10 +49,10 @@ class Distributions(ABC):
         self.is_count = self.transform.warp.is_count
         self.bounded = bounded[:, None]
         # Without moments in closed form.
-        self.is_curved = bool(self.transform.warp.declared) or self.transform.bend is not None
+        self.is_curved = bool(self.transform.warp.declared) or self.transform.compression is not None
 
     def moments(self) -> tuple[Floats, Floats]:
-        """Each row's mean and standard deviation. Either all the rows have declared priors or bends, or none."""
+        """Each row's mean and standard deviation. Either all the rows have declared priors or compressions, or none."""
         if not self.is_curved:
             return self._closed_moments()
         values, weights = self._nodes()

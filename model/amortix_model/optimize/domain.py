@@ -32,9 +32,9 @@ Y_OPT_RANGE = (-2.0, 0.5)
 WORST = 8.0
 # That scale reaches so many powers of e beyond the worst value, and at least REACH to either side of the best.
 BEYOND, REACH = 1.5, 3.0
-# The optimum's gap to the best value is on a log scale from this share of the knee. Its bend reaches 60 knees on the
-# better side, and a third of one on the other, where only noise can put it.
-FINEST_GAP, GAP_BEND = 1 / 300, (16.0, 10.5, 5.3)
+# The optimum's gap to the best value is on a log scale from this share of the knee. Its compression reaches 60 knees
+# on the better side, and a third of one on the other, where only noise can put it.
+FINEST_GAP, GAP_COMPRESSION = 1 / 300, (16.0, 10.5, 5.3)
 BENT_Y_OPT_RANGE = (-1.0, 0.75)
 
 
@@ -105,7 +105,7 @@ class DomainScaler(OptimumScaler):
         seen = np.arange(points.shape[1]) < observed[:, None]
         frame.centre[:, y] = frame.centre[:, self._y_opt] = sign * extent(values, seen)[0]
         unit = np.maximum(mean_and_sd(values, seen)[1], 1e-300)
-        if frame.bend is None:
+        if frame.compression is None:
             frame.spread[:, y] = sign * unit
             frame.spread[:, self._y_opt] = sign * unit * GAP * (1 + EARLY_GAP / np.maximum(observed, 2) ** 2)
             return
@@ -113,12 +113,13 @@ class DomainScaler(OptimumScaler):
         places = points[..., col.POINT_X :] / np.where(high > low, high - low, np.inf)[:, None]
         unit = knee(gaps, places, seen, unit)
         worst = np.arcsinh(gaps.max(1, initial=0.0) / unit)
-        bend = np.maximum(worst / WORST, 1.0), REACH, np.maximum(worst + BEYOND, REACH)
-        for var, finest, (rate, better, worse) in ((y, unit, bend), (self._y_opt, FINEST_GAP * unit, GAP_BEND)):
+        compression = np.maximum(worst / WORST, 1.0), REACH, np.maximum(worst + BEYOND, REACH)
+        scales = (y, unit, compression), (self._y_opt, FINEST_GAP * unit, GAP_COMPRESSION)
+        for var, finest, (rate, better, worse) in scales:
             frame.spread[:, var] = sign * finest * rate
-            frame.bend[:, var, 0] = rate
-            frame.bend[:, var, 1] = -np.where(sign > 0, better, worse)
-            frame.bend[:, var, 2] = np.where(sign > 0, worse, better)
+            frame.compression[:, var, 0] = rate
+            frame.compression[:, var, 1] = -np.where(sign > 0, better, worse)
+            frame.compression[:, var, 2] = np.where(sign > 0, worse, better)
 
     def start(self, base: Context, bounds: Sequence[Range] | None, goal: Goal | None) -> Context:
         domain = _read_domain(self.layout, bounds, goal, base.beliefs.domain)

@@ -13,8 +13,8 @@ import numpy as np
 
 from amortix.simulate.dataset import Dataset
 from amortix.simulate.dataset_file import DatasetFile
+from amortix.simulate.dry_run import dry_run
 from amortix.simulate.parallel import block_size, cores
-from amortix.simulate.rehearsal import rehearse
 from amortix.simulate.simulators import FEW_TRIALS, Simulator
 from amortix.spec.declarations import MOST_OBSERVATIONS
 from amortix.spec.errors import InvalidInput
@@ -80,7 +80,7 @@ def make_plan(
     manifest = Manifest.of(subject, chosen.seed)
     folder = pool or checkpoint.parent.with_name(".pools") / manifest.origin
     if not any(folder.glob("*.safetensors")):  # A simulator that filled a pool may be slow, and has been run enough.
-        rehearse(subject)
+        dry_run(subject)
     check_declared(subject)
     # A pool is filled in small blocks. Fresh simulations come in large calls, which share their fixed costs.
     in_blocks = seconds = _seconds_a_draw(subject, block_size(subject) // 2)

@@ -179,6 +179,9 @@ def test_a_group_takes_derived_quantities(client):
     assert len(draws.plot(figure=Figure()).axes) == 3
     with pytest.raises(InvalidInput, match="this name already"):
         draws["mu_sd"] = draws["gap"]
+    draws["of_some"] = draws["mu"] * [1, np.nan, 1]
+    assert draws.summary().people["b"]["of_some"].p_nan == 1
+    assert "nan +- nan" in repr(draws.summary())
 
 
 def test_loo_is_the_exact_leave_one_out_of_a_conjugate_model(normal):

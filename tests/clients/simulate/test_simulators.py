@@ -53,6 +53,13 @@ def test_times_suit_an_ode_solver():
     np.testing.assert_allclose(dataset["y"], np.exp(-dataset["k"][:, None] * t), atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", [-1, 0.5, None])
+def test_a_wrong_seed_is_refused_by_name(seed):
+    line = amortix.simulator(latent("mu", (0, 1)), data("y"))(lambda mu, rng: rng.normal(mu))
+    with pytest.raises(amortix.InvalidInput, match=r"seed: .* whole number"):
+        line.simulate(5, seed=seed, progress=False)
+
+
 def test_any_number_of_processes_gives_the_same_data_even_from_global_generators():
     @amortix.simulator(latent("mu", (0, 1)), data("y"), data("process"))
     def careless(mu, rng):

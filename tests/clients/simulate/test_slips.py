@@ -10,7 +10,7 @@ import pytest
 
 import amortix
 from amortix import Covariate, data, latent, simulator, trials, vector
-from amortix.simulate.rehearsal import rehearse
+from amortix.simulate.dry_run import dry_run
 
 GROWTH = latent("rate", (0.1, 2)), data("size_od", at=Covariate("hour", values=range(8)))
 CLINIC = latent("rate", (1, 9)), data("visits", count=True), data("share", (0, 1))
@@ -66,7 +66,7 @@ MANY_DRAWS = [
 )
 def test_a_slip_is_told_with_its_fix(declared, function, words, vectorized):
     with warnings.catch_warnings(action="ignore"), pytest.raises(amortix.AmortixError, match=words):
-        rehearse(simulator(*declared, vectorized=vectorized)(function))
+        dry_run(simulator(*declared, vectorized=vectorized)(function))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_slip_is_told_with_its_fix(declared, function, words, vectorized):
 )
 def test_what_may_be_meant_is_a_warning(declared, function, words):
     with pytest.warns(amortix.AmortixWarning, match=words):
-        rehearse(simulator(*declared, vectorized=True)(function))
+        dry_run(simulator(*declared, vectorized=True)(function))
 
 
 def test_labels_and_defaults_that_are_right_get_no_warning():
@@ -106,10 +106,10 @@ def test_labels_and_defaults_that_are_right_get_no_warning():
         return rng.normal(rate * speed * np.array(hours), hue)
 
     with warnings.catch_warnings(action="error"):
-        rehearse(growth)
+        dry_run(growth)
     growth.likelihood(lambda rate, kind, lag, size_od: 0.0 if kind in ("fast", "slwo") else -1.0)
     with pytest.warns(amortix.AmortixWarning, match="growth's likelihood, kind is compared with 'slwo'"):
-        rehearse(growth)
+        dry_run(growth)
 
 
 def test_draws_that_shift_each_others_random_numbers_are_not_taken_to_mix():
@@ -121,7 +121,7 @@ def test_draws_that_shift_each_others_random_numbers_are_not_taken_to_mix():
         return counts
 
     with warnings.catch_warnings(action="error"):
-        rehearse(births)
+        dry_run(births)
     assert births.simulate(500, progress=False)["size_od"][:, 1].mean() == pytest.approx(22, abs=2)
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import amortix
 from amortix import data, latent, setting, vector
-from amortix.simulate.rehearsal import rehearse
+from amortix.simulate.dry_run import dry_run
 from amortix_model.focus import training
 from amortix_model.publishing.reevaluation import reevaluate
 from amortix_service.cli import app
@@ -43,12 +43,12 @@ def store(tmp_path_factory):
 def model(store):
     folded.prepare()
     CALLS.clear()
-    rehearse(folded)
-    rehearsed = sum(CALLS)
+    dry_run(folded)
+    in_dry_run = sum(CALLS)
     CALLS.clear()
     with one_thread(), amortix.local(store, device="cpu") as client:
         trained = client.train(folded, focus=OBSERVED, simulations=12_000, steps=900, progress=False)
-        assert 12_000 <= sum(CALLS) - rehearsed < 12_200  # A few more identify the simulator.
+        assert 12_000 <= sum(CALLS) - in_dry_run < 12_200  # A few more identify the simulator.
         yield trained
 
 

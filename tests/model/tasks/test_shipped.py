@@ -91,6 +91,12 @@ def test_evaluate_prints_a_table_and_draws_a_figure(tmp_path):
     assert sum(json.loads(as_json.stdout)["variables"]["y"]["ranks"]) == 100
 
 
+def test_evaluate_refuses_a_figure_that_it_could_not_save(tmp_path):
+    for figure, cause in (("ranks.txt", "ends in .png"), ("nowhere/ranks.png", "no folder")):
+        refused = call_amortix("evaluate", "gaussian", "--plot", tmp_path / figure, "--models", tmp_path)
+        assert cause in refused.stderr
+
+
 def test_an_overconfident_model_is_found_out(registry):
     card = registry.card("gaussian")
     model = registry.load(card, "cpu")

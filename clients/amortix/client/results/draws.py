@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from amortix.client.results import conversions, display, plots
+from amortix.client.results import conversions, display
 from amortix.client.results.arrays import DrawArrays, values_array
 from amortix.client.results.base import absent
 from amortix.client.results.derived import as_derived, as_latent, parts_of
+from amortix.client.results.draws_plots import plot_draws
 from amortix.client.results.estimates import (
     USUAL_LEVELS,
     as_grids,
@@ -134,7 +135,7 @@ class Draws(DrawArrays):
         Example:
             draws.plot("beta", "gamma")
         """
-        return plots.plot_draws(self, names)
+        return plot_draws(self, names)
 
     def to_pandas(self) -> Any:
         """Convert to a table.

@@ -25,11 +25,11 @@ LEAST_SCORE, SOLVER_ERROR = 5.5, 0.05
 STREAM = 25
 
 
-def rehearse(simulator: Simulator) -> None:
+def dry_run(simulator: Simulator) -> None:
     """Raises `InvalidInput` for what is surely wrong, and warns of what most likely is."""
     if simulator.rivals:
         for each in simulator.rivals:
-            rehearse(each)
+            dry_run(each)
         return
     simulator.prepare()
     rng = np.random.default_rng([0, 0, STREAM])
