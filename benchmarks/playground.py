@@ -56,7 +56,7 @@ def main():
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         for card in httpx.get(f"{server.url}/v1/models", trust_env=False).json()["models"]:
             page.goto(f"{server.url}/#/models/{card['name']}")
-            page.locator(".workbench[aria-busy=false]", has=page.locator("h1", has_text=card["name"])).wait_for()
+            page.locator(".model-page[aria-busy=false]", has=page.locator("h1", has_text=card["name"])).wait_for()
             median, slow = np.quantile(drag_times(page, options.steps), [0.5, 0.9])
             rows.append([f"{card['name']}@{card['version']}", f"{median:.0f}", f"{slow:.0f}"])
     print(format_table(["model", "median, ms", "90th percentile"], rows, 1))

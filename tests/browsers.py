@@ -84,12 +84,12 @@ class Tab:
 
     def settle(self):
         """Waits until every answer is on the page."""
-        self.page.locator(".workbench[aria-busy=false]").wait_for()
+        self.page.locator(".model-page[aria-busy=false]").wait_for()
         return self.page
 
     def answered(self):
         """Waits for all but the slow answers, which come only after a pause."""
-        self.page.locator(".workbench:not(.asking)").wait_for()
+        self.page.locator(".model-page:not(.asking)").wait_for()
         return self.page
 
     def last(self, route):

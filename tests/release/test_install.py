@@ -37,7 +37,11 @@ def test_an_installed_copy_serves_the_readme_example(tmp_path):
         printed = run("-W", "error::UserWarning", "-c", example.replace("http://127.0.0.1:8000", server.url), **outside)
         with http_client(server.url) as http:
             page = http.get("/").text
-            files = [*re.findall(r'"(playground/[^"]+)"', page), "playground/workbench.js", "playground/d3.LICENSE.txt"]
+            files = [
+                *re.findall(r'"(playground/[^"]+)"', page),
+                "playground/model_page.js",
+                "playground/d3.LICENSE.txt",
+            ]
             assert "playground/d3.min.js" in files
             assert {http.get(file).status_code for file in files} == {200}
     assert "fit check passed" in printed

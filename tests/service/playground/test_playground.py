@@ -7,6 +7,7 @@ import re
 import zlib
 from xml.etree import ElementTree
 
+import msgspec
 import numpy as np
 import pytest
 from browsers import DESKTOP, IS_FIREFOX, PHONE, Tabs, centre, expect
@@ -150,6 +151,17 @@ def test_no_drag_of_a_prior_ends_in_a_refusal(user):
     strengths = [beta.a + beta.b for beta in betas]
     assert min(strengths) < 4
     assert max(strengths) > 2000
+
+
+def test_a_place_with_fewer_replicates_is_full_sooner(user):
+    y = amortix.data("y", at=amortix.Covariate("t", values=[0, 1, 1, 2, 2]))
+    variables = amortix.simulator(latent("a", (0, 1)), y)(lambda a, t: a * t).schema.data
+    is_open = """async (variable) => {
+        const { isOpen } = await import("./playground/view.js");
+        const observations = [0, 1, 2, 2].map((t) => ({ name: "y", x: [t], value: 0 }));
+        return [0, 1, 2].map((t) => isOpen({ facts: { observations }, view: { variable } }, [t]));
+    }"""
+    assert user.page.evaluate(is_open, json.loads(msgspec.json.encode(variables[0]))) == [False, True, False]
 
 
 def test_misfits_refusals_and_outages_show_in_place_and_take_old_answers_away(user):

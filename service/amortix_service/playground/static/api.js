@@ -15,6 +15,10 @@ export class Refusal extends Error {
   }
 }
 
+/** A refusal is given as the result, or else to `instead`. Any other error is a fault of this page, and is thrown. */
+export const orRefusal = (promise, instead = (refusal) => refusal) =>
+  promise.catch((error) => (error instanceof Refusal ? instead(error) : Promise.reject(error)));
+
 export const hasKey = () => key !== "";
 
 export function setKey(given) {
@@ -24,6 +28,8 @@ export function setKey(given) {
 
 /** Where the server is, with any prefix that a proxy put before it. */
 export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
+export const referenceOf = (card) => `${card.name}@${card.version}`;
+export const modelHash = (reference) => `#/models/${encodeURIComponent(reference)}`;
 export const modelPath = (card) => `v1/models/${encodeURIComponent(card.name)}@${encodeURIComponent(card.version)}`;
 export const ask = (card, route, body, signal) => request(`${modelPath(card)}/${route}`, body, signal);
 

@@ -1,5 +1,5 @@
 // The current request, to copy.
-import { button, segments } from "./controls.js";
+import { button, panel, segments, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { copy } from "./export.js";
 import { asCurl, asPython } from "./snippets.js";
@@ -40,10 +40,10 @@ export function codePanel(session) {
     if (!session.dragging) show(session.facts, session.view, write);
   }
 
-  const element = h(
-    "section",
-    { class: "card code-panel", "aria-label": "This request" },
-    h("header", {}, h("h2", {}, "This request"), h("div", { class: "toolbar" }, languages, copier)),
+  const element = panel(
+    "code-panel",
+    "This request",
+    [h("h2", {}, "This request"), toolbar(languages, copier)],
     h("pre", { tabindex: 0 }, code),
   );
   return { element, update };

@@ -125,3 +125,8 @@ export function formField({ labels = [], bounds, type }, label, start, empty = "
 }
 
 export const field = (label, ...controls) => h("label", { class: "field" }, h("span", {}, label), controls);
+
+export const toolbar = (...controls) => h("div", { class: "toolbar" }, controls);
+
+export const panel = (kind, label, header, ...content) =>
+  h("section", { class: `card ${kind}`, "aria-label": label }, h("header", {}, header), content);

@@ -1,6 +1,6 @@
 // The card with the data: the plot that suits them, and all that edits them.
 import { companionPlot } from "./companion_plot.js";
-import { button } from "./controls.js";
+import { button, panel, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { experiment } from "./experiment.js";
 import { exampleFacts, observationsOf } from "./facts.js";
@@ -40,15 +40,10 @@ export function dataPanel(session, tables) {
     { class: "note keys" },
     "Arrows move this point, Page Up and Page Down pick another, Delete removes it.",
   );
-  const element = h(
-    "section",
-    { class: "card data-panel", "aria-label": "Data" },
-    h(
-      "header",
-      {},
-      h("div", { class: "toolbar" }, controls.variables || h("h2", {}, "Data and predictions"), key),
-      h("div", { class: "toolbar" }, actions),
-    ),
+  const element = panel(
+    "data-panel",
+    "Data",
+    [toolbar(controls.variables || h("h2", {}, "Data and predictions"), key), toolbar(actions)],
     stage,
     controls.slices,
     h("div", { class: "under" }, h("div", { class: "hints" }, hint, keys), controls.element),

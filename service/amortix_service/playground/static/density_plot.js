@@ -24,6 +24,12 @@ export function densityShape(latent, x, y, density = []) {
   return { area: area(pairs), line: area.lineY1().digits(1)(pairs) };
 }
 
+export function drawDensity(layer, variable, x, y, density) {
+  const { area, line } = densityShape(variable, x, y, density);
+  part(layer, "path", "mass").attr("d", area);
+  part(layer, "path", "median").attr("d", line);
+}
+
 export const tallest = (...densities) =>
   d3.max(
     densities.flatMap((each) => each ?? []),
@@ -63,9 +69,7 @@ export function densityPlot(session, latent) {
     const layer = clipped(svg, x, y.copy().range([floor + 1, 0]));
     const shape = (density) => densityShape(latent, x, y, density);
     part(layer, "path", "prior").attr("d", shape(prior || []).area);
-    const { area, line } = shape(posterior);
-    part(layer, "path", "mass").attr("d", area);
-    part(layer, "path", "median").attr("d", line);
+    drawDensity(layer, latent, x, y, posterior);
     part(layer, "path", "exact").attr("d", shape(exact).line);
     for (const [kind, value] of [
       ["known", known],

@@ -13,7 +13,7 @@ const MOST_DERIVED = 12;
 const LONGEST = 200;
 
 /** Each text as a variable with a `formula`. A SyntaxError says what is wrong with the first that is none. */
-export function derivedOf(card, texts) {
+function derivedOf(card, texts) {
   const names = card.variables.filter((each) => each.role !== "data" && !isCategory(each)).map(({ name }) => name);
   if (texts.length > MOST_DERIVED) throw new SyntaxError(`there may be ${MOST_DERIVED} derived quantities`);
   return texts.map((text) => {

@@ -1,7 +1,7 @@
 // The form for a derived quantity, and a card for each.
-import { axis, chart, clipped, part } from "./chart.js";
-import { button } from "./controls.js";
-import { densityShape, tallest } from "./density_plot.js";
+import { axis, chart, clipped } from "./chart.js";
+import { button, panel } from "./controls.js";
+import { drawDensity, tallest } from "./density_plot.js";
 import { derivedIn, faultOf, stillDerived } from "./derived.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { figures } from "./figures.js";
@@ -70,10 +70,8 @@ function derivedCard(session, quantity, remove) {
     const density = high > low && !isYesOrNo(draws) ? smoothed(quantity, draws, range) : [];
     const x = d3.scaleLinear(range, [10, width - 10]);
     const y = d3.scaleLinear([0, tallest(density)], [height - 30, 6]);
-    const shape = densityShape(quantity, x, y, density);
     axis(svg.attr("visibility", density.length ? null : "hidden"), x, "bottom", height - 23, { spacing: 60 });
-    part(clipped(svg, x, y), "path", "mass").attr("d", shape.area);
-    part(clipped(svg, x, y), "path", "median").attr("d", shape.line);
+    drawDensity(clipped(svg, x, y), quantity, x, y, density);
   });
   const show = whenChanged(() => {
     const { fault, draws, mean } = answer() ?? {};
@@ -82,10 +80,10 @@ function derivedCard(session, quantity, remove) {
     plot.redraw();
   });
   const cross = button("×", () => remove(quantity), { class: "quiet", "aria-label": `Remove ${name}` });
-  const element = h(
-    "section",
-    { class: "card latent", "aria-label": name },
-    h("header", {}, h("h3", { title: name }, name), cross),
+  const element = panel(
+    "latent",
+    name,
+    [h("h3", { title: name }, name), cross],
     h("p", { class: "note about", title: description }, description),
     h("div", { class: "estimates" }, estimate),
     plot.element,

@@ -1,5 +1,6 @@
 // What the model's card says it learned of each latent, on simulations that it was not trained on.
 import { axis, caption, chart, clipped, dots, leftRoom, part } from "./chart.js";
+import { panel } from "./controls.js";
 import { h } from "./dom.js";
 import { counted, percent, sentence } from "./format.js";
 import { padded } from "./ranges.js";
@@ -26,10 +27,10 @@ export function diagnosis(card) {
         training?.advice && sentence(training.advice),
       ]
     : ["Its card has no diagnosis; ", h("code", {}, `amortix evaluate ${card.name}`), " measures one."];
-  return h(
-    "section",
-    { class: "card diagnosis", "aria-label": "Diagnosis" },
-    h("header", {}, h("h2", {}, "What this model has learned")),
+  return panel(
+    "diagnosis",
+    "Diagnosis",
+    [h("h2", {}, "What this model has learned")],
     h("p", { class: "note" }, words),
     h(
       "div",

@@ -1,5 +1,6 @@
 // A model such as `optimize` searches the user's own bounds. Given those, its card reads like any other.
 import { padded } from "./ranges.js";
+import { covariatesOf } from "./variables.js";
 
 export const hasDomain = (card) => card.variables.some(({ optimum_of: subject, bounds }) => subject && !bounds);
 
@@ -13,7 +14,7 @@ export function boundsAround(observations) {
 /** With only the inputs in use, and with the bounds on them and on the optimum's place. */
 export function cardWithin(card, bounds) {
   if (!bounds) return card;
-  const all = card.variables.find(({ covariates }) => covariates.length).covariates;
+  const all = covariatesOf(card);
   const covariates = bounds.map((ends, d) => ({ ...all[d], bounds: ends, optional: false }));
   const variables = card.variables.flatMap((variable) => {
     if (variable.covariates.length) return { ...variable, covariates };

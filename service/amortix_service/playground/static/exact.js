@@ -1,13 +1,13 @@
 // The exact answer, for a model whose likelihood the server has: the network's draws, corrected by it.
-import { ask, Refusal } from "./api.js";
+import { ask, orRefusal, Refusal } from "./api.js";
 import { toggle } from "./controls.js";
 import { h } from "./dom.js";
-import { contextOf, isFree, query } from "./facts.js";
+import { contextOf, freeLatents, queriesOf, query } from "./facts.js";
 import { counted, sentence } from "./format.js";
 import { thinned } from "./ranges.js";
 import { smoothed } from "./smoothing.js";
 import { summaryOfDraws } from "./summaries.js";
-import { isCategory, withRole } from "./variables.js";
+import { isCategory } from "./variables.js";
 import { placesAlong, plotKind } from "./view.js";
 
 const DRAWS = 2000;
@@ -20,18 +20,15 @@ const latentsOnly = new Set();
 export async function askExact(session, signal) {
   const { card, facts, view } = session;
   if (!card.refinable || !view.exact) return {};
-  const latents = withRole(card, "latent").filter((latent) => isFree(facts, latent));
+  const latents = freeLatents(session);
   const predicts = plotKind(session) !== "map" && !isCategory(view.variable) && !latentsOnly.has(card.name);
   const places = predicts ? thinned(placesAlong(session, PLACES), Math.min(card.limits.max_joint, PLACES)) : [];
-  const queries = [...latents.map((latent) => query(latent)), ...places.map((x) => query(view.variable, x))];
+  const queries = [...queriesOf(latents), ...places.map((x) => query(view.variable, x))];
   if (!queries.length) return { exactNote: "" };
-  let reply;
-  try {
-    reply = await ask(card, "sample", { ...contextOf(card, facts), queries, n: DRAWS, seed: 0, refine: true }, signal);
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    return { exactNote: `No exact answer: ${sentence(error.message)}` };
-  }
+  const reply = await orRefusal(
+    ask(card, "sample", { ...contextOf(card, facts), queries, n: DRAWS, seed: 0, refine: true }, signal),
+  );
+  if (reply instanceof Refusal) return { exactNote: `No exact answer: ${sentence(reply.message)}` };
   if (reply.pareto_k > WORST_K)
     return { exactNote: "No exact answer: the corrected draws are too uneven to trust here." };
   if (reply.warnings.some(({ code }) => code === "approximate_predictions")) latentsOnly.add(card.name);

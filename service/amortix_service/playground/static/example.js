@@ -1,8 +1,8 @@
 // The example that a model opens on. A model trained on an uploaded dataset has none on its card, and draws its own.
-import { ask, Refusal } from "./api.js";
+import { ask, orRefusal } from "./api.js";
 import { contextOf, exampleFacts, query, readTokens } from "./facts.js";
-import { thinned } from "./ranges.js";
-import { isCategory, legal, legalX, named, withRole } from "./variables.js";
+import { distinct, thinned } from "./ranges.js";
+import { covariatesOf, isCategory, legal, legalX, named, withRole } from "./variables.js";
 
 const MOST_POINTS = 8;
 // An example whose fit check is below this may fail at the first nudge.
@@ -25,8 +25,7 @@ export async function withExample(given) {
   return { ...card, likeness: await unlessRefused(likenessOf(card)) };
 }
 
-const unlessRefused = (promise) =>
-  promise.catch((error) => (error instanceof Refusal && !error.passing ? null : Promise.reject(error)));
+const unlessRefused = (promise) => orRefusal(promise, (refusal) => (refusal.passing ? Promise.reject(refusal) : null));
 
 async function likenessOf(card) {
   const facts = exampleFacts(card);
@@ -71,7 +70,7 @@ function placesFor({ covariates, repeats }, count) {
       return legalX(covariate, low + (high - low) * (d ? random() : (i + random()) / count), (high - low) / 100);
     }),
   );
-  const different = [...d3.rollup(places, ([first]) => first, String).values()];
+  const different = distinct(places);
   const fixed = covariates.reduce((product, { values }) => product * (values.length || Infinity), 1);
   return thinned(different, Math.ceil(fixed * 0.6));
 }
@@ -88,7 +87,7 @@ function tidied(card, tokens) {
     return isLong(at) ? legalX(covariate, at, (high - low) / 1e4) : at;
   };
   const column = ([name, cells]) => {
-    const covariate = card.variables.flatMap((each) => each.covariates).find((each) => each.name === name);
+    const covariate = covariatesOf(card).find((each) => each.name === name);
     return [name, cells.map(covariate ? place(covariate) : value(named(card, name), cells))];
   };
   return tokens.map((token) => {

@@ -1,6 +1,6 @@
 // The bar under the data: the next point for a goal, and a hidden function to try it on.
-import { Refusal } from "./api.js";
-import { button, field, menu } from "./controls.js";
+import { orRefusal } from "./api.js";
+import { button, field, menu, toolbar } from "./controls.js";
 import { h } from "./dom.js";
 import { observationsOf, outputsInSight } from "./facts.js";
 import { counted, placeText, rounded, sentence, valueText } from "./format.js";
@@ -29,15 +29,12 @@ export function experiment(session) {
     else if (suggestion) addMeasurement(session, suggestion.x);
   }
 
-  async function start() {
-    try {
-      failure = "";
-      await hide(session);
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      failure = `Nothing could be hidden: ${sentence(error.message)}`;
+  function start() {
+    failure = "";
+    return orRefusal(hide(session), ({ message }) => {
+      failure = `Nothing could be hidden: ${sentence(message)}`;
       update();
-    }
+    });
   }
 
   function update() {
@@ -66,7 +63,7 @@ export function experiment(session) {
 
   const [next, game] = [
     h("div", { class: "toolbar next" }, goalField, advice, taker),
-    h("div", { class: "toolbar" }, revealer, stopper, hider),
+    toolbar(revealer, stopper, hider),
   ];
   const element = h(
     "div",

@@ -61,11 +61,15 @@ export function exampleFacts(card, kind = card.likeness ? "likeness" : "example"
 export const observationsOf = (facts, variable) =>
   facts.observations.filter(({ name, value }) => name === variable.name && (value !== null || variable.nan_is_outcome));
 export const isFree = (facts, { name }) => !("value" in (facts.beliefs.get(name) ?? {}));
+export const freeLatents = ({ card, facts }) => withRole(card, "latent").filter((each) => isFree(facts, each));
+
 export const unsetSettings = ({ card, facts }) => neededSettings(card).filter((each) => isFree(facts, each));
 export const query = (variable, x = []) => ({
   var: variable.name,
   ...(x.length > 0 && { x: x.length > 1 ? labelled(variable, x) : labelled(variable, x)[0] }),
 });
+
+export const queriesOf = (latents) => latents.map((latent) => query(latent));
 
 /** What is measured together with the variable in sight, itself included. */
 export function outputsInSight({ card, facts, view: { variable } }) {

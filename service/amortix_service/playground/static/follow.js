@@ -5,9 +5,9 @@ import { askExact } from "./exact.js";
 import { culpritOf, unsetSettings } from "./facts.js";
 import { listed } from "./format.js";
 import { askGroup } from "./group.js";
-import { lane, patientLane } from "./lane.js";
 import { askCurves, askDraws, askMarginals, askPriors } from "./questions.js";
 import { askTables } from "./results.js";
+import { coalesced, debounced } from "./scheduling.js";
 import { askSuggestion } from "./suggestion.js";
 
 const RETRY_MILLISECONDS = 3000;
@@ -21,7 +21,7 @@ export function follow(session, signal) {
 
   /** What could not be asked is taken off the page, so that an old answer never passes for a new one. */
   const asking = (question, refused, dragDelay = 0) =>
-    lane(
+    coalesced(
       async () => {
         const { card, facts, view } = session;
         const answer = (answers) => view.epoch === session.view.epoch && session.answer(answers);
@@ -42,7 +42,7 @@ export function follow(session, signal) {
     );
 
   // During a drag, the bands and estimates come first, and the dearer plots follow a few times a second.
-  const lanes = [
+  const quick = [
     asking(askMarginals, (refusal) => ({ ...NOTHING, refusal })),
     asking(askDraws, ({ message }) => ({ draws: null, whyNoDraws: message }), 200),
     asking(askCurves, () => ({ curves: null }), 400),
@@ -50,8 +50,8 @@ export function follow(session, signal) {
     asking(askDerived, () => ({ derived: null }), 400),
   ];
 
-  const patient = [askTables, askExact, askSuggestion, askGroup].map((question) =>
-    patientLane(async (stopped) => {
+  const slow = [askTables, askExact, askSuggestion, askGroup].map((question) =>
+    debounced(async (stopped) => {
       const answers = unsetSettings(session).length ? { group: null } : await question(session, stopped);
       if (!stopped.aborted) session.answer(answers);
     }, settle),
@@ -60,14 +60,14 @@ export function follow(session, signal) {
   function askAll() {
     if (signal.aborted) return;
     session.answer(NOTHING_SLOW);
-    for (const run of [...lanes, ...patient]) run();
+    for (const run of [...quick, ...slow]) run();
   }
 
   session.addEventListener("question", askAll, { signal });
-  signal.addEventListener("abort", () => patient.forEach((run) => run.stop()));
+  signal.addEventListener("abort", () => slow.forEach((run) => run.stop()));
   askAll();
   const isBusy = (some) => some.some(({ busy }) => busy);
-  return () => ({ bands: lanes[0].busy, quick: isBusy(lanes), any: isBusy([...lanes, ...patient]) });
+  return () => ({ bands: quick[0].busy, quick: isBusy(quick), any: isBusy([...quick, ...slow]) });
 }
 
 function checkSettings(session) {

@@ -1,5 +1,5 @@
 // What a model must always be given: its settings, or the bounds to search in.
-import { field, menu, numberField, valueField } from "./controls.js";
+import { field, menu, numberField, toolbar, valueField } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { ownFacts, unsetSettings } from "./facts.js";
 import { titled } from "./format.js";
@@ -38,7 +38,7 @@ function boundsFields(session) {
     covariates.map((_, d) => [d + 1, String(d + 1)]),
     anew,
   );
-  const list = h("div", { class: "toolbar" });
+  const list = toolbar();
 
   function move(d, side, end) {
     const { bounds } = session.facts;

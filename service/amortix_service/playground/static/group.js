@@ -1,6 +1,6 @@
 // Several people's data. The page's facts are those of the person in sight, and `facts.group` holds the others.
-import { ask, Refusal } from "./api.js";
-import { contextOf, isFree, ownFacts, query, readTokens } from "./facts.js";
+import { ask, orRefusal, Refusal } from "./api.js";
+import { contextOf, isFree, ownFacts, queriesOf, readTokens } from "./facts.js";
 import { INTERVAL, summaryOf, summaryOfDraws } from "./summaries.js";
 import { named, withRole } from "./variables.js";
 
@@ -79,9 +79,9 @@ export async function askGroup(session, signal) {
 
 async function askAlone(card, name, context, signal) {
   const latents = withRole(card, "latent");
-  const body = { ...context, queries: latents.map((latent) => query(latent)), quantiles: INTERVAL };
-  const { predictions, fit } = await ask(card, "predict", body, signal).catch((error) => {
-    throw error instanceof Refusal ? Object.assign(error, { message: `${name}: ${error.message}` }) : error;
+  const body = { ...context, queries: queriesOf(latents), quantiles: INTERVAL };
+  const { predictions, fit } = await orRefusal(ask(card, "predict", body, signal), (refusal) => {
+    throw Object.assign(refusal, { message: `${name}: ${refusal.message}` });
   });
   return { fit, alone: new Map(d3.zip(latents, predictions.map(summaryOf))) };
 }

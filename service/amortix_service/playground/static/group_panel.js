@@ -1,5 +1,5 @@
 // The group's card: who is in sight, how each latent is pooled, and each person alone and pooled.
-import { choice, field, menu } from "./controls.js";
+import { choice, field, menu, panel, toolbar } from "./controls.js";
 import { h, whenChanged } from "./dom.js";
 import { forestPlot } from "./forest_plot.js";
 import { counted } from "./format.js";
@@ -47,20 +47,11 @@ export function groupPanel(session) {
     { class: "note" },
     "Medians and 90% intervals: grey alone, blue pooled. The band is the group's mean.",
   );
-  const element = h(
-    "section",
-    { class: "card people-panel", "aria-label": "People" },
-    h(
-      "header",
-      {},
-      h("h2", {}, `${counted(people.length, "data set")} by ${column}`),
-      field("Below, not pooled", person),
-    ),
-    plot && [
-      h("div", { class: "toolbar" }, compared, way),
-      about,
-      h("div", { class: "scrolls forest-box" }, plot.element),
-    ],
+  const element = panel(
+    "people-panel",
+    "People",
+    [h("h2", {}, `${counted(people.length, "data set")} by ${column}`), field("Below, not pooled", person)],
+    plot && [toolbar(compared, way), about, h("div", { class: "scrolls forest-box" }, plot.element)],
   );
   const redraw = whenChanged(() => plot.redraw());
 

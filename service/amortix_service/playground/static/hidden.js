@@ -1,10 +1,10 @@
 // A hidden function to optimize or learn, which is seen only where it is measured.
 // It has `at(x)` where it is a formula, or else `rows`: one joint draw from the model, with the `latents` behind it.
 import { ask } from "./api.js";
-import { contextOf, measurement, observationsOf, ownFacts, query } from "./facts.js";
+import { contextOf, measurement, observationsOf, ownFacts, queriesOf, query } from "./facts.js";
 import { randomFunction } from "./random_function.js";
-import { clamp, evenly, thinned } from "./ranges.js";
-import { isCategory, isCount, legal, legalX, warp, withRole } from "./variables.js";
+import { clamp, distinct, evenly, thinned } from "./ranges.js";
+import { isCategory, isCount, legal, legalPlace, legalX, warp, withRole } from "./variables.js";
 import { askable, covariatesInUse, placesAlong, plotKind } from "./view.js";
 
 const TRIES = 12;
@@ -108,13 +108,13 @@ async function drawn(session, box) {
   // A model that needs observations to start from draws given the present ones.
   const before = card.limits.min_observations ? facts : { ...facts, observations: [] };
   const most = Math.min(card.limits.max_joint, MOST_ROWS);
-  const tidyPlace = (x) => x.map((at, d) => legalX(variable.covariates[d], at, (box[d][1] - box[d][0]) / 1000));
+  const tidyPlace = (x) => legalPlace(variable, x, box, 1000);
   const places = {
     values: () => d3.range(Math.min(variable.repeats || most, most)).map(() => []),
     series: () => thinned(placesAlong({ card, view, facts: before }, most), most).map(tidyPlace),
     map: () => scattered(session, box, most),
   }[kind]();
-  const queries = [...latents.map((latent) => query(latent)), ...places.map((x) => query(variable, x))];
+  const queries = [...queriesOf(latents), ...places.map((x) => query(variable, x))];
   const seed = Math.floor(2 ** 32 * Math.random());
   const { draws } = await ask(card, "sample", { ...contextOf(card, before), queries, n: TRIES, seed });
   // Much of a prior may give a flat line, which is no fun to find.
@@ -142,5 +142,5 @@ function scattered(session, box, count) {
       legalX(covariatesInUse(session)[d], low + (high - low) * (0.02 + 0.96 * share), (high - low) / 1000),
     );
   });
-  return [...d3.rollup(d3.transpose(columns), ([first]) => first, String).values()];
+  return distinct(d3.transpose(columns));
 }

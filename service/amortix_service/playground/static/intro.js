@@ -1,5 +1,4 @@
 // A model's heading: what it is, where the data came from, and what its card says of its limits and its quality.
-import { Refusal } from "./api.js";
 import { button } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { copy } from "./export.js";
@@ -7,7 +6,7 @@ import { exampleFacts } from "./facts.js";
 import { counted, percent, sentence } from "./format.js";
 import { linkTo } from "./link.js";
 import { storyOf } from "./stories.js";
-import { toast } from "./toast.js";
+import { orToast } from "./toast.js";
 
 export function intro(session, givens, tables) {
   const card = session.wholeCard;
@@ -15,18 +14,13 @@ export function intro(session, givens, tables) {
   const description = card.description && h("p", { class: "description" }, sentence(card.description));
   const story = h("p", { class: "story" });
 
-  async function share() {
-    try {
-      const link = await linkTo(session);
-      await copy(
-        link,
-        `The link is copied. It holds your data${session.facts.hidden ? ", but not the hidden function" : ""}.`,
-      );
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      toast(`No link: ${sentence(error.message)}`);
-    }
-  }
+  const share = orToast("No link", async () => {
+    const link = await linkTo(session);
+    await copy(
+      link,
+      `The link is copied. It holds your data${session.facts.hidden ? ", but not the hidden function" : ""}.`,
+    );
+  });
 
   const show = whenChanged((origin) => {
     const { kind, reading } = origin;

@@ -1,10 +1,10 @@
 // Training jobs, with their loss curves.
-import { Refusal, request } from "./api.js";
+import { modelHash, Refusal, request } from "./api.js";
 import { axis, caption, chart, leftRoom, part } from "./chart.js";
-import { button } from "./controls.js";
+import { button, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { counted, number, sentence } from "./format.js";
-import { toast } from "./toast.js";
+import { orToast } from "./toast.js";
 
 const POLL_MILLISECONDS = 2000;
 const KINDS = new Map([
@@ -99,21 +99,16 @@ function jobCard(id) {
     );
   });
 
-  async function cancel() {
+  const cancel = orToast("The job was not cancelled", async () => {
     if (!confirm("Cancel this job? What it has trained so far is lost.")) return;
-    try {
-      update(await request(`v1/jobs/${encodeURIComponent(id)}`, undefined, undefined, "DELETE"));
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      toast(`The job was not cancelled: ${sentence(error.message)}`);
-    }
-  }
+    update(await request(`v1/jobs/${encodeURIComponent(id)}`, undefined, undefined, "DELETE"));
+  });
 
   const showOutcome = whenChanged((state, name, model, text) => {
     const chip = h("p", { class: `chip ${KINDS.get(state) ?? ""}` }, state);
     const canceller = ["queued", "running"].includes(state) && button("Cancel", cancel);
-    fill(head, h("h2", {}, name), h("div", { class: "toolbar" }, canceller, chip));
-    fill(outcome, model && h("a", { href: `#/models/${encodeURIComponent(model)}` }, `Open ${model}`), text);
+    fill(head, h("h2", {}, name), toolbar(canceller, chip));
+    fill(outcome, model && h("a", { href: modelHash(model) }, `Open ${model}`), text);
   });
 
   function update({ request: { name }, state, created, progress, result, error, losses: curve }) {

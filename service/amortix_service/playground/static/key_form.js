@@ -1,6 +1,6 @@
 // Asks for an API key.
 import { hasKey, setKey } from "./api.js";
-import { button } from "./controls.js";
+import { button, toolbar } from "./controls.js";
 import { h } from "./dom.js";
 
 /** `done` is called once the key has changed. */
@@ -27,7 +27,7 @@ export function keyForm(wasRefused, done) {
     h("h1", {}, "This server needs an API key"),
     h("p", {}, "Ask whoever runs it for one. It is kept in this tab only, and sent only to this server."),
     wasRefused && hasKey() && h("p", { class: "problem", role: "alert" }, "The server does not know that key."),
-    h("div", { class: "toolbar" }, input, h("button", { class: "primary" }, "Use this key")),
+    toolbar(input, h("button", { class: "primary" }, "Use this key")),
     hasKey() && !wasRefused && button("Forget the present key", () => use("")),
   );
 }

@@ -1,5 +1,5 @@
 // One latent: what is inferred of it, and what is believed of it beforehand.
-import { field, segments, valueField } from "./controls.js";
+import { field, panel, segments, valueField } from "./controls.js";
 import { densityPlot } from "./density_plot.js";
 import { recoveryOf } from "./diagnosis.js";
 import { fill, h, whenChanged } from "./dom.js";
@@ -34,10 +34,10 @@ export function latentCard(session, latent) {
   const [estimate, exactly] = [h("p", { class: "estimate" }), h("p", { class: "exactly" })];
   const about = [latent.description, latent.unit].filter(Boolean).join(", ");
   const remark = h("p", { class: "note remark" });
-  const element = h(
-    "section",
-    { class: "card latent", "aria-label": name },
-    h("header", {}, h("h3", { title: name }, name), modes),
+  const element = panel(
+    "latent",
+    name,
+    [h("h3", { title: name }, name), modes],
     h("p", { class: "note about", title: about }, about),
     !isCategory(latent) && h("div", { class: "estimates" }, estimate, session.card.refinable && exactly),
     plot.element,

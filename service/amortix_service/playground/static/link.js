@@ -6,7 +6,7 @@ import { contextOf } from "./facts.js";
 import { goalsOf } from "./goals.js";
 import { groupFacts, peopleOf } from "./group.js";
 import { check, fits, isNumber, isText, listOf, oneOf, optional, tokenOf, valuesOf } from "./shapes.js";
-import { named, withRole } from "./variables.js";
+import { covariatesOf, named, withRole } from "./variables.js";
 import { parsePlaces } from "./view.js";
 
 const FORMAT = 1;
@@ -74,7 +74,7 @@ export async function restore(session, text) {
 
 function checkState(wholeCard, state) {
   const isRange = (ends) => listOf(isNumber)(ends) && ends.length === 2 && ends[0] < ends[1];
-  const inputs = withRole(wholeCard, "data").find((each) => each.covariates.length)?.covariates.length ?? 0;
+  const inputs = covariatesOf(wholeCard).length;
   check(hasDomain(wholeCard) ? listOf(isRange, inputs)(state.bounds) && state.bounds.length : state.bounds === null);
   const card = cardWithin(wholeCard, state.bounds);
   const names = (role) => oneOf(withRole(card, role).map(({ name }) => name));

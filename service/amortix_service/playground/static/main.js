@@ -1,5 +1,5 @@
 // Which page is shown: a model's (#/models/NAME, and after that what a link holds), the jobs (#/jobs) or the form for a key (#/key).
-import { hasKey, Refusal, request } from "./api.js";
+import { hasKey, modelHash, referenceOf, Refusal, request } from "./api.js";
 import { button } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { withExample } from "./example.js";
@@ -7,9 +7,9 @@ import { sentence } from "./format.js";
 import { jobsPage } from "./jobs.js";
 import { keyForm } from "./key_form.js";
 import { restore } from "./link.js";
+import { modelPage } from "./model_page.js";
 import { Session } from "./session.js";
 import { inOrder } from "./stories.js";
-import { workbench } from "./workbench.js";
 
 const [main, modelLinks, jobsLink, keyLink] = ["main", "models", "jobs-link", "key-link"].map((id) =>
   document.getElementById(id),
@@ -23,7 +23,7 @@ async function listModels() {
   if (cards.map(({ name }) => name).join() !== [...modelLinks.children].map((link) => link.textContent).join()) {
     fill(
       modelLinks,
-      cards.map(({ name }) => h("a", { href: `#/models/${encodeURIComponent(name)}` }, name)),
+      cards.map(({ name }) => h("a", { href: modelHash(name) }, name)),
     );
   }
   return cards;
@@ -35,25 +35,25 @@ function mark(current) {
   current?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
-async function modelPage(reference, state, cards, signal) {
+async function openModel(reference, state, cards, signal) {
   const card = reference
     ? (cards.find(({ name }) => name === reference) ?? (await request(`v1/models/${encodeURIComponent(reference)}`)))
     : cards[0];
   if (!card) throw new Refusal(404, { message: "this server has no models" });
-  const key = `${card.name}@${card.version}`;
+  const key = referenceOf(card);
   if (!sessions.has(key)) sessions.set(key, new Session(await withExample(card)));
   lastModel = reference;
   if (state) {
     await restore(sessions.get(key), state);
     // The address would go on claiming that state after an edit.
-    if (!signal.aborted) history.replaceState(null, "", `#/models/${encodeURIComponent(reference)}`);
+    if (!signal.aborted) history.replaceState(null, "", modelHash(reference));
   }
   const link = [...modelLinks.children].find(({ textContent }) => textContent === card.name);
-  return [card.name, link, !signal.aborted && workbench(sessions.get(key), signal)];
+  return [card.name, link, !signal.aborted && modelPage(sessions.get(key), signal)];
 }
 
 function keyChanged() {
-  if (location.hash === "#/key") location.hash = lastModel ? `#/models/${encodeURIComponent(lastModel)}` : "#/";
+  if (location.hash === "#/key") location.hash = lastModel ? modelHash(lastModel) : "#/";
   else show();
 }
 
@@ -63,7 +63,7 @@ async function page(signal) {
     const cards = await listModels();
     if (name === "key") return ["API key", keyLink, keyForm(false, keyChanged)];
     if (name === "jobs") return ["Jobs", jobsLink, jobsPage(signal, () => listModels().catch(() => {}))];
-    return await modelPage(name === "models" && reference ? decoded(reference) : "", state, cards, signal);
+    return await openModel(name === "models" && reference ? decoded(reference) : "", state, cards, signal);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (error.status === 401) return ["API key", fill(modelLinks) && keyLink, keyForm(true, keyChanged)];

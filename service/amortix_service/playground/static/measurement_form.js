@@ -52,7 +52,7 @@ function openForm(session, outputs, x, value) {
     { class: "measurement", "aria-label": "A measurement", onclose: () => element.remove() },
     form,
   );
-  document.querySelector(".workbench").append(element);
+  document.querySelector(".model-page").append(element);
   element.showModal();
   values.find((each) => !each.value)?.focus();
 }

@@ -1,9 +1,9 @@
 // The observations as fields, a page at a time: for exact numbers, and for those who do not point.
-import { button, placeField, valueField } from "./controls.js";
+import { button, panel, placeField, toolbar, valueField } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { outputsInSight } from "./facts.js";
 import { addMeasurement } from "./measurement_form.js";
-import { legalX } from "./variables.js";
+import { legalPlace } from "./variables.js";
 import { placesAlong } from "./view.js";
 
 const PAGE = 7;
@@ -33,10 +33,7 @@ export function observationTable(session) {
     if (step) return addMeasurement(session, [d3.max(taken) + step]);
     const gap = (x) => d3.min(taken, (at) => Math.abs(at - x[axis])) ?? 0;
     const open = d3.greatest(placesAlong(session, 21), gap) ?? (variable.covariates.length ? slice : []);
-    addMeasurement(
-      session,
-      open.map((at, d) => legalX(variable.covariates[d], at, (ranges[d][1] - ranges[d][0]) / 100)),
-    );
+    addMeasurement(session, legalPlace(variable, open, ranges, 100));
   }
 
   function remove(id, position) {
@@ -117,10 +114,10 @@ export function observationTable(session) {
     turn(0);
   }
 
-  const element = h(
-    "section",
-    { class: "card table-panel", "aria-label": "Observations" },
-    h("header", {}, h("h2", {}, "Observations"), h("div", { class: "toolbar" }, range, back, on, adder)),
+  const element = panel(
+    "table-panel",
+    "Observations",
+    [h("h2", {}, "Observations"), toolbar(range, back, on, adder)],
     h("div", { class: "scrolls" }, h("table", {}, h("thead", {}, head), body)),
   );
   return { element, update, print };

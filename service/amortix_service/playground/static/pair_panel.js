@@ -1,5 +1,5 @@
 // The pair plot's card, with the choice of latents where there are too many to show at once.
-import { toggle } from "./controls.js";
+import { panel, toggle } from "./controls.js";
 import { h, whenChanged } from "./dom.js";
 import { isFree } from "./facts.js";
 import { sentence } from "./format.js";
@@ -17,10 +17,10 @@ export function pairPanel(session, exactSwitch) {
   const picks = latents.length > session.view.paired.length ? latents : [];
   const boxes = picks.map((latent) => toggle(latent.name, "", (on) => pick(latent, on)));
   const empty = h("p", { class: "empty" });
-  const element = h(
-    "section",
-    { class: "card pair-panel", "aria-label": "Joint posterior" },
-    h("header", {}, h("h2", {}, latents.length > 1 ? "Joint posterior" : "Posterior, close up"), exactSwitch?.element),
+  const element = panel(
+    "pair-panel",
+    "Joint posterior",
+    [h("h2", {}, latents.length > 1 ? "Joint posterior" : "Posterior, close up"), exactSwitch?.element],
     empty,
     plot.element,
     boxes.length > 0 && h("div", { class: "toolbar picks" }, boxes),

@@ -1,6 +1,6 @@
 // Joint draws of the latents, two at a time, with each one's marginal close up on the diagonal.
 import { axis, caption, chart, clipped, dots, part, parts, set } from "./chart.js";
-import { densityShape, tallest } from "./density_plot.js";
+import { densityShape, drawDensity, tallest } from "./density_plot.js";
 import { shortened } from "./format.js";
 import { hiddenValue } from "./hidden.js";
 import { clamp, padded, steady } from "./ranges.js";
@@ -112,9 +112,7 @@ function marginal(layer, latent, x, range, [ours, exact]) {
     return part(layer, "path", "exact").attr("d", bars(exact?.probs));
   }
   const y = d3.scaleLinear([0, tallest(ours?.density, exact?.density)], range);
-  const shape = densityShape(latent, x, y, ours?.density);
-  part(layer, "path", "mass").attr("d", shape.area);
-  part(layer, "path", "median").attr("d", shape.line);
+  drawDensity(layer, latent, x, y, ours?.density);
   return part(layer, "path", "exact").attr("d", densityShape(latent, x, y, exact?.density).line);
 }
 

@@ -3,12 +3,10 @@ import { part, parts, set } from "./chart.js";
 import { percent, valueText } from "./format.js";
 import { ARROWS } from "./points.js";
 import { clamp, evenly } from "./ranges.js";
-import { isCount, unwarp, warp } from "./variables.js";
+import { stretch, unwarp, warp } from "./variables.js";
 
 const POINTS = 41;
 
-/** A density in the user's units is a height over this. */
-const stretch = (latent, value) => (latent.scale === "log" ? value + isCount(latent) : 1);
 const priorOf = (latent, grid, heights) => ({
   grid,
   density: heights.map((height, i) => Number((height / stretch(latent, grid[i])).toPrecision(3))),

@@ -1,6 +1,6 @@
 // The requests behind the plots. Each function reads the session before it first waits, and gives its answers.
 import { ask } from "./api.js";
-import { contextOf, isFree, query } from "./facts.js";
+import { contextOf, isFree, queriesOf, query } from "./facts.js";
 import { oddIn } from "./misfits.js";
 import { evenly, padded, thinned } from "./ranges.js";
 import { INTERVAL, summaryOf } from "./summaries.js";
@@ -72,7 +72,7 @@ export async function askPriors({ card, facts, answers }) {
   const body = contextOf(card, { ...facts, observations: [] });
   const { predictions } = await ask(card, "predict", {
     ...body,
-    queries: stated.map((latent) => query(latent)),
+    queries: queriesOf(stated),
     quantiles: LEVELS,
   });
   const priors = new Map(stated.map((latent, i) => [latent, summary(predictions[i])]));
@@ -83,7 +83,7 @@ export async function askPriors({ card, facts, answers }) {
 export async function askDraws({ card, facts, view }) {
   const latents = view.paired.filter((latent) => isFree(facts, latent));
   if (!latents.length) return { draws: new Map() };
-  const queries = latents.map((latent) => query(latent));
+  const queries = queriesOf(latents);
   const { draws } = await ask(card, "sample", { ...contextOf(card, facts), queries, n: DRAWS, seed: SEED });
   return { draws: new Map(d3.zip(latents, draws)) };
 }

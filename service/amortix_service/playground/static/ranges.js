@@ -21,3 +21,5 @@ export function padded([low, high], share) {
 
 export const thinned = (items, most) =>
   items.length > most ? evenly([0, items.length - 1], most).map((i) => items[Math.round(i)]) : items;
+
+export const distinct = (places) => [...d3.rollup(places, ([first]) => first, String).values()];

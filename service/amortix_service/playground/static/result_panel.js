@@ -1,10 +1,10 @@
 // A card with one table of results, and the buttons that take it away.
-import { Refusal } from "./api.js";
-import { button } from "./controls.js";
+import { referenceOf, Refusal } from "./api.js";
+import { button, panel, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { asCsv, asCells, copy, save } from "./export.js";
 import { counted, number, sentence } from "./format.js";
-import { toast } from "./toast.js";
+import { orToast, toast } from "./toast.js";
 
 /** `kind` is one of those in results.js, and `control` goes above its table. */
 export function resultPanel(session, kind, control) {
@@ -12,17 +12,13 @@ export function resultPanel(session, kind, control) {
   const box = h("div", { class: "scrolls results", tabindex: 0 });
 
   const exporting = (words, make, send) =>
-    button(words, async () => {
-      try {
-        await send(await make(session));
-      } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        toast(`Nothing was exported: ${sentence(error.message)}`);
-      }
-    });
+    button(
+      words,
+      orToast("Nothing was exported", async () => send(await make(session))),
+    );
   const withModel = async () => {
     const { columns, rows } = await kind.table(session);
-    const model = `${session.card.name}@${session.card.version}`;
+    const model = referenceOf(session.card);
     return { columns: [...columns, "model"], rows: rows.map((row) => [...row, model]) };
   };
   const draw = () => {
@@ -42,15 +38,10 @@ export function resultPanel(session, kind, control) {
   const show = whenChanged((table) =>
     fill(box, table instanceof Refusal ? h("p", { class: "empty" }, sentence(table.message)) : table && grid(table)),
   );
-  const element = h(
-    "section",
-    { class: `card result-panel ${name}-panel`, "aria-label": kind.title },
-    h(
-      "header",
-      {},
-      h("div", { class: "toolbar" }, h("h2", {}, kind.title), control),
-      h("div", { class: "toolbar" }, actions),
-    ),
+  const element = panel(
+    `result-panel ${name}-panel`,
+    kind.title,
+    [toolbar(h("h2", {}, kind.title), control), toolbar(actions)],
     box,
   );
   return { element, update: () => show(kind.shows(session.answers)) };

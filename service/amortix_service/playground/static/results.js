@@ -1,7 +1,7 @@
 // Results as tables, each {columns, rows}. Every one is asked for anew, so that none is ever of earlier data.
-import { ask, Refusal } from "./api.js";
+import { ask, orRefusal, Refusal } from "./api.js";
 import { askDerived, derivedIn, jointDraws } from "./derived.js";
-import { contextOf, outputsInSight, query } from "./facts.js";
+import { contextOf, outputsInSight, queriesOf, query } from "./facts.js";
 import { fitText } from "./format.js";
 import { askGroup } from "./group.js";
 import { thinned } from "./ranges.js";
@@ -44,8 +44,7 @@ export const GROUP = {
 
 /** A table that cannot be had is its refusal. */
 export async function askTables(session, signal) {
-  const orRefusal = (error) => (error instanceof Refusal ? error : Promise.reject(error));
-  const asked = [estimates, predictions].map((table) => table(session, signal).catch(orRefusal));
+  const asked = [estimates, predictions].map((table) => orRefusal(table(session, signal)));
   const [estimated, predicted] = await Promise.all(asked);
   return { tables: { estimates: estimated, predictions: predicted } };
 }
@@ -53,12 +52,7 @@ export async function askTables(session, signal) {
 async function estimates({ card, facts }, signal) {
   const latents = withRole(card, "latent");
   const [{ summaries, about, uninformed }, { derived }] = await Promise.all([
-    predict(
-      { card, facts },
-      latents.map((latent) => query(latent)),
-      signal,
-      facts.observations.length > 0,
-    ),
+    predict({ card, facts }, queriesOf(latents), signal, facts.observations.length > 0),
     askDerived({ card, facts }, signal),
   ]);
   const entries = [

@@ -1,13 +1,13 @@
 // Draws as a curve, to lay over a density.
 import { clamp, evenly } from "./ranges.js";
-import { isCount, span, unwarp, warp } from "./variables.js";
+import { isCount, onOwnScale, span, unwarp, warp } from "./variables.js";
 
 /** Pairs of a value and its density on the variable's own scale. What spills past a latent's bound is folded back. */
 export function smoothed(variable, draws, inSight) {
   const [least, most] = d3.extent(draws);
   if (isCount(variable) && most - least < 60) {
     const shares = d3.rollup(draws, ({ length }) => length / draws.length, Number);
-    const height = (value) => (shares.get(value) ?? 0) / (warp(variable, value + 0.5) - warp(variable, value - 0.5));
+    const height = (value) => onOwnScale(variable, value, Math.log(shares.get(value) ?? 0));
     return d3.range(least, most + 1).map((value) => [value, height(value)]);
   }
   const warped = draws.map((value) => warp(variable, value));

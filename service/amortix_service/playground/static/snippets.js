@@ -1,9 +1,9 @@
 // The current request as a command and as a program. Names and labels are quoted, and a key is never written out.
-import { hasKey, modelPath, serverUrl } from "./api.js";
-import { contextOf, observationsOf, query } from "./facts.js";
+import { hasKey, modelPath, referenceOf, serverUrl } from "./api.js";
+import { contextOf, observationsOf, queriesOf, query } from "./facts.js";
 import { poolRequest } from "./group.js";
 import { thinned } from "./ranges.js";
-import { legalX, withRole } from "./variables.js";
+import { legalPlace, withRole } from "./variables.js";
 import { placesAlong } from "./view.js";
 
 const WIDTH = 88;
@@ -16,10 +16,7 @@ const RESERVED = new Set(
 export function asCurl(session) {
   const { card, facts, view } = session;
   const { context, ...rest } = contextOf(card, facts);
-  const queries = [
-    ...withRole(card, "latent").map((latent) => query(latent)),
-    ...somePlaces(session).map((x) => query(view.variable, x)),
-  ];
+  const queries = [...queriesOf(withRole(card, "latent")), ...somePlaces(session).map((x) => query(view.variable, x))];
   const list = (items) => `[${items.map((item) => `\n    ${json(item)}`).join(",")}\n  ]`;
   const fields = [
     `"context": ${list(context)}`,
@@ -58,7 +55,7 @@ export function asPython(session) {
   const lines = [
     "import amortix\n",
     `client = amortix.connect(${json(serverUrl())})${hasKey() ? "  # The key is read from AMORTIX_API_KEY." : ""}`,
-    `model = client.model(${json(`${card.name}@${card.version}`)})`,
+    `model = client.model(${json(referenceOf(card))})`,
     "post = model.condition(",
     ...[...(tokens ? [json(tokens, "None")] : []), ...callArguments(given, "\n    "), ...options].map(
       (each) => `    ${each},`,
@@ -82,10 +79,9 @@ function pooling(session) {
 
 /** A few of the places in sight. */
 function somePlaces(session) {
-  const { variable, ranges } = session.view;
-  const tidy = (at, d) => legalX(variable.covariates[d], at, (ranges[d][1] - ranges[d][0]) / 20);
+  const { variable, axis, ranges } = session.view;
   const inner = placesAlong(session, 5).filter((_, i, { length }) => length < 5 || (i > 0 && i < length - 1));
-  return thinned(inner, 3).map((x) => x.map((at, d) => (d === session.view.axis ? tidy(at, d) : at)));
+  return thinned(inner, 3).map((x) => legalPlace(variable, x, ranges, 20).map((at, d) => (d === axis ? at : x[d])));
 }
 
 const valueOf = ({ value }) => value;

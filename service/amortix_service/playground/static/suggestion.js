@@ -1,14 +1,14 @@
 // Where to measure next, for a goal.
-import { ask, Refusal } from "./api.js";
-import { contextOf, isFree } from "./facts.js";
+import { ask, orRefusal, Refusal } from "./api.js";
+import { contextOf, freeLatents } from "./facts.js";
 import { sentence } from "./format.js";
 import { goalOnWire } from "./goals.js";
 import { hiddenHere, unmeasured } from "./hidden.js";
-import { labelled, legalX, positioned, withRole } from "./variables.js";
+import { covariatesOf, labelled, legalPlace, positioned } from "./variables.js";
 import { askable } from "./view.js";
 
 /** A series by the calendar is recorded as it comes, so there is no place to choose. */
-export const takesDesign = (card) => !card.variables.some(({ covariates }) => covariates.some(({ span }) => span));
+export const takesDesign = (card) => !covariatesOf(card).some(({ span }) => span);
 
 /** Within what is in sight, or where the hidden function has values left. */
 function whereabouts(session) {
@@ -25,18 +25,11 @@ export async function askSuggestion(session, signal) {
   const { card, facts, view } = session;
   const { name, covariates } = view.variable;
   if (!covariates.length || !takesDesign(card)) return {};
-  const goal = goalOnWire(
-    facts.goal,
-    withRole(card, "latent").filter((latent) => isFree(facts, latent)),
-  );
+  const goal = goalOnWire(facts.goal, freeLatents(session));
   const body = { ...contextOf(card, facts), ...whereabouts(session), goal, var: name, seed: facts.observations.length };
   if (body.candidates?.length === 0) return { suggestionNote: "Every place is measured." };
-  try {
-    const { suggestions, method } = await ask(card, "suggest", body, signal);
-    const tidy = (at, d) => legalX(covariates[d], at, (view.ranges[d][1] - view.ranges[d][0]) / 500);
-    return { suggestion: { name, x: positioned(view.variable, suggestions[0].x).map(tidy), method } };
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    return { suggestionNote: `No suggestion: ${sentence(error.message)}` };
-  }
+  const reply = await orRefusal(ask(card, "suggest", body, signal));
+  if (reply instanceof Refusal) return { suggestionNote: `No suggestion: ${sentence(reply.message)}` };
+  const x = legalPlace(view.variable, positioned(view.variable, reply.suggestions[0].x), view.ranges, 500);
+  return { suggestion: { name, x, method: reply.method } };
 }

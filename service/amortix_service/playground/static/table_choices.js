@@ -1,6 +1,6 @@
 // The menus that say how a table is read.
 import { asOptions, field, menu } from "./controls.js";
-import { withRole } from "./variables.js";
+import { covariatesOf, withRole } from "./variables.js";
 
 const READINGS = [
   ["time_unit", "Unit of the times", asOptions(["seconds", "minutes", "hours", "days", "weeks", "months", "years"])],
@@ -22,7 +22,7 @@ const NO_COLUMNS = { x: undefined, y: undefined, by: undefined, confirm: undefin
 /** `choose` is called with the options that change. */
 export function tableChoices(card, { source, options, reply }, choose) {
   const data = withRole(card, "data");
-  const axes = { x: data.find((each) => each.covariates.length)?.covariates ?? [], y: data };
+  const axes = { x: covariatesOf(card), y: data };
   const picked = [...(options.x ?? []), ...(options.y ?? [])].map((pair) => pair.split(/=(.*)/s));
   const columns = new Map([...reply.used, ...picked]);
 

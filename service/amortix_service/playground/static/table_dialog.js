@@ -1,5 +1,5 @@
 // The form for a table: its text or file, a preview, how to read it, and what else the model must be told.
-import { button } from "./controls.js";
+import { button, toolbar } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { counted, sentence } from "./format.js";
 import { tableChoices } from "./table_choices.js";
@@ -96,9 +96,7 @@ export function tableDialog(card, { read, use, handOver }) {
     h("h2", { id: "table-title" }, "Read a table"),
     h("p", { class: "note" }, about),
     text,
-    h(
-      "div",
-      { class: "toolbar" },
+    toolbar(
       button("Choose a file…", () => picker.click()),
       chosen,
       picker,

@@ -1,5 +1,5 @@
 // Tables that are pasted, dropped or chosen. The server reads them, just as `amortix fit` does.
-import { Refusal, request } from "./api.js";
+import { modelHash, referenceOf, Refusal, request } from "./api.js";
 import { hasDomain } from "./domain.js";
 import { counted } from "./format.js";
 import { groupFacts } from "./group.js";
@@ -19,7 +19,7 @@ export function tableImport(session, signal) {
     use: (reading) => session.replace(factsOf(card, reading)),
     handOver(model, source) {
       handedOver = source;
-      location.hash = `#/models/${encodeURIComponent(model)}`;
+      location.hash = modelHash(model);
     },
   });
 
@@ -73,7 +73,7 @@ async function read(card, source, options) {
       throw new Refusal(413, { message });
     }
     const body = { name: file.name.slice(-200), content: await base64(file), ...options };
-    const reply = await request(`playground/tables/${encodeURIComponent(`${card.name}@${card.version}`)}`, body);
+    const reply = await request(`playground/tables/${encodeURIComponent(referenceOf(card))}`, body);
     return { ...reply, used: new Map(Object.entries(reply.used)) };
   } catch (problem) {
     if (!(problem instanceof Refusal)) throw problem;

@@ -3,7 +3,7 @@ import { axis, caption, chart, clipped, part, parts, set } from "./chart.js";
 import { observationsOf } from "./facts.js";
 import { points } from "./points.js";
 import { isLogShown, valueAtPixel, valueAxis, valueCaption } from "./value_axis.js";
-import { isCategory, isCount } from "./variables.js";
+import { isCategory, isCount, stretch } from "./variables.js";
 
 const DOT = 11;
 
@@ -30,9 +30,8 @@ export function valuesPlot(session) {
     caption(svg, "across", valueCaption(variable), width - 12, height - 4, "end");
     caption(svg, "up", row ? "the next observation" : "", 0, 12, "start");
 
-    const onLinear = variable.scale === "log" && !isLogShown(session.view);
     const onAxis = (pairs = []) =>
-      pairs.map(([value, tall]) => [value, onLinear ? tall / (value + isCount(variable)) : tall]);
+      pairs.map(([value, tall]) => [value, isLogShown(session.view) ? tall : tall / stretch(variable, value)]);
     const density = onAxis(row?.density);
     const y = d3.scaleLinear([0, 1.08 * (d3.max(row?.probs ?? density, ([, tall]) => tall) || 1)], [floor, 26]);
     const layer = clipped(svg, x, y);

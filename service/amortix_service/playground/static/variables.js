@@ -4,6 +4,7 @@ import { clamp } from "./ranges.js";
 
 export const withRole = (card, role) => card.variables.filter((variable) => variable.role === role);
 export const named = (card, name) => card.variables.find((variable) => variable.name === name);
+export const covariatesOf = (card) => card.variables.find(({ covariates }) => covariates.length)?.covariates ?? [];
 export const isCategory = (variable) => variable.labels.length > 0;
 export const isCount = (variable) => variable.type === "count";
 /** The period that totals cover may be left out, and then follows from their spacing. */
@@ -52,11 +53,18 @@ export function legalX(covariate, x, resolution) {
   return covariate.bounds ? clamp(near, covariate.bounds) : near;
 }
 
+/** With the digits that tell so many `parts` of each range apart. */
+export const legalPlace = ({ covariates }, x, ranges, parts) =>
+  x.map((at, d) => legalX(covariates[d], at, (ranges[d][1] - ranges[d][0]) / parts));
+
+/** A density in the user's units is one on the variable's own scale over this. */
+export const stretch = (variable, value) => (variable.scale === "log" ? value + isCount(variable) : 1);
+
 /** A density in the user's units, or a count's probability, as a density on the variable's own scale. */
 export function onOwnScale(variable, value, logDensity) {
   const density = logDensity === null ? 0 : Math.exp(logDensity);
   if (isCount(variable)) return density / (warp(variable, value + 0.5) - warp(variable, value - 0.5));
-  return variable.scale === "log" ? density * value : density;
+  return density * stretch(variable, value);
 }
 
 /** A scale for the variable's numbers, yet without its domain and range. */

@@ -1,5 +1,5 @@
 // The fit check, warnings and refusals, in a bar that stays in sight. Its height is fixed, so they move nothing.
-import { button } from "./controls.js";
+import { button, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { fitText, percent, placeText, sentence, shortened } from "./format.js";
 import { named } from "./variables.js";
@@ -18,7 +18,7 @@ export function verdict(session) {
     { class: "verdict", "aria-label": "Fit check" },
     chip,
     h("div", { class: "words" }, notices, more),
-    h("div", { class: "toolbar" }, undo, redo),
+    toolbar(undo, redo),
   );
 
   function unfold(isOpen) {

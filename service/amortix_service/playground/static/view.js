@@ -2,7 +2,7 @@
 import { observationsOf } from "./facts.js";
 import { parseNumber } from "./format.js";
 import { clamp, evenly, padded, steady, thinned, union } from "./ranges.js";
-import { isCategory, legalX, named, withRole } from "./variables.js";
+import { covariatesOf, isCategory, legalX, named, withRole } from "./variables.js";
 
 // Where a covariate has no bounds, the server predicts this many ranges beyond the observations.
 const EXTRAPOLATION = 0.5;
@@ -40,7 +40,7 @@ export function settledView(session, view) {
 }
 
 export function covariatesInUse({ card, facts }) {
-  const all = card.variables.find(({ covariates }) => covariates.length)?.covariates ?? [];
+  const all = covariatesOf(card);
   return all.slice(
     0,
     facts.observations.find(({ x }) => x.length)?.x.length ?? all.filter((each) => !each.optional).length,
@@ -79,7 +79,7 @@ export const companionsOf = ({ card, view: { variable } }) =>
   variable.covers ? withRole(card, "data").filter((each) => each !== variable && each.covariates.length) : [];
 
 export const secondAxis = ({ axis, ranges }) => (axis + 1) % ranges.length;
-export const slicePlace = (session) => session.view.slice.map((x, d) => clamp(x, askable(session, d)));
+const slicePlace = (session) => session.view.slice.map((x, d) => clamp(x, askable(session, d)));
 
 /** About `count` places along the axis and `also` these, or the one empty place of data without covariates. */
 export function placesAlong(session, count, also = []) {
@@ -160,7 +160,8 @@ export function isOpen({ facts, view: { variable } }, x) {
   if (!variable.repeats) return true;
   const width = ({ bounds }) => (bounds ? bounds[1] - bounds[0] : 1);
   const near = (other, d) => Math.abs(other - x[d]) <= 1e-6 * width(variable.covariates[d]);
-  return observationsOf(facts, variable).filter((each) => each.x.every(near)).length < variable.repeats;
+  const [, most = variable.repeats] = variable.fewer_repeats?.find(([place]) => place.every(near)) ?? [];
+  return observationsOf(facts, variable).filter((each) => each.x.every(near)).length < most;
 }
 
 const placesOf = ({ facts }, d) => facts.observations.filter(({ x }) => x.length > d).map(({ x }) => x[d]);

@@ -1,5 +1,5 @@
 // The switches that choose what is in sight: the variable, the axis, the slice and the layers.
-import { choice, field, placeField, segments, slider, toggle } from "./controls.js";
+import { choice, field, placeField, segments, slider, toggle, toolbar } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { valueText } from "./format.js";
 import { isLogShown } from "./value_axis.js";
@@ -86,7 +86,7 @@ export function viewControls(session) {
 
   return {
     variables: data.length > 1 && variables,
-    element: h("div", { class: "toolbar" }, curves, log, whole),
+    element: toolbar(curves, log, whole),
     slices,
     update,
   };

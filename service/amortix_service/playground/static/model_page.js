@@ -22,14 +22,14 @@ import { verdict } from "./verdict.js";
 import { parsePlaces } from "./view.js";
 
 /** It follows the session until `signal` aborts. */
-export function workbench(session, signal) {
+export function modelPage(session, signal) {
   let panels, group, frame;
   const [check, tables, given] = [verdict(session), tableImport(session, signal), givens(session)];
   const heading = intro(session, given.element, tables);
   const [people, grid] = [h("div", { class: "panels" }), h("div", { class: "panels" })];
   const element = h(
     "div",
-    { class: "workbench", "aria-busy": "true" },
+    { class: "model-page", "aria-busy": "true" },
     heading.element,
     check.element,
     people,

@@ -1,10 +1,12 @@
-// One kind of request, with at most one under way. A lane is a function that asks again, with a `busy` flag.
+// One kind of request, with at most one under way. Each gives a function that asks again, with a `busy` flag.
+
+const PAUSE_MILLISECONDS = 250;
 
 /**
  * For quick work, whose every answer is worth showing while a drag goes on. Changes made meanwhile go together.
- * `delay()` is how many milliseconds to let other lanes go first.
+ * `delay()` is how many milliseconds to let other kinds go first.
  */
-export function lane(work, settled, delay) {
+export function coalesced(work, settled, delay) {
   let again = false;
   async function run() {
     again = true;
@@ -25,7 +27,7 @@ export function lane(work, settled, delay) {
 }
 
 /** For slow work: it waits for a pause in the changes, and the next change stops it, on the server too. */
-export function patientLane(work, settled, pause = 250) {
+export function debounced(work, settled) {
   let timer, controller;
   function run() {
     run.stop();
@@ -42,7 +44,7 @@ export function patientLane(work, settled, pause = 250) {
           settled();
         }
       }
-    }, pause);
+    }, PAUSE_MILLISECONDS);
   }
   run.stop = () => {
     clearTimeout(timer);
