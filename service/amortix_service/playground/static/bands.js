@@ -7,7 +7,8 @@ export const safely = (scale) => (value) => Math.max(Math.min(scale(value) || 0,
 
 /** `across(row)` is a row's pixel. With a `barWidth`, each row stands alone. */
 export function drawBands(layer, variable, rows, across, y, barWidth) {
-  const [up, isNumber] = [safely(y), !isCategory(variable)];
+  const up = safely(y);
+  const isNumber = !isCategory(variable);
   const left = (row) => across(row) - barWidth / 2;
   const area = d3.area().x(across).curve(d3.curveMonotoneX);
   const bars = (low, high) =>

@@ -83,7 +83,8 @@ export function beliefHandles(svg, session) {
   }
 
   return (shown, scale, y, takesPrior) => {
-    [latent, x] = [shown, scale];
+    latent = shown;
+    x = scale;
     const isPinned = "value" in (belief() ?? {});
     const kinds = isPinned ? ["pin"] : takesPrior ? ["low", "bar", "high"] : [];
     const ends = (kind) => places(kind).filter((_, side) => kind === "pin" || MOVES.get(kind)[side]);

@@ -18,7 +18,9 @@ const PLOTS = { series: seriesPlot, values: valuesPlot, map: mapPlot };
 
 export function dataPanel(session, tables) {
   let plots;
-  const [controls, next, stage] = [viewControls(session), experiment(session), h("div", { class: "stage" })];
+  const controls = viewControls(session);
+  const next = experiment(session);
+  const stage = h("div", { class: "stage" });
   const actions = [
     button("Table…", () => tables.open(), { title: "Paste or drop a table, anywhere on this page" }),
     button("Example", () => session.replace(exampleFacts(session.wholeCard))),

@@ -14,7 +14,8 @@ export function experiment(session) {
   let failure = "";
   const goal = menu("Goal", goalsOf(session.card), (chosen) => session.edit({ goal: chosen }));
   const goalField = field("To", goal);
-  const [advice, status] = [h("p", { class: "advice" }), h("p", { class: "note progress", role: "status" })];
+  const advice = h("p", { class: "advice" });
+  const status = h("p", { class: "note progress", role: "status" });
   const taker = button("", take, { class: "accent" });
   const hider = button("", start);
   const revealer = button("", () => session.look({ revealed: !session.view.revealed }));
@@ -39,7 +40,8 @@ export function experiment(session) {
 
   function update() {
     const { facts, view, answers } = session;
-    const [{ suggestion, suggestionNote, refusal }, isPlaced] = [answers, view.variable.covariates.length > 0];
+    const { suggestion, suggestionNote, refusal } = answers;
+    const isPlaced = view.variable.covariates.length > 0;
     const hidden = hiddenHere(session);
     goal.show(facts.goal);
     goalField.hidden = advice.hidden = !isPlaced;
@@ -61,10 +63,8 @@ export function experiment(session) {
     status.textContent = failure || (hidden ? progress(session) : "");
   }
 
-  const [next, game] = [
-    h("div", { class: "toolbar next" }, goalField, advice, taker),
-    toolbar(revealer, stopper, hider),
-  ];
+  const next = h("div", { class: "toolbar next" }, goalField, advice, taker);
+  const game = toolbar(revealer, stopper, hider);
   const element = h(
     "div",
     { class: "experiment", role: "group", "aria-label": "Next measurement" },

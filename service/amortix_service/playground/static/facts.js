@@ -17,7 +17,8 @@ export function measurement(outputs, x, values) {
 }
 
 export function readTokens(card, tokens) {
-  const [observations, beliefs] = [[], new Map()];
+  const observations = [];
+  const beliefs = new Map();
   for (const { var: name, x, value, prior, rows } of tokens) {
     const variable = named(card, name);
     if (rows) observations.push(readRows(card, new Map(Object.entries(rows))));

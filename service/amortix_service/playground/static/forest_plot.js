@@ -13,7 +13,8 @@ export function forestPlot(session, chosen) {
   plot.element.style.minHeight = `${ROW * names.length + BOTTOM + 24}px`;
 
   function draw({ svg, width, height }) {
-    const [latent, { people = [], hyper = [] }] = [chosen(), session.answers.group ?? {}];
+    const latent = chosen();
+    const { people = [], hyper = [] } = session.answers.group ?? {};
     const summaries = (kind) =>
       people.flatMap((person) => (person[kind] ? [[person.name, person[kind].get(latent)]] : []));
     const ends = [...summaries("alone"), ...summaries("pooled")].flatMap(([, { low, high }]) => [low, high]);

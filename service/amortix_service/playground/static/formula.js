@@ -29,7 +29,8 @@ export function parseFormula(text, names) {
   const sum = leftToRight(["+", "-"], product);
 
   function comparison() {
-    const [left, operator] = [sum(), take("<", ">")];
+    const left = sum();
+    const operator = take("<", ">");
     return operator ? applied(operator, left, sum()) : left;
   }
 

@@ -88,7 +88,8 @@ export const hiddenAcross = (session, places) => (revealed(session)?.at ? places
 
 /** Pairs of the covariate on the axis and the value there. */
 export function hiddenAlong(session) {
-  const [hidden, { axis, slice }] = [revealed(session), session.view];
+  const hidden = revealed(session);
+  const { axis, slice } = session.view;
   if (hidden?.at) return evenly(hidden.box[axis], 161).map((x) => [x, hidden.at(slice.with(axis, x))]);
   return hidden?.axis === axis ? hidden.rows.map(({ x, value }) => [x[axis], value]) : [];
 }
@@ -104,7 +105,9 @@ function formula({ facts, view }, box) {
 
 async function drawn(session, box) {
   const { card, facts, view } = session;
-  const [{ variable }, kind, latents] = [view, plotKind(session), withRole(card, "latent")];
+  const { variable } = view;
+  const kind = plotKind(session);
+  const latents = withRole(card, "latent");
   // A model that needs observations to start from draws given the present ones.
   const before = card.limits.min_observations ? facts : { ...facts, observations: [] };
   const most = Math.min(card.limits.max_joint, MOST_ROWS);

@@ -15,11 +15,9 @@ const KINDS = new Map([
 
 /** It asks again while it is in sight, until `signal` aborts. `published` is called when a job has a new model. */
 export function jobsPage(signal, published) {
-  const [list, message, cards] = [
-    h("div", { class: "jobs" }),
-    h("p", { class: "card message", hidden: true }),
-    new Map(),
-  ];
+  const list = h("div", { class: "jobs" });
+  const message = h("p", { class: "card message", hidden: true });
+  const cards = new Map();
   const arrange = whenChanged(() =>
     fill(
       list,
@@ -76,7 +74,9 @@ export function jobsPage(signal, published) {
 
 function jobCard(id) {
   let losses = [];
-  const [head, status, outcome] = [h("header"), h("p", { class: "note" }), h("p", { class: "outcome" })];
+  const head = h("header");
+  const status = h("p", { class: "note" });
+  const outcome = h("p", { class: "outcome" });
   const bar = h("progress", { "aria-label": "Progress" });
   const plot = chart("losses", "The loss by training step", ({ svg, width, height }) => {
     const y = d3

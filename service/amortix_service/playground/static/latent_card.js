@@ -31,7 +31,8 @@ export function latentCard(session, latent) {
   const modes = segments(`What is known of ${name}`, options.filter(Boolean), choose);
   const pin = valueField(latent, `${name}: pinned at`, (value) => session.believe(name, { value }));
   const pinned = field("known to be", pin);
-  const [estimate, exactly] = [h("p", { class: "estimate" }), h("p", { class: "exactly" })];
+  const estimate = h("p", { class: "estimate" });
+  const exactly = h("p", { class: "exactly" });
   const about = [latent.description, latent.unit].filter(Boolean).join(", ");
   const remark = h("p", { class: "note remark" });
   const element = panel(

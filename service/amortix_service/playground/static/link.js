@@ -112,7 +112,8 @@ function checkState(wholeCard, state) {
 
 /** It stops at `MOST_BYTES`, since a short link can unpack to any size. */
 async function piped(blob, through) {
-  const [reader, chunks] = [blob.stream().pipeThrough(through).getReader(), []];
+  const reader = blob.stream().pipeThrough(through).getReader();
+  const chunks = [];
   for (let size = 0, next; !(next = await reader.read()).done;) {
     chunks.push(next.value);
     if ((size += next.value.length) > MOST_BYTES || blob.size > MOST_BYTES) throw tooLarge();

@@ -16,7 +16,10 @@ export function mapPlot(session) {
 
   function draw({ svg, width, height }) {
     const { facts, view, answers } = session;
-    const [{ variable }, { band }, across, up] = [view, answers, view.axis, secondAxis(view)];
+    const { variable } = view;
+    const { band } = answers;
+    const across = view.axis;
+    const up = secondAxis(view);
     const isCurrent =
       band?.kind === "map" && band.variable === variable && band.axis === across && band.epoch === view.epoch;
     const rows = isCurrent && band.ranges.length === view.ranges.length ? band.rows : [];

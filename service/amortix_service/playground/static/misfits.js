@@ -3,7 +3,8 @@ import { named, positioned } from "./variables.js";
 
 /** Their ids. The server may have rounded them, so each is the nearest of those that are left. */
 export function oddIn(card, { observations }, { misfits = [] }) {
-  const [odd, byName] = [new Set(), d3.group(observations, ({ name }) => name)];
+  const odd = new Set();
+  const byName = d3.group(observations, ({ name }) => name);
   for (const { observations: suspects } of misfits) {
     const taken = new Set();
     for (const { var: name, x, value } of suspects) {

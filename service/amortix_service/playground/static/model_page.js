@@ -24,9 +24,12 @@ import { parsePlaces } from "./view.js";
 /** It follows the session until `signal` aborts. */
 export function modelPage(session, signal) {
   let panels, group, frame;
-  const [check, tables, given] = [verdict(session), tableImport(session, signal), givens(session)];
+  const check = verdict(session);
+  const tables = tableImport(session, signal);
+  const given = givens(session);
   const heading = intro(session, given.element, tables);
-  const [people, grid] = [h("div", { class: "panels" }), h("div", { class: "panels" })];
+  const people = h("div", { class: "panels" });
+  const grid = h("div", { class: "panels" });
   const element = h(
     "div",
     { class: "model-page", "aria-busy": "true" },

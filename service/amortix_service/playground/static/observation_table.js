@@ -9,8 +9,13 @@ import { placesAlong } from "./view.js";
 const PAGE = 7;
 
 export function observationTable(session) {
-  let [page, size, rows, count] = [0, PAGE, [], Infinity];
-  const [head, body, range] = [h("tr"), h("tbody"), h("span", { class: "note" })];
+  let page = 0;
+  let size = PAGE;
+  let rows = [];
+  let count = Infinity;
+  const head = h("tr");
+  const body = h("tbody");
+  const range = h("span", { class: "note" });
   const turn = (to) => {
     page = to;
     update();
@@ -43,7 +48,8 @@ export function observationTable(session) {
   }
 
   function row(own, position) {
-    const [{ id, x }, { covariates }] = [own[0], session.view.variable];
+    const { id, x } = own[0];
+    const { covariates } = session.view.variable;
     const label = (name) => `${name}, row ${page * PAGE + position + 1}`;
     const moveTo = (d, at) =>
       session.change(id, { x: session.facts.observations.find((each) => each.id === id).x.with(d, at) });
@@ -80,7 +86,8 @@ export function observationTable(session) {
 
   function update() {
     const { facts, view, answers } = session;
-    const [table, culprit] = [all(), answers.refusal?.culprit];
+    const table = all();
+    const culprit = answers.refusal?.culprit;
     // A row that was just added is the last.
     if (view.roomy && facts.observations.length > count) page = Infinity;
     count = facts.observations.length;

@@ -9,7 +9,8 @@ import { withRole } from "./variables.js";
 const MOST_PAIRED = 5;
 
 export function pairPanel(session, exactSwitch) {
-  const [latents, plot] = [withRole(session.card, "latent"), pairPlot(session)];
+  const latents = withRole(session.card, "latent");
+  const plot = pairPlot(session);
   const pick = (latent, on) => {
     const others = session.view.paired.filter((each) => each !== latent);
     session.look({ paired: on ? [...others.slice(1 - MOST_PAIRED), latent] : others });

@@ -55,7 +55,9 @@ export function pairPlot(session) {
       .join("g");
 
     cell.each(function ([row, column]) {
-      const [g, a, b] = [d3.select(this), latents[column], latents[row]];
+      const g = d3.select(this);
+      const a = latents[column];
+      const b = latents[row];
       const [left, top] = [margin + column * across, row * down];
       const [right, bottom] = [left + across - GAP, top + down - GAP];
       const [x, y] = [scales[column].copy().range([left, right]), scales[row].copy().range([bottom, top])];
@@ -102,7 +104,8 @@ export function pairPlot(session) {
 
 function marginal(layer, latent, x, range, [ours, exact]) {
   if (isCategory(latent)) {
-    const [y, half] = [d3.scaleLinear([0, 1], range), 0.35 * x.step()];
+    const y = d3.scaleLinear([0, 1], range);
+    const half = 0.35 * x.step();
     const bars = (probs = [], close) =>
       [...probs]
         .map(([label, share]) => `M${x(label) - half},${y(share)}h${2 * half}${close ? `V${y(0)}h${-2 * half}z` : ""}`)

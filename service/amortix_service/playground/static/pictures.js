@@ -55,7 +55,8 @@ function standalone(svg, label) {
 }
 
 function paint(context, node) {
-  const [word, size] = [(name) => node.getAttribute(name), (name) => parseFloat(node.getAttribute(name)) || 0];
+  const word = (name) => node.getAttribute(name);
+  const size = (name) => parseFloat(node.getAttribute(name)) || 0;
   const shape = new Path2D(word("d") ?? "");
   context.save();
   context.transform(...d3.permute(node.transform.baseVal.consolidate()?.matrix ?? new DOMMatrix(), "abcdef"));

@@ -77,10 +77,12 @@ export function points(svg, session) {
     if (ARROWS.has(event.key)) {
       if (isMovable()) nudge(each, ARROWS.get(event.key), event.shiftKey ? 20 : 4);
     } else if (["Delete", "Backspace"].includes(event.key)) {
-      [current, refocus] = [neighbour(1), true];
+      current = neighbour(1);
+      refocus = true;
       session.remove(id);
     } else if (["PageDown", "PageUp"].includes(event.key)) {
-      [current, refocus] = [neighbour(event.key === "PageDown" ? 1 : -1), true];
+      current = neighbour(event.key === "PageDown" ? 1 : -1);
+      refocus = true;
       draw(drawn, mapping);
     } else return;
     event.preventDefault();
@@ -119,7 +121,9 @@ export function points(svg, session) {
     const markOf = ({ id }) => (id === refusal?.culprit ? "refused" : verdict?.odd.has(id) ? "odd" : "");
     const isCrowd = all.length > MOST_MOVABLE;
     const observations = isCrowd ? all.filter(markOf) : all;
-    [mapping, drawn, shown] = [given, all, d3.sort(observations, (each) => given.locate(each)[0])];
+    mapping = given;
+    drawn = all;
+    shown = d3.sort(observations, (each) => given.locate(each)[0]);
     const [[left, right], [top, bottom]] = [mapping.x, mapping.y].map((scale) => d3.extent(scale.range()));
     const box = { x: left, y: top, width: Math.max(right - left, 0), height: Math.max(bottom - top, 0) };
     set(part(svg, "rect", "surface"), box).on("click", add);

@@ -40,7 +40,8 @@ export function priorPen(svg, session, latent) {
     const to = pointAt(event);
     const from = event.subject.last ?? to;
     const line = from[0] === to[0] ? () => to[1] : d3.scaleLinear([from[0], to[0]], [from[1], to[1]]);
-    [event.subject.last, cursor] = [to, to[0]];
+    event.subject.last = to;
+    cursor = to[0];
     state(heights().map((height, i) => ((i - from[0]) * (i - to[0]) <= 0 ? line(i) : height)));
   }
 
@@ -59,7 +60,8 @@ export function priorPen(svg, session, latent) {
   function press(event) {
     if (!ARROWS.has(event.key)) return;
     event.preventDefault();
-    const [[right, down], all] = [ARROWS.get(event.key), heights()];
+    const [right, down] = ARROWS.get(event.key);
+    const all = heights();
     cursor = clamp(cursor + right, [0, all.length - 1]);
     if (down) state(all.with(cursor, clamp(all[cursor] - down * (event.shiftKey ? 0.5 : 0.1), [0, 1])));
     else draw(x, y.range());

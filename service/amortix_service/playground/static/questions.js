@@ -18,7 +18,9 @@ const SEED = 0;
 /** Bands and marginals, with the fit check. */
 export async function askMarginals(session) {
   const { card, facts, view, answers } = session;
-  const [kind, body, latents] = [plotKind(session), contextOf(card, facts), withRole(card, "latent")];
+  const kind = plotKind(session);
+  const body = contextOf(card, facts);
+  const latents = withRole(card, "latent");
   // A band may pinch at an observation, between two points of an even grid. Counts are too noisy for that.
   const observed = isCount(view.variable) ? [] : facts.observations.map(({ x }) => x[view.axis]);
   const places =

@@ -15,7 +15,8 @@ export const SHARED_LEFT = 56;
 
 export function seriesPlot(session) {
   const plot = chart("data series", "Observations and predictions", draw);
-  const [drawPoints, values] = [points(plot.svg, session), valueAxis(session)];
+  const drawPoints = points(plot.svg, session);
+  const values = valueAxis(session);
 
   function draw({ svg, width, height }) {
     const { facts, view, answers } = session;
@@ -23,7 +24,8 @@ export function seriesPlot(session) {
     const covariate = variable.covariates[d];
     const isCurrent = (answer) => answer?.variable === variable && answer.axis === d && answer.epoch === view.epoch;
     const band = isCurrent(answers.band) && answers.band.kind === "series" ? answers.band.rows : [];
-    const [observations, hidden] = [observationsOf(facts, variable), hiddenAlong(session)];
+    const observations = observationsOf(facts, variable);
+    const hidden = hiddenAlong(session);
 
     const seen = [
       ...observations.map(({ value }) => value),
@@ -51,7 +53,9 @@ export function seriesPlot(session) {
     caption(svg, "across", shortened(axisTitle(facts, covariate), 48), width - 12, height - 4, "end");
     caption(svg, "up", valueCaption(variable), 0, 12, "start");
 
-    const [layer, across, up] = [clipped(svg, x, y), (row) => x(row.x[d]), safely(y)];
+    const layer = clipped(svg, x, y);
+    const across = (row) => x(row.x[d]);
+    const up = safely(y);
     const barWidth = labels ? Math.min(0.6 * (x(1) - x(0)), 120) : isFixed ? 8 : 0;
     drawBands(layer, variable, band, across, y, barWidth);
 

@@ -31,7 +31,8 @@ export class Session extends EventTarget {
   /** A whole drag is undone in one step. */
   edit(changes, view = {}) {
     if (!this.#dragSaved) this.#done = [...this.#done.slice(1 - MOST_UNDONE), this.#state()];
-    [this.#dragSaved, this.#undone] = [this.dragging, []];
+    this.#dragSaved = this.dragging;
+    this.#undone = [];
     this.#adopt({ ...this.facts, ...changes }, view);
   }
 
@@ -87,7 +88,8 @@ export class Session extends EventTarget {
   /** During a drag the axes hold still and answers are drawn more coarsely, so its end asks once more. */
   drag(on) {
     const hasEdited = this.#dragSaved;
-    [this.dragging, this.#dragSaved] = [on, false];
+    this.dragging = on;
+    this.#dragSaved = false;
     if (!on && (hasEdited || settledView(this, this.view).ranges !== this.view.ranges)) this.look({});
     else this.answer({});
   }

@@ -48,7 +48,8 @@ export function asPython(session) {
       given.push([variable.name, variable.covariates.length ? pair() : column(valueOf, " ".repeat(8))]);
   }
   const options = facts.bounds ? [`bounds=${json(facts.bounds)}`, `goal=${json(facts.goal)}`] : [];
-  const [places, { name }] = [somePlaces(session), view.variable];
+  const places = somePlaces(session);
+  const { name } = view.variable;
   const asked = view.variable.covariates.length
     ? callArguments([[name, json(places.map((x) => query(view.variable, x).x))]], "")[0]
     : json(name);

@@ -19,13 +19,17 @@ export function tableDialog(card, { read, use, handOver }) {
     oninput: () => start(text.value),
   });
   const picker = h("input", { type: "file", hidden: true, onchange: () => picker.files[0] && start(picker.files[0]) });
-  const [chosen, notes] = [h("span", { class: "note" }), h("p", { class: "note" })];
-  const [preview, choices] = [h("div", { class: "scrolls preview" }), h("div", { class: "options" })];
-  const [doubt, asked] = [h("div", { class: "doubt" }), h("div", { class: "options" })];
+  const chosen = h("span", { class: "note" });
+  const notes = h("p", { class: "note" });
+  const preview = h("div", { class: "scrolls preview" });
+  const choices = h("div", { class: "options" });
+  const doubt = h("div", { class: "doubt" });
+  const asked = h("div", { class: "options" });
 
   /** Another table keeps none of the last one's choices. */
   function start(source) {
-    [reading, givens] = [{ source, options: {} }, tableGivens(card)];
+    reading = { source, options: {} };
+    givens = tableGivens(card);
     picker.value = "";
     showSource(source);
     choose({});
@@ -117,7 +121,8 @@ export function tableDialog(card, { read, use, handOver }) {
 
   /** Empty, or on a reading that is to be settled or changed. */
   function open(earlier = { source: "", options: {} }) {
-    [reading, givens] = [earlier, tableGivens(card, earlier)];
+    reading = earlier;
+    givens = tableGivens(card, earlier);
     showSource(reading.source);
     show();
     if (!element.open) element.showModal();

@@ -43,7 +43,8 @@ export function valueAtPixel(variable, scale, pixel) {
 
 /** Far from the data a prediction may be vast; it gets at most `reach` times their range on each side. */
 function wantedRange(must, should, reach) {
-  const [all, [low, high]] = [d3.extent([...must, ...should]), d3.extent(must)];
+  const all = d3.extent([...must, ...should]);
+  const [low, high] = d3.extent(must);
   if (all[0] === undefined) return null;
   const room = must.length > 3 && high > low ? reach * (high - low) : Infinity;
   return padded([Math.max(all[0], (low ?? 0) - room), Math.min(all[1], (high ?? 0) + room)], 0.08);

@@ -9,7 +9,8 @@ const DOT = 11;
 
 export function valuesPlot(session) {
   const plot = chart("data values", "Observations and the next one's distribution", draw);
-  const [drawPoints, values] = [points(plot.svg, session), valueAxis(session)];
+  const drawPoints = points(plot.svg, session);
+  const values = valueAxis(session);
 
   function draw({ svg, width, height }) {
     const { variable } = session.view;

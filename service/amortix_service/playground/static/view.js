@@ -85,7 +85,8 @@ const slicePlace = (session) => session.view.slice.map((x, d) => clamp(x, askabl
 export function placesAlong(session, count, also = []) {
   const { variable, axis } = session.view;
   if (!variable.covariates.length) return isOpen(session, []) ? [[]] : [];
-  const [range, through] = [askable(session, axis), slicePlace(session)];
+  const range = askable(session, axis);
+  const through = slicePlace(session);
   const fixed = variable.covariates[axis].span ? stepsWithin(session, range) : variable.covariates[axis].values;
   const xs =
     fixed.length || variable.covariates[axis].span
@@ -150,7 +151,9 @@ function stepsWithin(session, [low, high]) {
 
 /** Row by row. */
 export function placesAcross(session) {
-  const [across, up, through] = [session.view.axis, secondAxis(session.view), slicePlace(session)];
+  const across = session.view.axis;
+  const up = secondAxis(session.view);
+  const through = slicePlace(session);
   const [xs, ys] = [across, up].map((d) => evenly(askable(session, d), session.dragging ? DRAGGED_MAP_SIDE : MAP_SIDE));
   return ys.flatMap((y) => xs.map((x) => through.with(across, x).with(up, y)));
 }
@@ -168,8 +171,10 @@ const placesOf = ({ facts }, d) => facts.observations.filter(({ x }) => x.length
 
 /** Null to keep the present one. */
 function wantedRange(session, view, d) {
-  const [{ bounds, reach, labels }, places] = [covariatesInUse(session)[d], placesOf(session, d)];
-  const [[low, high], now] = [d3.extent(places), view.ranges[d]];
+  const { bounds, reach, labels } = covariatesInUse(session)[d];
+  const places = placesOf(session, d);
+  const [low, high] = d3.extent(places);
+  const now = view.ranges[d];
   const box = session.facts.hidden?.box[d];
   if (labels) return bounds;
   if (box && !view.whole && !(low < box[0] || high > box[1])) return bounds ? box : padded(box, 0.02);

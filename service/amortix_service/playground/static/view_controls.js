@@ -15,11 +15,9 @@ export function viewControls(session) {
     (variable) => session.look({ variable, log: null }),
   );
   const switchFor = (label, name) => toggle(label, name, (on) => session.look({ [name]: on }));
-  const [curves, log, whole] = [
-    switchFor("Joint curves", "curves"),
-    switchFor("Log axis", "log"),
-    toggle("Whole range", "whole", (on) => session.look({ whole: on, ranges: [] })),
-  ];
+  const curves = switchFor("Joint curves", "curves");
+  const log = switchFor("Log axis", "log");
+  const whole = toggle("Whole range", "whole", (on) => session.look({ whole: on, ranges: [] }));
   const shape = segments(
     "Plot",
     [
@@ -69,7 +67,8 @@ export function viewControls(session) {
   });
 
   function update() {
-    const [{ view }, kind] = [session, plotKind(session)];
+    const { view } = session;
+    const kind = plotKind(session);
     const isPart = (range, d) => String(range) !== String(boundsOf(session, d));
     variables.show(view.variable);
     shape.show(view.map);
