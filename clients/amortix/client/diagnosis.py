@@ -100,7 +100,7 @@ class Diagnosis(ByName[LatentRecovery]):
             _draw_ranks(figure.add_subplot(grid[each * row + each - 1, column]), name, self._scores[name])
         if self:
             _draw_contraction(figure.add_subplot(grid[-1, :]), self)
-        return plots.captioned(figure, textwrap.fill(self._footer(), plots.line_length(figure)), [])
+        return plots.captioned(figure, self._footer(), [])
 
     def _names(self) -> list[str]:
         """The latents, or the data of a model that has none."""

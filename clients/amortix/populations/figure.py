@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def draw(population: Estimates, on: Any = None) -> Any:
         _patients(above.add_subplot(lines, columns, place), parameter, centres, spreads)
     values, misses = below.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     _rows(values, misses, population)
-    return captioned(figure, textwrap.fill(" ".join(verdicts(population)), 130), population.warnings, 130)
+    return captioned(figure, " ".join(verdicts(population)), population.warnings)
 
 
 def _patients(axes: Any, parameter: Parameter, centres: Floats, spreads: Floats) -> None:

@@ -17,8 +17,8 @@ from scipy import special
 
 from amortix.spec.arrays import NO_VALUE
 from amortix.spec.running_totals import OVERWHELMING, evidence_of_total
-from amortix.spec.wire import Fit, Misfit, Suspect, Where
 from amortix.spec.variables import Covariate, Variable, base_name
+from amortix.spec.wire import Fit, Misfit, Suspect, Where
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints

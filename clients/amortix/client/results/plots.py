@@ -48,13 +48,9 @@ def finish(figure: Any, result: Result) -> Any:
     return captioned(figure, verdict(result.model, result.fit), result.warnings)
 
 
-def line_length(figure: Any) -> int:
-    """Of a caption, in characters."""
-    return int(13 * figure.get_figwidth())
-
-
 def captioned(figure: Any, heading: str, warnings: Sequence[Notice]) -> Any:
-    lines = [heading, *(textwrap.fill(f"Warning: {notice.message}", line_length(figure)) for notice in warnings)]
+    texts = [heading, *(f"Warning: {notice.message}" for notice in warnings)]
+    lines = [textwrap.fill(text, int(13 * figure.get_figwidth())) for text in texts]
     figure.suptitle(plain("\n".join(lines)), fontsize=9, color=ALARM if warnings else "0.35")
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
@@ -171,7 +167,7 @@ def draw_rug(axes: Any, values: Any, **style: Any) -> None:
 def draw_against(axes: Any, expected: Floats, seen: Observed, fit: Fit) -> None:
     """Each observation over what was expected of it, for several inputs, which have no one axis to lie along."""
     axes.plot(expected, seen.values, "o", color=INK, markersize=3, label="observed", zorder=3)
-    mark_misfits(axes, fit, seen.variable, lambda each: expected[np.abs(seen.x - each.x).sum(1).argmin()])
+    mark_misfits(axes, fit, seen.variable, lambda each: expected[np.abs(seen.x - np.array(each.x)).sum(1).argmin()])
 
 
 def shade_misfits(axes: Any, fit: Fit, variable: Variable, covariate: Covariate) -> None:
