@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from amortix_model.encoding.layout import Floats, Ints, Tokens
-from amortix_model.inference.scenarios import Scenarios, even_levels
+from amortix_model.inference.levels import even_levels
+from amortix_model.inference.scenarios import Scenarios
 from amortix_model.network.heads import Mixture
 
 # A number is known to within one of so many bins, whose edges are quantiles of EDGE_DRAWS draws.

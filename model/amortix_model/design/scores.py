@@ -15,7 +15,8 @@ from amortix_model.design.policy import POLICY
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats
 from amortix_model.inference.answers import Answers
-from amortix_model.inference.scenarios import Scenarios, even_levels, row_cost
+from amortix_model.inference.levels import even_levels
+from amortix_model.inference.scenarios import Scenarios, row_cost
 from amortix_model.runtime.base import Steps, stack_tokens
 
 # Candidates are taken in pieces that need about so many distributions.

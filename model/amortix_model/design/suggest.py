@@ -18,9 +18,10 @@ from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.encoding.row_numbers import joined, number_queries
 from amortix_model.inference import beliefs, joint
+from amortix_model.inference.levels import even_levels
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import points_of
-from amortix_model.inference.scenarios import Scenarios, even_levels, row_cost
+from amortix_model.inference.scenarios import Scenarios, row_cost
 from amortix_model.inference.search import Chosen, Search
 from amortix_model.runtime.base import Steps
 

@@ -14,8 +14,8 @@ from amortix.spec.weights import effective_size, log_sum
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference import stated
+from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.reweighting import spread_levels
 from amortix_model.inference.rows import passes, points_of
 from amortix_model.runtime.base import finish
 

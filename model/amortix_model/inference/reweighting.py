@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -22,9 +21,9 @@ from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
+from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.links import Links, without_faint
 from amortix_model.inference.model import Encoded, Model, Reweighted
-from amortix_model.inference.scenarios import even_levels
 
 # Draws of the network's posterior and of the prior that are weighed, and of the prior for its moments.
 FROM_NETWORK, FROM_PRIOR, FOR_MOMENTS = 512, 128, 2048
@@ -223,18 +222,6 @@ class Reweighting:
         if weighed.weights @ is_far < MOST_IN_TAIL:
             return ""
         return "the answer would rest on the far tail of the network's density, which training hardly shapes"
-
-
-@lru_cache(maxsize=64)
-def spread_levels(count: int, dimensions: int, seed: int = 0) -> Floats:
-    """Uniform numbers whose normal scores have exactly their mean and covariance, so moments carry little noise."""
-    rng = np.random.default_rng(seed)
-    scores = special.ndtri(even_levels(count, dimensions, rng) if dimensions < 7 else rng.random((count, dimensions)))
-    scores -= scores.mean(0)
-    if count > 2 * dimensions:
-        values, axes = np.linalg.eigh(scores.T @ scores / count)
-        scores = scores @ (axes / np.sqrt(values)) @ axes.T
-    return np.asarray(special.ndtr(scores))
 
 
 def _warp(mean: float, sd: float) -> LatentPrior:

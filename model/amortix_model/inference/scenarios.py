@@ -13,7 +13,6 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.encoding.scaling import Frame
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.inference.search import even_points
 from amortix_model.runtime.base import Memory, Steps
 
 # Reading this many remembered tokens doubles the cost of a query.
@@ -90,9 +89,3 @@ class Scenarios:
 def row_cost(remembered: int, supposed: int, asked: int) -> float:
     """In tokens of a short context."""
     return (supposed + asked) * (1 + (remembered + supposed) / DOUBLING_TOKENS) + remembered / 8
-
-
-def even_levels(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
-    """Uniform numbers [count, dimensions]: one in each of `count` equal slices of every dimension, and even jointly."""
-    ranks = even_points(count, dimensions, rng).argsort(0).argsort(0)
-    return np.asarray((ranks + rng.random(ranks.shape)) / count)

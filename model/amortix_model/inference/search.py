@@ -14,6 +14,7 @@ from amortix.spec.variables import base_name
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Bools, Floats
+from amortix_model.inference.levels import even_points
 from amortix_model.inference.model import Model
 
 MOST_TRAINED_PLACES, MOST_CONDITIONS = 2048, 128
@@ -78,14 +79,6 @@ class Chosen:
     places: Floats  # [n, inputs]
     method: str
     scores: Floats | None = None  # what the method expects of each
-
-
-def even_points(count: int, inputs: int, rng: np.random.Generator) -> Floats:
-    """Roberts's sequence in the unit cube, shifted at random. Importing SciPy's would slow every server's start."""
-    root = 2.0
-    for _ in range(32):
-        root = (1 + root) ** (1 / (inputs + 1))
-    return np.asarray((rng.random(inputs) + np.arange(count)[:, None] / root ** np.arange(1, inputs + 1)) % 1)
 
 
 def is_among(candidates: Floats, places: Floats, bounds: Floats) -> Bools:

@@ -18,11 +18,11 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.answers import Answers
+from amortix_model.inference.levels import even_levels, spread_levels
 from amortix_model.inference.links import Links
 from amortix_model.inference.model import Encoded, Model, Reweighted
 from amortix_model.inference.plans import draw_plan, latent_plan
-from amortix_model.inference.reweighting import spread_levels
-from amortix_model.inference.scenarios import even_levels, row_cost
+from amortix_model.inference.scenarios import row_cost
 from amortix_model.runtime.base import DrawPlan, Steps
 
 # A marginal averages over so many evenly spread draws of the latents before it.

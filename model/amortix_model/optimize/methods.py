@@ -9,9 +9,8 @@ from scipy import special
 
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats
+from amortix_model.inference.levels import even_levels, even_points
 from amortix_model.inference.rows import points_of
-from amortix_model.inference.scenarios import even_levels
-from amortix_model.inference.search import even_points
 from amortix_model.optimize.domain import x_opt, y_opt
 from amortix_model.optimize.views import View
 from amortix_model.runtime.base import Steps

@@ -15,9 +15,10 @@ from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.inference import stated
 from amortix_model.inference.beliefs import imagined
+from amortix_model.inference.levels import even_levels
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import points_of
-from amortix_model.inference.scenarios import Scenarios, even_levels
+from amortix_model.inference.scenarios import Scenarios
 from amortix_model.inference.search import Search
 from amortix_model.optimize.domain import NARROWEST, empty_within, make_domain, x_opt, y_opt
 from amortix_model.optimize.knee import knee
