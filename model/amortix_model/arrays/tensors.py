@@ -21,8 +21,8 @@ _FUNCTIONAL: dict[str, Callable[..., Tensor]] = {"silu": F.silu, "gelu": F.gelu,
 
 
 class Torch(Namespace):
-    def __init__(self, device: torch.device | str = "cpu") -> None:
-        self.device = torch.device(device)
+    def __init__(self) -> None:
+        self.device = torch.device("cpu")
         self.precision: Precision = nullcontext
         # Uploaded in the run before a capture, and kept for good, since a CUDA graph holds their addresses.
         self._constants: dict[tuple[Any, ...], Tensor] = {}

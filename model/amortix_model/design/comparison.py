@@ -10,6 +10,7 @@ import numpy as np
 
 from amortix.spec.cards import Card, DesignComparison, DesignMethod, DesignResult, Estimate
 from amortix.spec.progress import Progress, Report, ignore
+from amortix.tables import format_table
 from amortix_model.design import scores as design_scores
 from amortix_model.design.episodes import POOL, Episodes, pick, take
 from amortix_model.encoding import layout as col
@@ -68,17 +69,17 @@ def report(card: Card) -> str:
 
 
 def table(comparison: DesignComparison) -> str:
-    lines = [
-        f"Log density of the goal's true values on {comparison.episodes} paired episodes of {comparison.steps} steps "
-        "for each goal, with 95% intervals:",
-        f"{'goal':8} {'method':17} {'mean':>8} {'above random':>16} {'at the last step':>16} {'below the best':>16}",
-    ]
+    rows = []
     for goal, results in (("latents", comparison.latents), ("predict", comparison.predict)):
         for method, result in results.items():
             estimates = (result.above_random, result.finally_above_random, result.below_best)
-            cells = " ".join(f"{each.mean:7.3f} +- {each.margin:.3f}" for each in estimates)
-            lines.append(f"{goal:8} {method:17} {result.log_density:8.3f} {cells}")
-    return "\n".join(lines)
+            cells = (f"{each.mean:.3f} +- {each.margin:.3f}" for each in estimates)
+            rows.append([goal, method, f"{result.log_density:.3f}", *cells])
+    header = ["goal", "method", "mean", "above random", "at the last step", "below the best"]
+    return (
+        f"Log density of the goal's true values on {comparison.episodes} paired episodes of {comparison.steps} steps "
+        f"for each goal, with 95% intervals:\n{format_table(header, rows, 2)}"
+    )
 
 
 def _source(training_data: TrainingData) -> Source:

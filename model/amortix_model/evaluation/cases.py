@@ -15,7 +15,7 @@ from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import points_of
 from amortix_model.simulations.beliefs import attach_beliefs
-from amortix_model.simulations.simulation import Source
+from amortix_model.simulations.simulation import PointSource
 
 HELD_OUT_POINTS = 4
 ROWS_AT_ONCE = 128
@@ -53,7 +53,7 @@ def case_sizes(model: Model, limits: Limits, count: int, rng: np.random.Generato
 
 
 def simulate_cases(
-    model: Model, source: Source, sizes: Ints, rng: np.random.Generator, limits: Limits | None = None
+    model: Model, source: PointSource, sizes: Ints, rng: np.random.Generator, limits: Limits | None = None
 ) -> Iterator[Cases]:
     """Contexts of these sizes, with priors and known latents as in training, a few at a time."""
     limits = limits or model.card.limits

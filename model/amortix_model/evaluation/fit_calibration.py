@@ -11,7 +11,7 @@ from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.inference.fit import CONTRAST, EXTREME, SCORE, WIDTH, adjusted, leeway_at
 from amortix_model.inference.model import Model
-from amortix_model.simulations.simulation import Simulations, Source
+from amortix_model.simulations.simulation import PointSource, Simulations
 
 LEVELS = [0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005]
 # Keeps these simulations apart from those of training and evaluation.
@@ -41,7 +41,7 @@ def size_ranges(limits: Limits) -> list[tuple[int, int]]:
     return list(zip([low, *(high + 1 for high in highs)], [*highs, limits.max_observations], strict=True))
 
 
-def calibrate_fit(model: Model, source: Source, simulations: int, distinct: int = 0) -> FitCalibration:
+def calibrate_fit(model: Model, source: PointSource, simulations: int, distinct: int = 0) -> FitCalibration:
     """`simulations` for each range of sizes, of which only so many may be `distinct`."""
     rng = np.random.default_rng([0, 0, STREAM])
     ranges = size_ranges(model.card.limits)
@@ -68,7 +68,7 @@ def calibrate_fit(model: Model, source: Source, simulations: int, distinct: int 
     return FitCalibration([high for _, high in ranges], LEVELS, table, leeway, contrast_leeway)
 
 
-def _replayed(model: Model, source: Source, sizes: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _replayed(model: Model, source: PointSource, sizes: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Each simulation's record, and its true parameters."""
     batches = simulate_cases(model, source, sizes, rng)
     records, truths = zip(*((case.encoded.fit_record, case.truth) for b in batches for case in b.cases), strict=True)
@@ -78,7 +78,7 @@ def _replayed(model: Model, source: Source, sizes: Ints, rng: np.random.Generato
 class _HardCases:
     """Of several simulations, one is kept: most often one whose neighbours among earlier `parameters` had leeway."""
 
-    def __init__(self, source: Source, var: list[int], parameters: Floats, leeways: Floats) -> None:
+    def __init__(self, source: PointSource, var: list[int], parameters: Floats, leeways: Floats) -> None:
         self._source = source
         self._var = var
         self._sorted = np.sort(parameters.T)

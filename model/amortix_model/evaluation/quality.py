@@ -23,7 +23,7 @@ from amortix_model.inference.answers import Answers
 from amortix_model.inference.joint import order_of
 from amortix_model.inference.model import Model
 from amortix_model.inference.rows import passes
-from amortix_model.simulations.simulation import Source
+from amortix_model.simulations.simulation import PointSource
 
 RANK_BINS = 20
 # One case in this many is also compared with the exact posterior, which costs far more.
@@ -35,7 +35,7 @@ STREAM = 3
 
 def evaluate(
     model: Model,
-    source: Source,
+    source: PointSource,
     task: Simulator | None = None,
     simulations: int = 2000,
     seed: int = 0,

@@ -94,7 +94,7 @@ def whole_view(model: Model, search: Search, encoded: Encoded) -> View:
     context = encoded.context
     points = _results(model, search, context)
     if model.codec.scaler.takes_domain and np.isnan(context.beliefs.known[y_opt(model.layout)]):
-        points = _log_scaled(model, search, points)
+        points = _log_scaled(search, points)
     is_same = not x_opt(model.layout) or np.array_equal(points, context.points)
     if encoded.reweighted:
         stated.trusted(encoded)
@@ -132,7 +132,7 @@ def close_view(model: Model, search: Search, context: Context, neighbours: int) 
     domain = make_domain(model.layout, bounds.tolist(), goal_sign(search))
     beliefs = empty_within(model.layout, model.reader.empty, domain).beliefs
     search = replace(search, bounds=bounds)
-    points = _log_scaled(model, search, points)
+    points = _log_scaled(search, points)
     return replace(_view(search, _encode(model, points, beliefs), points), magnified=True)
 
 
@@ -164,7 +164,7 @@ def _results(model: Model, search: Search, context: Context) -> Floats:
     return np.concatenate([points, worst])
 
 
-def _log_scaled(model: Model, search: Search, points: Floats) -> Floats:
+def _log_scaled(search: Search, points: Floats) -> Floats:
     """A few huge values would squeeze all the good ones together. Their order, and so the optimum's place, stays."""
     costs = goal_sign(search) * points[:, col.POINT_VALUE]
     places = search.to_unit(_places(search, points))

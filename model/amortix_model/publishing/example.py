@@ -15,7 +15,6 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Layout
 from amortix_model.encoding.token_parts import as_value
 from amortix_model.network.config import NetworkConfig
-from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.training_data import TrainingData
 
 EXAMPLE_POINTS = 12
@@ -54,9 +53,7 @@ def example_of(training_data: TrainingData, network: NetworkConfig) -> list[dict
 
 
 def _example_table(training_data: TrainingData, observations: int) -> list[Token]:
-    source = training_data.unseen()
-    assert isinstance(source, TableSource)
-    stored = source.table(1, observations, np.random.default_rng(0))
+    stored = training_data.unseen().table(1, observations, np.random.default_rng(0))
     schema = stored.schema
     table = schema.table(stored.rows)[0, : -(-observations // len(schema.data))]
     columns: list[Variable | Covariate] = [*schema.data, *schema.covariates]

@@ -36,7 +36,7 @@ class Stored:
     dropped: int = 0
 
 
-class Source(Protocol):
+class PointSource(Protocol):
     def draw(
         self, series: Ints, observed: Ints, points: int, rng: np.random.Generator, by_row: bool = False
     ) -> Simulations:
@@ -45,6 +45,13 @@ class Source(Protocol):
         The first `observed` of them will be the context, and only those may decide whether a row is kept.
         `by_row` is for a network that reads rows: most come whole, and a row's values follow one another.
         """
+
+
+class Source(PointSource, Protocol):
+    """A source that also gives whole simulations, for a network without attention."""
+
+    def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
+        """`points` is the length of each series, where the simulator leaves that open."""
 
 
 def learn_scaling(codec: Codec, values: Mapping[int, Floats], wide: bool = False) -> dict[str, tuple[float, float]]:

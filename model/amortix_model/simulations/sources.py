@@ -6,7 +6,7 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +38,6 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def take(self, indices: NDArray[np.int64], columns: slice = ...) -> Floats: ...
-
-
-@runtime_checkable
-class TableSource(Protocol):
-    """A source that also gives whole simulations, for a network without attention."""
-
-    def table(self, count: int, points: int, rng: np.random.Generator) -> Stored:
-        """`points` is the length of each series, where the simulator leaves that open."""
 
 
 class Fresh:

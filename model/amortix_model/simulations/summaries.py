@@ -16,8 +16,7 @@ from amortix_model.encoding.layout import Bools, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.chain_network import waves
 from amortix_model.simulations.masks import with_gaps
-from amortix_model.simulations.simulation import GOLDEN
-from amortix_model.simulations.sources import TableSource
+from amortix_model.simulations.simulation import GOLDEN, Source
 from amortix_model.simulations.tables import table_of
 
 # Tables have this many rows or more. A shorter one is the start of one of them.
@@ -59,7 +58,7 @@ class Summaries(NamedTuple):
 class Summarizer:
     """It needs no torch, so other processes start quickly."""
 
-    source: TableSource
+    source: Source
     codec: Codec
     features: Features
     frequencies: Tokens

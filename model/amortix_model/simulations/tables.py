@@ -11,7 +11,7 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.features import CENTRES, ERRORS, KNEES, ROOTS, SLOPES, SPREADS, ZOOM, Features, plain_scales
 from amortix_model.encoding.fixed_shape import has_root
-from amortix_model.encoding.layout import Bools, Floats, Ints, Layout, Tokens
+from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import Stored
@@ -116,7 +116,7 @@ def learn_scales(
     if estimated:
         scales[KNEES][:] = np.where(is_heavy, HEAVY_KNEE, STRAIGHT_KNEE)
     low, high = transform.cell(transform.to_user(centres))
-    spreads = _not_magnified(layout, var, spreads, LEAST_CELLS * (high - low))
+    spreads = _not_magnified(var, spreads, LEAST_CELLS * (high - low))
     scales[CENTRES][numeric] = centres[numeric]
     scales[SPREADS][numeric] = np.where(spreads > 1e-12, spreads, CONSTANT_SPREAD)[numeric]
     if not pooled:
@@ -124,7 +124,7 @@ def learn_scales(
         rates = transform.spread[rooted] / 2
         centres, spreads = _trimmed_moments(np.exp(rates * values[:, rooted]))
         least = LEAST_ROOT * np.exp(-transform.centre[rooted] / 2)
-        scales[ROOTS][:, rooted] = rates, centres, _not_magnified(layout, var[rooted], spreads, least)
+        scales[ROOTS][:, rooted] = rates, centres, _not_magnified(var[rooted], spreads, least)
     if not pooled and len(values) >= ROWS_A_SLOPE * len(var):
         numbers = features.data.numbers(table.data).astype(np.float64)
         latents = np.flatnonzero(features.parameters.labels[: features.latents] == 0)
@@ -142,7 +142,7 @@ def _trimmed_moments(values: Floats) -> tuple[Floats, Floats]:
     return trimmed.mean(0), np.where(trimmed.std(0) > 1e-12, trimmed.std(0), values.std(0))
 
 
-def _not_magnified(layout: Layout, var: Ints, spreads: Floats, least: Floats) -> Floats:
+def _not_magnified(var: Ints, spreads: Floats, least: Floats) -> Floats:
     """A place where a series hardly varies shows mostly noise, and so does a count that is mostly zero."""
     usual = np.bincount(var, spreads)[var] / np.bincount(var)[var]
     return np.maximum(np.maximum(spreads, LEAST_SHARE * usual * (spreads > 1e-12)), least)

@@ -21,7 +21,7 @@ from amortix_model.network.chain_network import GROUPS
 from amortix_model.simulations.beliefs import attach_beliefs
 from amortix_model.simulations.masks import context_sizes, earlier_in_row, fixed_shape_mask, latent_times, with_gaps
 from amortix_model.simulations.simulation import Source
-from amortix_model.simulations.sources import Fresh, TableSource
+from amortix_model.simulations.sources import Fresh
 from amortix_model.simulations.tables import Table, table_of
 from amortix_model.training.batches import LABEL, Batches, targets_of
 from amortix_model.training.config import TrainConfig
@@ -116,7 +116,6 @@ class ChainBatches(Batches):
 
     def table(self, count: int, length: int, rng: np.random.Generator) -> tuple[Table, int]:
         """Simulations, and how many failed."""
-        assert isinstance(self.source, TableSource)
         is_emulated = rng.random(count) < self._emulated_share
         real = max(1, -(-int((~is_emulated).sum()) // self.reuse))
         stored = self.source.table(real, length + self.links, rng)

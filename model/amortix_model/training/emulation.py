@@ -9,7 +9,6 @@ import numpy as np
 
 from amortix.spec.progress import Report
 from amortix_model.simulations.simulation import Source
-from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.tables import Table, table_of
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.callbacks import Callback
@@ -73,6 +72,5 @@ class Emulation(Callback):
         self._stopping.expect_recovery()
 
     def _table(self, source: Source, count: int) -> Table:
-        assert isinstance(source, TableSource)
         stored = source.table(count, 0, np.random.default_rng([self._batches.config.seed, 2, STREAM]))
         return table_of(stored, self._batches.codec, self._batches.features)

@@ -12,7 +12,6 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import by_variable
 from amortix_model.encoding.layout import Floats, Tokens
 from amortix_model.simulations.simulation import learn_scaling
-from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.tables import learn_scales
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.config import TrainConfig
@@ -49,7 +48,6 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
         scaling = learn_scaling(codec, values)
         return Pilot(scaling, {}, _notes(Codec(variables, scaling), values))
 
-    assert isinstance(source, TableSource)
     count = min(training_data.trained_rows or ROWS, max(ROWS, MOST_VALUES // limits.max_observations))
     stored = source.table(count, POINTS, rng)
     values = {i: own.ravel() for i, (_, own, _) in zip(data, stored.schema.series(stored.rows), strict=True)}

@@ -21,7 +21,7 @@ from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.network.building import network_for
 from amortix_model.network.chain_network import FREQUENCIES
 from amortix_model.simulations.simulation import Source
-from amortix_model.simulations.sources import AllBut, Fresh, TableSource
+from amortix_model.simulations.sources import AllBut, Fresh
 from amortix_model.simulations.summaries import SHORTEST, SPARE_ROWS, Summarizer
 from amortix_model.training.batches import AnyBatch
 from amortix_model.training.budget import Deadline
@@ -79,7 +79,6 @@ def learn_embedding(
 
     fit(state, rounds(), learn, [Deadline(state, ALONE), ProgressReport(report, "embedding")])
     learned = frequencies.cpu().numpy()
-    assert isinstance(short, TableSource)
     summarizer = Summarizer(short, codec, features, learned, batches.lengths[-1], 2 * BLOCK_TABLES, config.seed)
     block = summarizer.block(0)
     is_long = block.states[:, 0] >= np.median(block.states[:, 0])

@@ -15,7 +15,6 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.features import Features
 from amortix_model.encoding.layout import Ints, Tokens
 from amortix_model.simulations.simulation import Source
-from amortix_model.simulations.sources import TableSource
 from amortix_model.simulations.summaries import SHORTEST, SPARE_ROWS, Summaries, Summarizer
 from amortix_model.simulations.tables import Table
 from amortix_model.training.chain_batches import Asked, ChainBatches
@@ -39,7 +38,6 @@ class SummaryBatches(ChainBatches):
     def __init__(self, source: Source, record: Record, codec: Codec, features: Features, frequencies: Tokens) -> None:
         config = replace(record.config, longest_row=record.config.shortest_row)
         super().__init__(source, codec, record.limits, config, features)
-        assert isinstance(source, TableSource)
         self.reuse = 1
         self._record = record
         longest = -(-record.limits.max_observations // len(features.data))
