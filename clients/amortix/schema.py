@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
 from msgspec.structs import replace
 
 from amortix.spec.arrays import Floats
-from amortix.spec.cards import Limits
+from amortix.spec.cards import Card, Limits
 from amortix.spec.declarations import (
     MOST_CELLS,
     MOST_JOINT,
@@ -141,6 +141,11 @@ class Schema(Struct, frozen=True, kw_only=True):
             return len(self.parameters) + self.points[0] * (len(self.points) + len(self.covariates))
         sizes = (count * (1 + len(v.covariates)) for v, count in zip(self.data, self.points, strict=True))
         return len(self.parameters) + sum(sizes)
+
+    def untrained_card(self) -> Card:
+        """Enough to read data by, before there is a model."""
+        network = {"encoder": self.encoder}
+        return Card(name=self.name, variables=self.variables, limits=self.limits, scaling={}, network=network)
 
     def series(self, rows: Floats) -> Iterator[tuple[Variable, Floats, Floats]]:
         """Each data variable, with views of its values [rows, points] and covariates [rows, points, covariates]."""

@@ -117,8 +117,7 @@ def card_of(simulator: Simulator, model: Card | None = None, parameters: Sequenc
     """For reading a user's values, and for results. NaN is an outcome wherever the `model` knows it to be."""
     schema = simulator.schema.marking([v.name for v in model.variables if v.nan_is_outcome] if model else ())
     variables = (*(parameters or schema.parameters), *schema.data)
-    card = model or Card(name=simulator.name, variables=(), limits=schema.limits, scaling={}, network={})
-    return replace(card, variables=variables, network={"encoder": schema.encoder})
+    return replace(model or schema.untrained_card(), variables=variables, network={"encoder": schema.encoder})
 
 
 def values_of(tokens: Sequence[wire.Token], card: Card, takes_priors: bool = True) -> dict[str, Any]:

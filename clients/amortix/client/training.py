@@ -176,13 +176,18 @@ def result(job: JobInfo | str) -> Exchange[bytes]:
     return bytes(response.content) if response.is_success else decode(response, bytes)
 
 
-def wait(job: JobInfo | str, progress: bool, measure: Measure | None = None) -> Exchange[Card]:
-    info = yield from finished(job, progress)
+def succeeded(info: JobInfo) -> Outcome:
+    """Of a job that is done."""
     if not info.result:
         raise TrainingFailed(info.error.message if info.error else f"the job {info.id} was cancelled")
-    if not info.result.model:
+    return info.result
+
+
+def wait(job: JobInfo | str, progress: bool, measure: Measure | None = None) -> Exchange[Card]:
+    info = yield from finished(job, progress)
+    if not (outcome := succeeded(info)).model:
         raise InvalidInput(f"the job {info.id} is a {info.request.kind} job, and made no model", "job")
-    return (yield from card_of(info.result, progress, measure))
+    return (yield from card_of(outcome, progress, measure))
 
 
 def card_of(outcome: Outcome, progress: bool, measure: Measure | None = None) -> Exchange[Card]:

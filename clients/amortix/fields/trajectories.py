@@ -21,7 +21,7 @@ from amortix.fields.hdf5 import SIGNATURE, Hdf5File
 from amortix.fields.schema import AXES, FORMAT_VERSION, FieldSchema, as_array, is_usable, parameters_of
 from amortix.fields.streams import Stack, Streamed, chosen, each, joined
 from amortix.simulate.dataset_checks import as_numbers, check_prior, check_rows
-from amortix.simulate.dataset_file import TRAJECTORIES_KEY
+from amortix.simulate.dataset_file import TRAJECTORIES_KEY, check_format
 from amortix.spec.arrays import Floats
 from amortix.spec.declarations import Declared, by_name
 from amortix.spec.errors import InvalidInput, TooLarge
@@ -205,8 +205,7 @@ class Trajectories(JobSubject):
             start, header = _header(path)
             with safetensors.safe_open(path, "np") as tensors:
                 text = (tensors.metadata() or {})[TRAJECTORIES_KEY]
-            if (version := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:
-                raise ValueError(f"it has format {version}; upgrade Amortix to read it")
+            check_format(text, FORMAT_VERSION)
             if verify:
                 verify_tensors(path, [TRAJECTORIES_KEY])
             schema = msgspec.json.decode(text, type=FieldSchema)
@@ -337,7 +336,3 @@ def _as_stack(given: Any, name: str) -> Stack:
 
 def _column_shape(count: int, key: str, parts: Sequence[Variable]) -> tuple[int, ...]:
     return (count,) if parts[0].name == key else (count, len(parts))
-
-
-class _Format(msgspec.Struct):
-    format_version: int

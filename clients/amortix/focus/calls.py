@@ -13,7 +13,7 @@ from amortix.focus.rounds import Rounds
 from amortix.focus.wire import KIND, Guidance
 from amortix.simulate.dataset import Dataset
 from amortix.spec.cards import Card
-from amortix.spec.errors import InvalidInput, TrainingFailed
+from amortix.spec.errors import InvalidInput
 from amortix.spec.job_wire import JobInfo, JobRequest
 from amortix.spec.progress import progress_bar
 
@@ -37,8 +37,7 @@ def train(subject: training.Subject, options: training.Options) -> Exchange[Card
         if not rounds.round.left:
             return (yield from run(finish))
         job = yield from run(partial(training.finished, progress=progress))
-        if not job.result:
-            raise TrainingFailed(job.error.message if job.error else f"the job {job.id} was cancelled")
+        training.succeeded(job)
         rounds.follow(msgspec.json.decode((yield from training.result(job)), type=Guidance))
 
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from amortix.client.frames import by_column, column_order, in_order
 from amortix.client.tokens import to_tokens
 from amortix.schema import Schema
-from amortix.spec.cards import Card, RegionCard
+from amortix.spec.cards import RegionCard
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Token
 
@@ -46,15 +46,9 @@ class Guidance(Struct, frozen=True):
     seconds: float
 
 
-def untrained_card(schema: Schema) -> Card:
-    """Enough to read data by, before there is a model."""
-    network = {"encoder": schema.encoder}
-    return Card(name=schema.name, variables=schema.variables, limits=schema.limits, scaling={}, network=network)
-
-
 def tokens_for(schema: Schema, given: Any) -> list[Token]:
     """Of what `condition` takes."""
-    card = untrained_card(schema)
+    card = schema.untrained_card()
     both = by_column(card, given, {})
     return to_tokens(card, *in_order(both, column_order(card, *both)))
 

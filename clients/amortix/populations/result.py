@@ -17,6 +17,7 @@ from amortix.populations import figure, report
 from amortix.populations.estimates import Estimates, Record
 from amortix.populations.viability import chance_of, draw_viable
 from amortix.populations.wire import FORMAT_VERSION
+from amortix.simulate.dataset_file import check_format
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput, PopulationFailed
 from amortix.spec.extras import require
@@ -159,10 +160,9 @@ class Population(Estimates):
         """As `load`, from the file's content. Anything else raises `InvalidInput`."""
         try:
             arrays = safetensors.numpy.load(content)
-            plain = json.loads(verify_tensors(content, [POPULATION_KEY], len(content))[POPULATION_KEY])
-            if plain["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"it has format {plain['format_version']}; upgrade Amortix to read it")
-            population = Population(msgspec.convert(plain, Record), arrays)
+            text = verify_tensors(content, [POPULATION_KEY], len(content))[POPULATION_KEY]
+            check_format(text, FORMAT_VERSION)
+            population = Population(msgspec.convert(json.loads(text), Record), arrays)
             population.summary()
             with suppress(PopulationFailed):
                 population.patients(1)

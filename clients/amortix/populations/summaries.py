@@ -17,10 +17,9 @@ from amortix.spec import arrays
 from amortix.spec.bounds import snap_one
 from amortix.spec.errors import InvalidInput
 from amortix.spec.variables import Bounds
-from amortix.table_file import Table, read_table
+from amortix.table_file import Table, read_file
 from amortix.tables.cells import is_missing, shown
 from amortix.tables.columns import Column, Source
-from amortix.tables.rows import MOST_BYTES
 
 NEEDED = ("cohort", "n", "readout", "statistic", "value")
 COLUMNS = (*NEEDED, "time", "type", "patients", "shared")
@@ -44,8 +43,7 @@ def read_summaries(path: str | PathLike[str], **how: Any) -> Table:
         population = client.population(bolus, amortix.read_summaries("papers.xlsx", sheet="Table 2"))
     """
     try:
-        with Path(path).expanduser().open("rb") as file:
-            return read_table(file.read(MOST_BYTES + 1), str(path), expect=COLUMNS, **how)
+        return read_file(Path(path).expanduser(), expect=COLUMNS, **how)
     except OSError as error:
         raise InvalidInput(f"this file cannot be read: {error.strerror}", str(path)) from None
 

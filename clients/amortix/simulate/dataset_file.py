@@ -30,6 +30,12 @@ def encode(schema: Schema, rows: Floats) -> bytes:
     return seal_tensors(safetensors.numpy.save({"rows": np.ascontiguousarray(rows, "<f8")}, metadata))
 
 
+def check_format(text: str, known: int) -> None:
+    """Of a file's JSON, before all else in it: a later release may have members that this one would refuse."""
+    if (version := msgspec.json.decode(text, type=_Format).format_version) > known:
+        raise ValueError(f"it has format {version}; upgrade Amortix to read it")
+
+
 @dataclass(frozen=True)
 class DatasetFile:
     """Rows are read as they are needed."""
@@ -53,8 +59,7 @@ class DatasetFile:
                 text = (tensors.metadata() or {})[DATASET_KEY]
                 rows = tensors.get_slice("rows")
                 found = tensors.keys(), rows.get_dtype(), rows.get_shape()
-            if (version := msgspec.json.decode(text, type=_Format).format_version) > FORMAT_VERSION:
-                raise ValueError(f"it has format {version}; upgrade Amortix to read it")
+            check_format(text, FORMAT_VERSION)
             if verify:
                 verify_tensors(path, [DATASET_KEY])
             schema = msgspec.json.decode(text, type=Schema)

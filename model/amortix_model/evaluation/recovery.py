@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from amortix.client.results import rounded
+from amortix.spec.arrays import evenly_chosen
 from amortix.spec.cards import Calibration, LatentRecovery, Recovery, Verdict
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context
@@ -81,8 +82,7 @@ class Recoveries:
         encoded = [case.encoded for case in self._cases]
         points = np.concatenate([case.latents for case in self._cases])
         answers = model.probed(encoded)
-        count = min(len(encoded), int(np.clip(ALL_SHOWN // len(self._judged), FEWEST_SHOWN, MOST_SHOWN)))
-        shown = np.linspace(0, len(encoded) - 1, count).round().astype(np.int64)
+        shown = evenly_chosen(len(encoded), int(np.clip(ALL_SHOWN // len(self._judged), FEWEST_SHOWN, MOST_SHOWN)))
         latents = {}
         for var in self._judged:
             variable = model.layout.variables[var]

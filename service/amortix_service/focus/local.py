@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from amortix.focus.rounds import Rounds
-from amortix.focus.wire import untrained_card
 from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
@@ -52,7 +51,7 @@ def _read(path: Path, simulator: Simulator) -> Any:
                 return json.loads(file.read(MOST_BYTES + 1))
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{path.name} is no JSON: {error}", "focus") from None
-    card = untrained_card(simulator.schema)
+    card = simulator.schema.untrained_card()
     table = read_file(path, expect=expected_names(card))
     try:
         found = observations(card, table)
