@@ -15,7 +15,7 @@ import numpy as np
 from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of
-from amortix.spec.errors import AmortixError, InvalidInput
+from amortix.spec.errors import AmortixError, InvalidInput, restated
 from amortix.spec.rows import join_rows, label_for, paired_groups
 from amortix.spec.variables import Covariate, Variable
 from amortix.spec.wire import Token, Value
@@ -59,7 +59,7 @@ class Observations:
             index = self.paired_rows[int(match[1])][int(match[4])]
         elif match[2] == "x":
             column = next(iter(named or self.x.values()), column)
-        return error.restated(self.table.source.name, f"{column.where(index)}: {error.message}")
+        return restated(error, self.table.source.name, f"{column.where(index)}: {error.message}")
 
 
 def expected_names(card: Card, *chosen: str) -> list[str]:

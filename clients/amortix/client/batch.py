@@ -16,7 +16,7 @@ from amortix.client.results import Summary, interval_levels
 from amortix.client.tokens import Given, split
 from amortix.spec.arrays import is_missing
 from amortix.spec.declarations import listed
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, restated
 from amortix.spec.progress import counting_bar
 
 DataSets = Mapping[Any, Given] | Iterable[Given]
@@ -92,7 +92,7 @@ class Batch:
             error = _in_frame(refusal, self._rows[name]) if self._rows else refusal
             if self.errors == "raise":
                 place = ", ".join(filter(None, [f"data set {name!r}", error.field]))
-                raise error.restated(place) from None
+                raise restated(error, place) from None
             self._outcomes[name] = error
 
     def _in_order(self) -> dict[Hashable, Outcome]:
@@ -106,7 +106,7 @@ def _in_frame(error: InvalidInput, rows: Sequence[int]) -> InvalidInput:
     def counted(text: str) -> str:
         return _ROW.sub(lambda row: f"{row[1]}{rows[int(row[2])]}" if int(row[2]) < len(rows) else row[0], text)
 
-    return error.restated(error.field and counted(error.field), counted(error.message))
+    return restated(error, error.field and counted(error.field), counted(error.message))
 
 
 def _rows_by(frame: Any, by: By) -> dict[Hashable, list[int]]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, restated
 from amortix.spec.wire import Query, Token
 
 
@@ -30,4 +30,4 @@ def by_name(part: str, sent: Sequence[Token | Query]) -> Iterator[None]:
             else:
                 same = [each.var == item.var for each in sent]
                 field = f"{item.var}[{sum(same[:position])}]" if sum(same) > 1 else item.var
-        raise error.restated(field, message) from None
+        raise restated(error, field, message) from None

@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar, Self
+from typing import ClassVar, TypeVar
+
+Error = TypeVar("Error", bound="AmortixError")
 
 
 class AmortixError(Exception):
@@ -23,10 +25,6 @@ class AmortixError(Exception):
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
-
-    def restated(self, field: str | None, message: str | None = None) -> Self:
-        """The same class and code, in a caller's own terms."""
-        return type(self)(message or self.message, field, self.code)
 
 
 class InvalidInput(AmortixError, ValueError):
@@ -171,13 +169,18 @@ class AtBoundWarning(AmortixWarning):
     """A posterior piles up against a bound: the truth may lie beyond it."""
 
 
+def restated(error: Error, field: str | None, message: str | None = None) -> Error:
+    """The same class and code, in a caller's own terms."""
+    return type(error)(message or error.message, field, error.code)
+
+
 @contextmanager
 def named(field: str, kind: type[AmortixError] = InvalidInput) -> Iterator[None]:
     """Bad input that is found within is this field's fault."""
     try:
         yield
     except kind as error:
-        raise error.restated(field) from error.__cause__
+        raise restated(error, field) from error.__cause__
 
 
 def closest(name: object, names: Iterable[str], alike: float = 0.6) -> str | None:

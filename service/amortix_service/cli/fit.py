@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from amortix.spec.errors import restated
 from amortix.tables.units import TimeUnit
 from amortix_model import plugins
 from amortix_service.cli.options import AsJson, DecimalMark, Encoding, Level, Many, ModelsFolder, Plot, Sheet, with_cure
@@ -106,7 +107,7 @@ def fit(
             if not (x and y):
                 found.note_unused()
         except amortix.InvalidInput as error:
-            raise error.restated(error.field, with_cure(error)) from None
+            raise restated(error, error.field, with_cure(error)) from None
         finally:
             if table:
                 table.print_notes()

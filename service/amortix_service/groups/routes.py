@@ -14,7 +14,7 @@ from starlette.responses import Response
 from amortix.client.many import summed_up
 from amortix.client.tokens import find_variables
 from amortix.groups.wire import MOST_PEOPLE, MOST_POOLED, Across, PoolReply, PoolRequest, name_of
-from amortix.spec.errors import ContextExpired, InvalidInput
+from amortix.spec.errors import ContextExpired, InvalidInput, restated
 from amortix.spec.variables import Variable
 from amortix.spec.wire import some_seed
 from amortix_model.encoding.context import Context
@@ -99,7 +99,7 @@ async def _contexts(call: Call, model: Model, pooled: list[int]) -> list[Context
             check_context(model, context, pooled)
         except (InvalidInput, ContextExpired) as error:
             field = ".".join(filter(None, ["data_sets", name[:80], error.field]))
-            raise error.restated(field) from None
+            raise restated(error, field) from None
         contexts.append(context)
         await sleep(0)  # Short contexts are read on the event loop.
     return contexts

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from amortix.client.results.plots import blank_figure
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, restated
 from amortix.spec.wire import Prior
 from amortix.tables.cells import shown
 from amortix_service.cli.options import AsJson, DecimalMark, Encoding, Level, Many, ModelsFolder, Plot, Sheet, with_cure
@@ -87,7 +87,7 @@ def population(
             found = client.population(_subject(simulator), table, **options)
         except InvalidInput as error:
             field = str(file) if error.field == "summaries" else error.field
-            raise error.restated(field, with_cure(error)) from None
+            raise restated(error, field, with_cure(error)) from None
         finally:
             if table and (as_json or not found):  # A result's text has them already.
                 table.print_notes()
