@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -119,21 +119,13 @@ def observations(
 
 
 def people(
-    card: Card,
-    table: Table,
-    by: str,
-    x: Sequence[str] = (),
-    y: Sequence[str] = (),
-    *,
-    given: Sequence[str] = (),
-    unit: str | None = None,
-    confirmed: Collection[doubts.Confirmation] = (),
+    card: Card, table: Table, by: str, *, confirmed: Collection[doubts.Confirmation] = (), **choices: Any
 ) -> dict[str, Observations]:
     """As `observations`, for each person that the column `by` names."""
-    read = partial(observations, card, x=x, y=y, unit=unit, confirmed=[*confirmed, "together"])
+    choices["confirmed"] = [*confirmed, "together"]
     notes = table.notes
     # The whole table first, which drops a row of totals and judges each column by all its cells.
-    table = read(table, given=[variable.name for variable in card.parameters]).table
+    table = observations(card, table, **choices | {"given": [variable.name for variable in card.parameters]}).table
     notes[:] = [note for note in notes if not note.startswith("the dates in")]
     column = table.column(by)
     rows: dict[str, list[int]] = {}
@@ -147,7 +139,7 @@ def people(
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if (other := spellings.setdefault(plain, name)) != name:
             raise column.refusal(own[0], f"is all but {shown(other)}; write one person's name one way")
-    found = {name: read(table.select(own), given=given) for name, own in rows.items()}
+    found = {name: observations(card, table.select(own), **choices) for name, own in rows.items()}
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"and {len(notes) - MOST_NOTES} more like these"]
     return found

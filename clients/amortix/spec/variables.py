@@ -274,24 +274,10 @@ class Variable(Struct, frozen=True):
 
 
 def _declare(
-    role: Role,
-    name: str,
-    bounds: Bounds | None,
-    *,
-    log: bool,
-    count: bool,
-    labels: Sequence[str],
-    unit: str,
-    description: str,
-    covariates: tuple[Covariate, ...] = (),
-    any_units: bool = False,
-    trust: float = 1.0,
-    optimum_of: str = "",
-    prior: Distribution | UnsetType = UNSET,
+    role: Role, name: str, bounds: Bounds | None, log: bool, count: bool, labels: Sequence[str], **fields: Any
 ) -> Variable:
+    """`fields` are those of `Variable` that need no reading."""
     labels = _as_labels(name, labels)
-    if not all(isinstance(covariate, Covariate) for covariate in covariates):
-        raise InvalidInput('give at=Covariate("t", (low, high)), or at=Covariate("t", values=[...])', name)
     kind: Type = "categorical" if labels else "count" if count else "continuous"
     if bounds is not None:
         is_distribution = hasattr(bounds, "rvs")
@@ -299,9 +285,7 @@ def _declare(
             name, bounds, ". A distribution goes in prior=" if is_distribution else ". Categories go in labels="
         )
         bounds = (float(bounds[0]), float(bounds[1]))
-    scale: Scale = "log" if log else "linear"
-    described = covariates, any_units, unit, description
-    return _plain(Variable(name, role, kind, bounds, scale, labels, *described, 0, trust, optimum_of, prior=prior))
+    return _plain(Variable(name, role, kind, bounds, "log" if log else "linear", labels, **fields))
 
 
 def _plain(variable: Variable) -> Variable:
@@ -361,19 +345,8 @@ def latent(
             if count and not declared.is_discrete:
                 raise InvalidInput(f"{declared} is continuous; leave count out, or use a discrete family")
             count = declared.is_discrete
-    return _declare(
-        "latent",
-        name,
-        bounds,
-        log=log,
-        count=count,
-        labels=labels,
-        unit=unit,
-        description=description,
-        trust=float(trust),
-        optimum_of=optimum_of,
-        prior=declared,
-    )
+    fields = {"unit": unit, "description": description, "trust": float(trust), "optimum_of": optimum_of}
+    return _declare("latent", name, bounds, log, count, labels, prior=declared, **fields)
 
 
 def setting(
@@ -397,7 +370,7 @@ def setting(
     Example:
         setting("dose", (1, 10), unit="mg")
     """
-    return _declare("setting", name, bounds, log=log, count=count, labels=labels, unit=unit, description=description)
+    return _declare("setting", name, bounds, log, count, labels, unit=unit, description=description)
 
 
 def data(
@@ -435,18 +408,11 @@ def data(
     Example:
         data("cases", at=Covariate("day", (0, 60)), count=True)
     """
-    declared = _declare(
-        "data",
-        name,
-        bounds,
-        log=count if log is None else log,
-        count=count,
-        labels=labels,
-        unit=unit,
-        description=description,
-        covariates=(at,) if isinstance(at, Covariate) else tuple(at),
-        any_units=any_units,
-    )
+    covariates = (at,) if isinstance(at, Covariate) else tuple(at)
+    if not all(isinstance(covariate, Covariate) for covariate in covariates):
+        raise InvalidInput('give at=Covariate("t", (low, high)), or at=Covariate("t", values=[...])', name)
+    fields = {"unit": unit, "description": description, "covariates": covariates, "any_units": any_units}
+    declared = _declare("data", name, bounds, count if log is None else log, count, labels, **fields)
     return replace(declared, covers=covers or UNSET, outliers=outliers or UNSET)
 
 
