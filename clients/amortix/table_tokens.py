@@ -125,7 +125,8 @@ def people(
     choices["confirmed"] = [*confirmed, "together"]
     notes = table.notes
     # The whole table first, which drops a row of totals and judges each column by all its cells.
-    table = observations(card, table, **choices | {"given": [variable.name for variable in card.parameters]}).table
+    no_settings: dict[str, Any] = {"given": [variable.name for variable in card.parameters]}
+    table = observations(card, table, **choices | no_settings).table
     notes[:] = [note for note in notes if not note.startswith("the dates in")]
     column = table.column(by)
     rows: dict[str, list[int]] = {}
