@@ -17,6 +17,8 @@ import httpx
 AMORTIX = [sys.executable, "-m", "amortix_service"]
 # A server that loads each model when it is first asked for. Warming them all up takes half of a start's time.
 COLD = [sys.executable, str(Path(__file__).with_name("cold_server.py"))]
+# For a worker that runs several jobs. Importing torch would take most of each one's time.
+FORKING = [sys.executable, str(Path(__file__).with_name("forking_worker.py"))]
 START_SECONDS = 120
 
 

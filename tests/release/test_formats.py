@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 import safetensors
 from paths import V1
-from processes import cold_server, http_client, run_amortix
+from processes import call_amortix, cold_server, http_client
 from recorded_answers import TOLERANCE, differences, for_any_processor, replay
 from stored_simulators import CALLS, decay
 
@@ -196,7 +196,7 @@ def test_a_world_model_rolls_out_as_it_did(models):
 
 
 def test_a_field_report_has_the_figures_and_pictures_that_it_had(models, tmp_path):
-    done = run_amortix("fields", "report", "plate", tmp_path / "report", "--models", models)
+    done = call_amortix("fields", "report", "plate", tmp_path / "report", "--models", models)
     assert done.returncode == 0, done.stderr
     assert figures_in(done.stdout.replace(str(tmp_path), "")) == figures_in("\n".join(RELEASED["report"]))
     assert {path.name for path in (tmp_path / "report").iterdir()} >= set(RELEASED["report_files"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from toy_simulators import Stop, one_thread, stop_at, weights_of
+from toy_simulators import TINY, Stop, one_thread, stop_at, weights_of
 
 import amortix
 from amortix import Covariate, Dataset, data, latent, setting, vector
@@ -221,7 +221,7 @@ def test_an_emulator_draws_as_the_simulator_does(tmp_path):
 def test_a_run_with_an_emulator_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(emulation, "FEWEST_STEPS", 8)
     dataset = linear.simulate(150, progress=False)
-    settings = {"steps": 224, "batch_size": 64}
+    settings = TINY | {"steps": 224, "batch_size": 64}
     store = Store(tmp_path)
     train_here(dataset, settings, store, "whole", device="cpu")
     with pytest.raises(Stop):

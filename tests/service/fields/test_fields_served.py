@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import yaml
-from processes import AMORTIX, amortix_server, clean_environment, http_client, redis_server, running
+from processes import AMORTIX, clean_environment, cold_server, http_client, redis_server, running
 from toy_fields import LEAST, SMALL, camera, heat, hot_spot, noisy_heat
 from typer.testing import CliRunner
 
@@ -51,7 +51,7 @@ def served(made, needs):
     needs("redis-server")
     with (
         redis_server(made.folder) as redis,
-        amortix_server("--models", made.models, "--redis", redis.url, "--device", "cpu") as server,
+        cold_server("--models", made.models, "--redis", redis.url, "--device", "cpu") as server,
         amortix.connect(server.url) as client,
         http_client(server.url) as http,
     ):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from operating import CONTEXT, GAUSSIAN, MU, QUESTION, connection, eventually, in_process, metric, problem
-from processes import amortix_server, free_port, http_client, listening
+from processes import cold_server, free_port, http_client, listening
 from questions import batches
 
 from amortix.spec import wire
@@ -38,7 +38,7 @@ def strict():
     """A real server with little patience. Its metrics have a port of their own, which takes none of its connections."""
     port = free_port()
     with (
-        amortix_server("--client-seconds", 1, "--max-connections", 8, "--metrics-port", port) as server,
+        cold_server("--client-seconds", 1, "--max-connections", 8, "--metrics-port", port) as server,
         http_client(f"http://127.0.0.1:{port}") as metrics,
     ):
         server.metric = lambda name, **labels: metric(metrics.get("/metrics").text, name, **labels)
@@ -231,7 +231,7 @@ def test_endless_headers_and_pipelines_are_cut_off(strict):
 
 def test_sigterm_finishes_what_was_accepted():
     body = QUESTION | {"queries": [Y] * 8, "n": 8000}
-    with amortix_server() as server, http_client(server.url) as http, ThreadPoolExecutor() as pool:
+    with cold_server() as server, http_client(server.url) as http, ThreadPoolExecutor() as pool:
         calls = [pool.submit(http.post, f"{GAUSSIAN}/sample", json=body) for _ in range(3)]
         eventually(lambda: metric(http.get("/metrics").text, "amortix_queue_length") == 3)
         server.terminate()

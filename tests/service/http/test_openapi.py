@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from operating import bearer, metric
-from processes import amortix_server, http_client, redis_server
+from processes import cold_server, http_client, redis_server
 
 CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
 
@@ -18,7 +18,7 @@ def api(needs, tmp_path_factory):
     needs("redis-server")
     with (
         redis_server(tmp_path_factory.mktemp("redis")) as redis,
-        amortix_server("--redis", redis.url, "--max-draws", 2000, AMORTIX_TRAIN_KEYS="key") as server,
+        cold_server("--redis", redis.url, "--max-draws", 2000, AMORTIX_TRAIN_KEYS="key") as server,
         http_client(server.url, headers=bearer("key")) as client,
     ):
         yield client

@@ -16,7 +16,7 @@ import psutil
 import pytest
 import toy_simulators
 from job_queues import OTHER, OWNER, READER, until
-from processes import AMORTIX, clean_environment, cold_server, free_port, http_client, redis_server, running
+from processes import AMORTIX, FORKING, clean_environment, cold_server, free_port, http_client, redis_server, running
 from toy_simulators import TINY, hopeless, level, one_thread, weights_of
 from typer.testing import CliRunner
 
@@ -52,7 +52,7 @@ def service(needs, tmp_path_factory):
 
 
 @contextmanager
-def worker(service, lease=30, first_on_path=()):
+def worker(service, lease=30, first_on_path=(), program=AMORTIX):
     """Set up through its variables alone."""
     port = free_port()
     environment = clean_environment(
@@ -65,7 +65,7 @@ def worker(service, lease=30, first_on_path=()):
         OMP_NUM_THREADS="1",
         PYTHONPATH=os.pathsep.join(map(str, [*first_on_path, Path(toy_simulators.__file__).parent])),
     )
-    with running([*AMORTIX, "worker"], port, env=environment) as process:
+    with running([*program, "worker"], port, env=environment) as process:
         yield process
 
 
@@ -99,7 +99,7 @@ def test_a_simulator_becomes_a_served_model_and_new_versions_arrive_without_a_fa
                 reply = http.post("/v1/models/level/predict", json={"queries": [{"var": "level"}]})
                 answers.append((reply.status_code, reply.json().get("model")))
 
-    with worker(service) as process:
+    with worker(service, program=FORKING) as process:
         model = client.train(level, simulations=2000, steps=256, **QUIET)
         assert (model.card.reference, model.card.training.dataset_rows) == ("level@1", 2000)
         assert client.datasets() == []
@@ -187,7 +187,7 @@ def test_jobs_report_progress_can_be_cancelled_and_are_handed_back_by_a_worker_t
 def test_failures_show_their_cause_and_a_failed_disk_loses_no_training(service):
     client = service.client
     all_failed = amortix.Dataset.from_columns(hopeless.schema.variables, {"rate": [1.25, 1.5], "y": [None, None]})
-    with worker(service):
+    with worker(service, program=FORKING):
         with pytest.raises(amortix.TrainingFailed, match=r"no task 'absent'; it has .*level"):
             client.train("absent", **QUIET)
         with pytest.raises(amortix.TrainingFailed, match=r"all 2 simulations .* rate=1.25; rate=1.5"):
@@ -210,7 +210,7 @@ def test_a_focused_run_is_a_job_for_each_round_or_one_job_for_an_installed_task(
     options = {"focus": {"y": (np.arange(3), [0.9, 0.3, 0.6])}, "simulations": 2000, "steps": 100, **QUIET}
     with pytest.raises(amortix.InvalidInput, match="use train"):
         client.submit(level, **options)
-    with worker(service):
+    with worker(service, program=FORKING):
         model = asyncio.run(amortix.connect_async(service.url, api_key=OWNER).train(level, **options))
         installed = client.wait(client.submit("level", **options), progress=False)
     assert sum(job.request.name == "level-focused" for job in client.jobs()) == model.card.focus.rounds

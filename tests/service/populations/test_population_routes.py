@@ -10,7 +10,7 @@ import population_studies
 import pytest
 from job_queues import OTHER, OWNER, until
 from population_studies import QUICK, as_csv, drug, table
-from processes import AMORTIX, amortix_server, clean_environment, http_client, redis_server, running
+from processes import FORKING, clean_environment, cold_server, http_client, redis_server, running
 from scipy import special, stats
 from toy_simulators import TINY
 from typer.testing import CliRunner
@@ -49,8 +49,8 @@ def url(needs, folder):
     needs("redis-server")
     with ExitStack() as stack:
         shared = ["--redis", stack.enter_context(redis_server(folder)).url, "--models", folder / "models"]
-        stack.enter_context(running([*AMORTIX, "worker", *shared, "--device", "cpu"], env=clean_environment()))
-        yield stack.enter_context(amortix_server(*shared, AMORTIX_TRAIN_KEYS=f"{OWNER},{OTHER}")).url
+        stack.enter_context(running([*FORKING, "worker", *shared, "--device", "cpu"], env=clean_environment()))
+        yield stack.enter_context(cold_server(*shared, AMORTIX_TRAIN_KEYS=f"{OWNER},{OTHER}")).url
 
 
 def test_a_worker_gives_the_same_population_to_its_owner_alone(url, pool, expected):
