@@ -72,6 +72,7 @@ class Features:
         self.hides_rows = config.long_tables and bool(layout.trials)
         self.layout = layout
         self._slopes = scales[SLOPES]
+        self._starts_linear = config.starts_linear
         self._is_linear = not pooled and bool(self._slopes.any())
         var = data_variables(layout, pooled)
         self.data = Columns(var, layout.label_counts[var], scales[CENTRES], scales[SPREADS], scales[KNEES])
@@ -108,7 +109,12 @@ class Features:
         narrowed, mean = self._narrowed(priors)
         stated = [mean / self._prior_spreads, narrowed, -0.2 * np.log1p(1e-7 - narrowed)]
         labels = 2 * (priors - self.default_priors)[..., 2:][:, self.default_priors[:, 2:] > 0]
-        return joined([self.observed.features(states), self.parameters.features(known), *stated, labels])
+        parts = [self.observed.features(states), self.parameters.features(known), *stated, labels]
+        if self._starts_linear:  # As the network's first estimate has them: in the latents' own spreads.
+            mean, error = self._linear_estimates(parts[0]).transpose(2, 0, 1)
+            centre, spread = self.parameters.centre[: self.latents], self.parameters.spread[: self.latents]
+            parts += [(mean - centre) / spread, np.log(error / spread)]
+        return joined(parts)
 
     def needs_rows(self, known: Tokens) -> Bools:
         """[states, 1]: once every latent is known, a long table's trials tell nothing more, and so are hidden."""
@@ -131,13 +137,23 @@ class Features:
         """For the weights that read each feature of `token`."""
         stated = 3 * self.latents + int((self.default_priors[:, 2:] > 0).sum())
         priors = np.full(stated, 0.05 * max(stated, 1) ** -0.5)
-        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors])
+        start = np.full(2 * self.latents * self._starts_linear, 0.01)
+        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors, start])
 
     def estimates(self, token: Tokens, states: Tokens) -> Tokens:
         """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values.
 
         For long tables, each output's centre and spread follow.
         """
+        estimates = self._linear_estimates(token)
+        if self._starts_linear:  # The token has them.
+            estimates[:] = np.column_stack([self.parameters.centre, self.parameters.spread])[: self.latents]
+        if self._whitening is None:
+            return estimates
+        assert isinstance(self.observed, PooledRows)
+        return np.concatenate([estimates, self.observed.usual_values(states, FEW_ROWS)], 1)
+
+    def _linear_estimates(self, token: Tokens) -> Tokens:
         size = len(self.data)
         estimates = np.zeros((len(token), self.latents, 2), np.float32)
         estimates[..., 0] = self.parameters.centre[: self.latents]
@@ -146,10 +162,7 @@ class Features:
             estimates[..., 0] = (estimates[..., 0] + token[:, :size] @ self._slopes).clip(-1, 1)
             variances = estimates[..., 1] ** 2 + token[:, size : 2 * size] @ self._slopes**2
             estimates[..., 1] = np.minimum(np.sqrt(variances), self.parameters.spread[: self.latents])
-        if self._whitening is None:
-            return estimates
-        assert isinstance(self.observed, PooledRows)
-        return np.concatenate([estimates, self.observed.usual_values(states, FEW_ROWS)], 1)
+        return estimates
 
     def told(self, known: Tokens, beside: Tokens) -> Tokens:
         """What a link is told apart from the summary: the latents known so far, and the data `beside` it."""

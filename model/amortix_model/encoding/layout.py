@@ -59,6 +59,9 @@ class NetworkSettings(Protocol):
     @property
     def long_tables(self) -> bool: ...
 
+    @property
+    def starts_linear(self) -> bool: ...
+
 
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""

@@ -72,7 +72,7 @@ class ChainNetwork:
         row_blocks = ROW_BLOCKS if shapes.row_size and not config.long_tables else 0
         names = [f"blocks.{block}" for block in range(config.layers + LINK_BLOCKS + row_blocks)]
         # So many latents have a first estimate, which the summary ends with: their means, then their log SDs.
-        self._estimated = shapes.latents if config.long_tables or config.first_estimate is True else 0
+        self._estimated = shapes.latents * (config.long_tables or config.first_estimate is True or config.starts_linear)
         self._encoder = names[: config.layers]
         self._decoder = names[config.layers : config.layers + LINK_BLOCKS]
         self._row_blocks = names[config.layers + LINK_BLOCKS :]
@@ -152,8 +152,12 @@ class ChainNetwork:
         if pooled is not None:
             states = states + dense(xp, w, "pool", pooled)
         states = _through(xp, w, self._encoder, states)
-        if self._estimated:
-            states = xp.concat([states, ESTIMATE_GAIN * dense(xp, w, "estimate", states)], -1)
+        if count := self._estimated:
+            estimate = ESTIMATE_GAIN * dense(xp, w, "estimate", states)
+            if self.config.starts_linear:
+                start = token[:, len(self.shapes.token_sd) - 2 * count :]
+                estimate = start + xp.concat([estimate[:, :count] * xp.exp(start[:, count:]), estimate[:, count:]], -1)
+            states = xp.concat([states, estimate], -1)
         return [states]
 
     def link(

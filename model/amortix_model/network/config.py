@@ -25,6 +25,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     and `components` matter besides.
     With `first_estimate`, a network without attention reads and draws latents relative to an estimate of each.
     With `long_tables`, it does so too, and pooled rows are embedded as sines.
+    With `linear_start`, it does so too, and that estimate starts from the data's linear one.
     """
 
     width: int = 64
@@ -43,6 +44,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     window: Annotated[tuple[Annotated[float, Meta(gt=0, le=1e300)], ...], Meta(max_length=16)] | UnsetType = UNSET
     cycles: bool | UnsetType = UNSET
     first_estimate: bool | UnsetType = UNSET
+    linear_start: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -61,6 +63,10 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     def of(card: Card) -> NetworkConfig:
         """An imported model has none of these features."""
         return convert(card.network if card.architecture == "amortix" else {}, NetworkConfig)
+
+    @property
+    def starts_linear(self) -> bool:
+        return self.linear_start is True
 
     @property
     def reads_cycles(self) -> bool:
