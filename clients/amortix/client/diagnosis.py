@@ -133,7 +133,9 @@ class Diagnosis(ByName[LatentRecovery]):
         text = f"{card.reference}: {card.quality.verdict}"
         if self.uninformed and not card.quality.learned_nothing:
             text += f"; nothing learned about {listed(self.uninformed)}"
-        if self._recovery:
+        if self._recovery and card.field:
+            text += f". Recovery is of {self._recovery.cases} held-out recordings"
+        elif self._recovery:
             sizes = " to ".join(map(str, dict.fromkeys(self._recovery.observations)))
             text += f". Recovery is of {self._recovery.cases} held-out simulations with {sizes} observation"
             text += "s" * (sizes != "1")

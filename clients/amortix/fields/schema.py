@@ -109,13 +109,25 @@ def is_usable(values: Fields) -> bool:
     return bool((np.abs(values) <= LARGEST).all())
 
 
+def _unlike(given: tuple[int, ...], shape: Shape) -> str:
+    given = (given[0], 1, *given[1:]) if len(given) == 3 else given
+    if sorted(given) == sorted(shape):
+        return "Its axes are in another order"
+    if len(given) != len(shape):
+        return f"It has {len(given)} axes"
+    names = ("frames", "channels", "rows", "columns")
+    return "It has " + "; ".join(
+        f"{own} {name}, not {wanted}" for name, own, wanted in zip(names, given, shape, strict=True) if own != wanted
+    )
+
+
 def as_field(given: Any, shape: Shape) -> Fields:
     """One whole recording of this shape, with every value there."""
     values = as_array(given, FIELD)
     if values.shape != shape and (shape[1] > 1 or values.shape != (shape[0], *shape[2:])):
         raise InvalidInput(
             f"the field has the shape {values.shape}; this model takes {shape}: frames, channels, height and width, "
-            "from the initial state on, at the simulator's own times and places",
+            f"from the initial state on, at the simulator's own times and places. {_unlike(values.shape, shape)}",
             FIELD,
         )
     if not is_usable(values):

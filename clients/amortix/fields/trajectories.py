@@ -18,6 +18,7 @@ import safetensors
 from msgspec.structs import replace
 
 from amortix.fields.hdf5 import SIGNATURE, Hdf5File
+from amortix.fields.pairing import check_pairing
 from amortix.fields.schema import AXES, FORMAT_VERSION, FieldSchema, as_array, is_usable, parameters_of
 from amortix.fields.streams import Stack, Streamed, chosen, each, joined
 from amortix.simulate.dataset_checks import as_numbers, check_prior, check_rows
@@ -84,7 +85,8 @@ class Trajectories(JobSubject):
             The trajectories, with those that failed set apart.
 
         Raises:
-            InvalidInput: A shape is wrong, a column is missing, or the values do not follow the declared priors.
+            InvalidInput: A shape is wrong, a column is missing, the values do not follow the declared priors, or the
+                recordings differ from the fields in their order, arrangement or units.
 
         Example:
             amortix.Trajectories.from_arrays([amortix.latent("leak", (0, 1))], {"leak": leaks}, fields)
@@ -110,6 +112,8 @@ class Trajectories(JobSubject):
         snapped = [c if v.labels else as_numbers(v, c) for v, c in zip(declared, np.column_stack(table).T, strict=True)]
         made = Trajectories.of(schema, np.column_stack(snapped), values, recorded)
         made.check()
+        if recorded is not None:
+            check_pairing(made.fields, made.recordings)
         return made
 
     @staticmethod

@@ -104,9 +104,10 @@ def _at_bound(variable: Variable, transform: Transform, side: int, edge: float) 
 
 
 def poor_fit(card: Card, fit: Fit) -> Notice:
-    reasons = "".join(f"; {misfit.message}" for misfit in fit.misfits)
+    reasons = "".join(f"; {misfit.message}" for misfit in fit.misfits if not card.field)
+    given = "this field" if card.field else "these observations"
     message = (
-        f"{card.name} is unlikely to have produced these observations under these priors "
+        f"{card.name} is unlikely to have produced {given} under these priors "
         f"(p = {fit.p_value:.1g}){reasons}; do not trust this answer"
     )
     return Notice("poor_fit", message)

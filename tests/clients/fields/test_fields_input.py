@@ -135,6 +135,24 @@ def test_arrays_become_a_file_and_come_back(trajectories, tmp_path):
             amortix.Trajectories.from_arrays([SPREAD, LEAK], columns, given)
 
 
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda seen: seen[::-1], "in the same order"),
+        (lambda seen: seen.swapaxes(3, 4), "height and width swapped"),
+        (lambda seen: seen[:, :, :, ::-1], "upside down"),
+        (lambda seen: 1000 * seen, "same units"),
+    ],
+)
+def test_recordings_must_be_those_of_their_fields(trajectories, spoil, message):
+    given = [SPREAD, LEAK], dict(zip(("spread", "leak"), trajectories.parameters.T, strict=True)), trajectories.fields
+    rng = np.random.default_rng(0)
+    for poor in (rng.normal(trajectories.fields, 0.5), trajectories.fields.clip(0.02, 0.3).round(1)):
+        assert amortix.Trajectories.from_arrays(*given, recordings=poor).usable == 120
+    with pytest.raises(amortix.InvalidInput, match=message):
+        amortix.Trajectories.from_arrays(*given, recordings=spoil(rng.normal(trajectories.fields, NOISE)))
+
+
 def test_saving_over_a_file_leaves_what_was_loaded_from_it_and_failures_alone_can_be_saved(trajectories, tmp_path):
     trajectories.save(tmp_path / "t")
     loaded = amortix.Trajectories.load(tmp_path / "t")

@@ -45,6 +45,8 @@ def card_html(card: Card) -> str:
     limits = f"{card.limits.min_observations} to {card.limits.max_observations} observations"
     if most := most_trials(card.variables):
         limits = f"up to {most} trials"
+    elif card.field:
+        limits = f"a field of shape {card.field.shape}"
     return html([(["", "role", "values", "at", ""], rows, 5)], f"{card.reference}: {card.description} Takes {limits}.")
 
 
