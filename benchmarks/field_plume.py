@@ -1,6 +1,7 @@
 """A plume that drifts and spreads: whether direction is read, and what a large grid costs.
 
 python -m benchmarks.field_plume direction
+python -m benchmarks.field_plume blob
 python -m benchmarks.field_plume scale
 """
 
@@ -10,13 +11,14 @@ import re
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 import amortix
-from benchmarks.fields import beside_least_squares
+from benchmarks.fields import beside_least_squares, foreign_table
 
 FRAMES, NOISE = 9, 0.02
 LATENTS = [amortix.latent("east", (-1, 1)), amortix.latent("south", (-1, 1)), amortix.latent("spread", (0.05, 0.5))]
@@ -27,6 +29,12 @@ DIRECTION = {
     "reader": {"steps": 1500},
     "posterior": {"steps": 2000},
 }
+OTHER_PHYSICS = {
+    "none: true recordings": {},
+    "spreads 10% faster down": {"stretch": 1.1},
+    "spreads 50% faster down": {"stretch": 1.5},
+    "leaks 2% a frame": {"leak": 0.02},
+}
 # A few steps of each stage: the time is nearly all in reading the trajectories.
 SCALE = {
     "tokenizer": {"steps": 20},
@@ -36,7 +44,7 @@ SCALE = {
 }
 
 
-def plume_on(size):
+def plume_on(size, is_blob=False):
     down, across = 2 * np.pi * np.fft.fftfreq(size)[:, None], 2 * np.pi * np.fft.rfftfreq(size)
     squared = down**2 + across**2
 
@@ -44,21 +52,36 @@ def plume_on(size):
         smooth = np.fft.irfft2(np.fft.rfft2(rng.normal(size=(size, size))) * np.exp(-2 * squared))
         return smooth / smooth.std()
 
-    @amortix.field_simulator(*LATENTS, initial=clouds, noise=lambda field, rng: rng.normal(field, NOISE))
-    def plume(east, south, spread, initial):
+    def blob(rng):
+        distance = np.square(np.mgrid[:size, :size] - rng.uniform(0.3, 0.7, (2, 1, 1)) * size).sum(0)
+        return rng.uniform(0.8, 1.2) * np.exp(-distance / rng.uniform(5, 9))
+
+    @amortix.field_simulator(*LATENTS, initial=blob if is_blob else clouds, noise=lambda f, rng: rng.normal(f, NOISE))
+    def plume(east, south, spread, initial, stretch=1.0, leak=0.0):
         """Advection and diffusion on a periodic grid, solved exactly."""
-        rate = spread * squared + 1j * (east * across + south * down)
+        rate = spread * (stretch * down**2 + across**2) + 1j * (east * across + south * down) + leak
         return np.fft.irfft2(np.fft.rfft2(initial) * np.exp(-np.arange(FRAMES)[:, None, None] * rate))
 
     return plume
 
 
-def direction(folder):
-    plume = plume_on(16)
+def foreign_fields(plume, true):
+    rng = np.random.default_rng(0)
+    for name, change in OTHER_PHYSICS.items():
+        fields = (
+            plume(*row, field[0, 0], **change) for row, field in zip(true.parameters[:100], true.fields, strict=False)
+        )
+        yield name, (plume.record(field, rng) for field in fields), true.parameters[:100]
+
+
+def direction(folder, is_blob=False):
+    plume = plume_on(16, is_blob)
+    true = plume.simulate(300, seed=1, workers=0, progress=False)
     with amortix.local(folder, "cpu") as client:
         model = client.train(plume, config=DIRECTION, workers=0, progress=False)
         print(f"Trained in {time.process_time():.0f} s of CPU")
-        beside_least_squares(model, plume, plume.simulate(300, seed=1, workers=0, progress=False), 300)
+        beside_least_squares(model, plume, true, 300)
+        foreign_table(model, foreign_fields(plume, true))
 
 
 def write(path, count):
@@ -94,9 +117,10 @@ def scale(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("what", choices=["direction", "scale"])
+    runs = {"direction": direction, "blob": partial(direction, is_blob=True), "scale": scale}
+    parser.add_argument("what", choices=runs)
     with tempfile.TemporaryDirectory() as folder:
-        {"direction": direction, "scale": scale}[parser.parse_args().what](Path(folder))
+        runs[parser.parse_args().what](Path(folder))
 
 
 if __name__ == "__main__":

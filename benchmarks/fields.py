@@ -36,6 +36,12 @@ OTHER_PHYSICS = {
     "v diffuses 10% slower": {"diffusion": (0.16, 0.072)},
     "v diffuses 50% faster": {"diffusion": (0.16, 0.12)},
     "feed 0.08, past its bound": {"feed": 0.08},
+    "v diffuses 20% faster down": {
+        "more": lambda u, v: [0 * u, 0.016 * (np.roll(v, 1, 0) + np.roll(v, -1, 0) - 2 * v)]
+    },
+    "a drift of 0.1 cells a frame": {"more": lambda *both: 0.002 * (np.roll(both, 1, 2) - np.roll(both, -1, 2))},
+    "a source of v, 0.0002": {"more": lambda u, v: [0 * u, 0 * v + 0.0002]},
+    "a second reaction, 0.005 u v": {"more": lambda u, v: [-0.005 * u * v, 0.005 * u * v]},
 }
 
 
@@ -104,13 +110,13 @@ def foreign_fields(true, count):
         yield name, fields, np.array([[row["feed"], row["kill"]] for row in rows])
 
 
-def foreign_table(model, true, count):
-    print(f"\n{'field':28}refused  warned  silent   flagged or else covered: each latent, both at once")
-    for name, fields, truths in foreign_fields(true, count):
+def foreign_table(model, kinds):
+    print(f"\n{'field':32}refused  warned  silent   flagged or else covered: each latent, all at once")
+    for name, fields, truths in kinds:
         found, verdicts = answers(model, fields)
         safe = covered(found, truths) | (verdicts != "silent")[:, None]
         counts = "".join(f"{np.sum(verdicts == verdict):7} " for verdict in ("refused", "warned", "silent"))
-        print(f"{name:28}{counts}{safe[:, 0].sum():8}{safe[:, 1].sum():5}{safe.all(1).sum():8}", flush=True)
+        print(f"{name:32}{counts}{''.join(f'{each:5}' for each in safe.sum(0))}{safe.all(1).sum():8}", flush=True)
 
 
 def main():
@@ -124,7 +130,7 @@ def main():
     with amortix.local(arguments.models, "cpu") as client:
         model = client.model("gray_scott")
         beside_least_squares(model, gray_scott, true, arguments.fitted)
-        foreign_table(model, true, arguments.foreign)
+        foreign_table(model, foreign_fields(true, arguments.foreign))
 
 
 if __name__ == "__main__":

@@ -46,15 +46,18 @@ def camera(field, rng):
 @amortix.field_simulator(
     amortix.latent("feed", (0.02, 0.06)), amortix.latent("kill", (0.054, 0.066)), initial=drops, noise=camera
 )
-def gray_scott(feed, kill, initial, diffusion=DIFFUSION, frame_time=FRAME_TIME):
-    """Two chemicals that react and diffuse: they die out, fill the dish, or form spots, stripes, holes or chaos."""
+def gray_scott(feed, kill, initial, diffusion=DIFFUSION, frame_time=FRAME_TIME, more=None):
+    """Two chemicals that react and diffuse: they die out, fill the dish, or form spots, stripes, holes or chaos.
+
+    `more` gives further rates of change of u and v, for recordings of other physics.
+    """
 
     def reaction(spectra):
         u, v = fft.irfft2(spectra.reshape(2, SIZE, -1))
         converted = fft.rfft2(u * v * v).ravel()
         change = np.concatenate([-converted, converted])
         change[0] += feed * SIZE**2
-        return change
+        return change + fft.rfft2(more(u, v)).ravel() if more else change
 
     linear = [-diffusion[0] * SQUARED_WAVES - feed, -diffusion[1] * SQUARED_WAVES - feed - kill]
     solver, spectra = ETD4(np.ravel(linear), reaction), [fft.rfft2(initial).ravel()]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amortix.fields.law import Law
 from amortix.fields.schema import Fields
 from amortix.fields.terms import OWN_TERMS, PICKS, Terms, picked_steps
 from amortix.spec.arrays import Floats
@@ -26,7 +27,8 @@ FARTHEST = 1e3
 
 def reading_size(parameters: int, channels: int) -> int:
     """`parameters` counts each label as one."""
-    return 2 * parameters + WINDOWS * channels * MISFITS
+    law = Law((2, channels, 1, 1), {"centre": np.zeros(channels), "spread": np.ones(channels), "wraps": np.ones(2)})
+    return 2 * parameters + channels * (WINDOWS * MISFITS + len(law.suspects))
 
 
 def through(weights: Mapping[str, Array], name: str, x: Array, activation: Callable[[Array], Array]) -> Array:
@@ -51,14 +53,17 @@ def whitened(arrays: Mapping[str, NDArray[Any]], cells: Fields) -> Fields:
 
 class Reader:
     """One network turns each cell into linear equations for the parameters, and all are solved by least squares.
-    Another predicts each cell's change, given those estimates, and its residuals are held against the local terms.
+    The `law` refines those estimates. Another network predicts each cell's change from them, and its residuals are
+    held against the local terms. A reader of an earlier release has no law.
 
-    A reading is the estimates, on scales where the prior's SD is 1; the logs of their SDs; and then the misfits.
+    A reading is the estimates, on scales where the prior's SD is 1; the logs of their SDs; the misfits; and then the
+    law's scores.
     """
 
     def __init__(self, shape: tuple[int, ...], arrays: Mapping[str, NDArray[Any]]) -> None:
         self.arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
         self.terms = Terms(shape, self.arrays)
+        self.law = Law(shape, self.arrays) if "law.trust" in arrays else None
         self.parameters: int = arrays["blocks.change.0.weight"].shape[1] - self.terms.after
         self._steps, step = np.unique(picked_steps(shape[0]), return_inverse=True)
         # [windows, steps]: each step's share in each window.
@@ -67,8 +72,22 @@ class Reader:
     def read(self, field: Fields) -> Floats:
         cells = self.terms.cells(field, self._steps)
         white = whitened(self.arrays, cells)
-        estimates, sds = self._solved(white)
-        return np.concatenate([estimates, np.log(sds), self._misfits(cells, white, estimates).ravel()])
+        estimates, precision = self._solved(white)
+        scores = np.empty(0)
+        if self.law:
+            moments = self.law.moments(field)
+            estimates, precision = self.law.refined(moments, estimates, precision, self.arrays["law.trust"][0])
+            scores = self.law.scores(moments, estimates)
+        log_sds = np.log(np.sqrt(np.linalg.inv(precision).diagonal()))
+        return np.concatenate([estimates, log_sds, self._misfits(cells, white, estimates), scores], axis=None)
+
+    def evidence(self, readings: Floats) -> list[Floats]:
+        """Of rows of readings: the misfits, and the law's scores."""
+        return np.split(readings[:, 2 * self.parameters :], [WINDOWS * self.terms.channels * MISFITS], 1)
+
+    def first_estimates(self, field: Fields) -> tuple[Floats, Floats]:
+        """The network's, and their precision."""
+        return self._solved(whitened(self.arrays, self.terms.cells(field, self._steps)))
 
     def _solved(self, white: Fields) -> tuple[Floats, Floats]:
         steps, places, _ = white.shape
@@ -78,8 +97,7 @@ class Reader:
         weights = np.exp(self.arrays["log_weights"][0]) * self._shares.sum(0) / (PICKS * places)
         products = np.tensordot(weights, equations.swapaxes(1, 2) @ equations, 1)
         precision = products[1:, 1:] + np.diag(1 + RIDGE * products.diagonal()[1:])
-        covariance = np.linalg.inv(precision)
-        return covariance @ products[1:, 0], np.sqrt(covariance.diagonal())
+        return np.linalg.inv(precision) @ products[1:, 0], precision
 
     def _misfits(self, cells: Fields, white: Fields, estimates: Floats) -> Floats:
         """Score tests for one more term in the dynamics, each given the terms before it."""

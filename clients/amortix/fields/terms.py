@@ -6,7 +6,7 @@ derivatives keep their sign. Stored readers depend on these definitions.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from amortix.fields.schema import Fields
 
-MOST_DEGREE, MOST_PRODUCTS = 3, 20
+Test = tuple[int, int, int]
+
+DEGREES, MOST_PRODUCTS = range(2, 4), 20
 # The test functions are Gaussians. Their widths go, in cells, from the first to the second or a twelfth of the grid.
 FINEST, COARSEST, SCALES = 0.7, 5.0, 4
 # Each test function's scale, and its derivative's order down and across. Only the smooth ones weigh the products.
@@ -44,21 +46,32 @@ class Terms:
     frame, and those of its second. A frame's terms start with each test function on each channel.
     """
 
-    def __init__(self, shape: tuple[int, ...], scales: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        scales: Mapping[str, NDArray[Any]],
+        of_channels: Sequence[Test] = (*SMOOTH, *SIGNED),
+        of_products: Sequence[Test] = tuple(SMOOTH),
+    ) -> None:
+        self._of_channels = of_channels
+        self._of_products = of_products
         _, self.channels, *grid = shape
         self._centre, self._spread = (scales[name].astype(np.float32)[:, None, None] for name in ("centre", "spread"))
-        self._products = _products(self.channels)
+        self._products = products_of(self.channels, DEGREES, MOST_PRODUCTS)
         self.lattice = _lattice(grid)
         widths = np.geomspace(FINEST, max(COARSEST, max(grid) / 12), SCALES)
         self._down, self._across = (
             {
                 (test[0], test[axis]): _weights(size, places, widths[test[0]], test[axis], wraps)
-                for test in SMOOTH + SIGNED
+                for test in (*of_channels, *of_products)
             }
             for axis, size, places, wraps in zip((1, 2), grid, self.lattice, scales["wraps"], strict=True)
         )
         self._places = np.indices(self.lattice).reshape(2, -1).T / np.array(self.lattice)
-        self.size = OWN_TERMS * self.channels + len(SMOOTH) * len(self._products)
+        # Of each term.
+        self.tests = [test for test in of_channels for _ in range(self.channels)]
+        self.tests += [test for test in of_products for _ in self._products]
+        self.size = len(self.tests)
         # Where the terms of a cell's first frame start, and those of its second.
         self.before, self.after = 3, 3 + self.size
 
@@ -66,13 +79,13 @@ class Terms:
         """[frames, places, terms], from [frames, channels, height, width]."""
         with np.errstate(over="ignore"):
             values = np.clip((frames - self._centre) / self._spread, -FARTHEST, FARTHEST)
-        parts = [self._weighed(values, test) for test in SMOOTH + SIGNED]
+        parts = [self._weighed(values, test) for test in self._of_channels]
         if self._products:
             made: dict[tuple[int, ...], Fields] = {(channel,): values[:, channel] for channel in range(self.channels)}
             for factors in self._products:
                 made[factors] = made[factors[:-1]] * made[factors[-1:]]
             products = np.stack([made[factors] for factors in self._products], 1)
-            parts += [self._weighed(products, test) for test in SMOOTH]
+            parts += [self._weighed(products, test) for test in self._of_products]
         return np.concatenate(parts, 1).swapaxes(1, 2)
 
     def cells(self, field: Fields, steps: NDArray[np.int64], places: NDArray[np.int64] | None = None) -> Fields:
@@ -84,19 +97,19 @@ class Terms:
         pair = terms[position.reshape(2, -1, 1), places]
         return np.concatenate([time, self._places[places], *pair], -1, dtype=np.float32)
 
-    def _weighed(self, values: Fields, test: tuple[int, int, int]) -> Fields:
+    def _weighed(self, values: Fields, test: Test) -> Fields:
         scale, down, across = test
         rows = values.reshape(-1, values.shape[-1]) @ self._across[scale, across].T
         weighed: Fields = self._down[scale, down] @ rows.reshape(*values.shape[:3], -1)
         return weighed.reshape(*values.shape[:2], -1)
 
 
-def _products(channels: int) -> list[tuple[int, ...]]:
-    """The factors of each, up to the highest degree at which they are few enough."""
+def products_of(count: int, degrees: range, most: int) -> list[tuple[int, ...]]:
+    """The factors of each product of so many things, up to the highest degree at which they are few enough."""
     found: list[tuple[int, ...]] = []
-    for degree in range(2, MOST_DEGREE + 1):
-        more = list(combinations_with_replacement(range(channels), degree))
-        if len(found) + len(more) > MOST_PRODUCTS:
+    for degree in degrees:
+        more = list(combinations_with_replacement(range(count), degree))
+        if len(found) + len(more) > most:
             break
         found += more
     return found

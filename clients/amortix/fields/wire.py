@@ -32,8 +32,8 @@ class Behaviour(Struct, kw_only=True):
     `tokens` are the recording as a context for its model, and `codes` its discrete tokens. `category` is its kind of
     behaviour, where 0 is the commonest. `reconstruction_error` is what the codes lose of its standardized features.
     `novelty` weighs that, and the features' distance from the nearest category, and is refused above `threshold`.
-    `misfit` weighs the change from frame to frame that no parameters explain. Both are below 1 for nine true
-    recordings in ten. A recording is `familiar` unless either refuses it.
+    `misfit` weighs the change from frame to frame that no parameters explain. Both are below 1 for most true
+    recordings. A recording is `familiar` unless either refuses it.
     """
 
     model: str

@@ -34,8 +34,8 @@ CAUTIONED = 0.05
 # So many true fields get a warning for their misfit, and so many times that misfit is refused.
 MISFITTING, GROSS_MISFIT = 0.02, 1.5
 COMPONENTS = 4
-# For each misfit, what is usual in a category leans towards what is in all as much as so many rows would.
-ROWS_A_MISFIT = 1.0
+# For each misfit, and for a law's scores, what is usual in a category leans towards all as much as so many rows would.
+ROWS_A_MISFIT, ROWS_A_SCORE = 1.0, 20.0
 
 
 def scales_of(features: Floats) -> dict[str, Floats]:
@@ -58,13 +58,11 @@ def with_categories(tokenizer: Tokenizer, known: Tokenized, count: int) -> Token
 def with_doubts(tokenizer: Tokenizer, known: Tokenized, held_out: Tokenized) -> Tokenizer:
     """With all that `novelty` needs."""
     categories = tokenizer.categories(known)
-    squares = np.square(known.features - known.reconstruction)
     members = [categories == category for category in range(len(tokenizer.arrays["centroids"]))]
-    misses = [(squares[own].sum(0) + PRIOR_ROWS * squares.mean(0)) / (own.sum() + PRIOR_ROWS) for own in members]
     means, whitening = _shapes(known.features, members, PRIOR_ROWS)
     arrays = tokenizer.arrays | {
         "means": means,
-        "misses": np.sqrt(np.array(misses) + FINEST**2),
+        "misses": _spreads(known.features - known.reconstruction, members, PRIOR_ROWS),
         "whitening": whitening,
     }
     doubts = Tokenizer(arrays).doubts(held_out)
@@ -81,12 +79,23 @@ def observer_of(
     room = np.ptp(numbers, axis=0)
     arrays["bounds"] = np.stack([numbers.min(0) - room, numbers.max(0) + room])
     categories = tokenizer.categories(known)
-    misfits = readings[training, 2 * reader.parameters :]
+    misfits, scores = reader.evidence(readings[training])
     members = [categories[training] == category for category in range(len(tokenizer.arrays["centroids"]))]
     arrays["means"], arrays["whitening"] = _shapes(misfits, members, ROWS_A_MISFIT * misfits.shape[1])
-    unscaled = Observer(tokenizer, reader, arrays | {"usual": np.ones(len(members))})
-    distances = unscaled.misfit(known.take(held_out), readings[held_out])
-    return Observer(tokenizer, reader, arrays | {"usual": _usual(distances, categories[held_out], len(members))})
+    arrays["score_means"] = np.array([scores[own].sum(0) / (own.sum() + ROWS_A_SCORE) for own in members])
+    arrays["score_spreads"] = _spreads(scores - arrays["score_means"][categories[training]], members, ROWS_A_SCORE)
+    doubts = Observer(tokenizer, reader, arrays).doubts(categories[held_out], readings[held_out])
+    usual = _usual(doubts, categories[held_out], len(members))
+    # The scores are each category's own already, and a quantile of its few rows would only blur them.
+    usual[:, 1] = max(np.quantile(doubts[:, 1], USUAL), FINEST)
+    return Observer(tokenizer, reader, arrays | {"usual": usual})
+
+
+def _spreads(offsets: Floats, members: Sequence[Bools], prior_rows: float) -> Floats:
+    """Each category's root mean squares."""
+    squares = np.square(offsets)
+    means = [(squares[own].sum(0) + prior_rows * squares.mean(0)) / (own.sum() + prior_rows) for own in members]
+    return np.asarray(np.sqrt(np.array(means) + FINEST**2))
 
 
 def _shapes(rows: Floats, members: Sequence[Bools], prior_rows: float) -> tuple[Floats, Floats]:

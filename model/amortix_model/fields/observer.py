@@ -13,6 +13,7 @@ from amortix.fields.streams import Stack, each
 from amortix.spec.arrays import Floats
 from amortix.spec.variables import Variable, data, vector
 from amortix.spec.wire import Token
+from amortix_model.encoding.layout import Ints
 from amortix_model.fields.tokenizer import Tokenized, Tokenizer
 
 # The posterior is told which rows are the world model's, so that it never takes their errors for a recording's.
@@ -25,7 +26,7 @@ class Observer:
     without a `reader`, the tokens.
 
     `arrays` has the components' `axes`, the `bounds` of the data, and for the misfit each category's `means`,
-    `whitening` and `usual` distance.
+    `whitening` and `usual` distance. For a law's scores it has each category's `score_means` and `score_spreads`.
     """
 
     tokenizer: Tokenizer
@@ -54,14 +55,24 @@ class Observer:
         return np.pad(np.clip(numbers, *self.arrays.get("bounds", (-np.inf, np.inf))), [(0, 0), (0, 1)])
 
     def misfit(self, tokenized: Tokenized, readings: Floats) -> Floats:
-        """The Mahalanobis distance of the misfits, as a multiple of what is usual in this category."""
-        assert self.reader
+        """The larger of the doubts, each as a multiple of what is usual in this category."""
         category = self.tokenizer.categories(tokenized)
-        offsets = readings[:, None, 2 * self.reader.parameters :] - self.arrays["means"][category, None]
-        distances = np.array(
-            [np.square(row @ self.arrays["whitening"][own]).mean() for row, own in zip(offsets, category, strict=True)]
-        )
-        return np.asarray(np.sqrt(distances) / self.arrays["usual"][category])
+        usual = self.arrays["usual"][category].reshape(len(category), -1)
+        return np.asarray((self.doubts(category, readings) / usual).max(1))
+
+    def doubts(self, category: Ints, readings: Floats) -> Floats:
+        """[rows, 1 or 2]: the Mahalanobis distance of the misfits, and the furthest of a law's scores.
+
+        One term that the simulator lacks moves few of the numbers, so it would drown in a distance over all of them.
+        """
+        assert self.reader
+        arrays = self.arrays
+        misfits, scores = self.reader.evidence(readings)
+        offsets = zip(misfits - arrays["means"][category], category, strict=True)
+        found = [np.sqrt([np.square(row @ arrays["whitening"][own]).mean() for row, own in offsets])]
+        if self.reader.law:
+            found.append((np.abs(scores - arrays["score_means"][category]) / arrays["score_spreads"][category]).max(1))
+        return np.column_stack(found)
 
 
 def context_of(variables: Sequence[Variable], row: Floats) -> list[Token]:

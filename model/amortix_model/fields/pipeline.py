@@ -39,6 +39,7 @@ from amortix_model.fields.calibration import (
 from amortix_model.fields.checks import compare, composition_checks, feature_divergences, prior_checks, recorded
 from amortix_model.fields.config import FieldConfig, WorldConfig
 from amortix_model.fields.exploration import Explorer
+from amortix_model.fields.law_fitting import with_law
 from amortix_model.fields.observer import SOURCE, Observer
 from amortix_model.fields.posterior import intervals, train_posterior
 from amortix_model.fields.reader_training import Cells, ReaderRun
@@ -214,12 +215,12 @@ class Pipeline:
                     cells, trajectories.schema.variables, trajectories.parameters[truth.training], config, seed, path
                 )
                 self._train(run, "the reader")
-            reader = Reader(trajectories.schema.shape, run.arrays())
+            reader = Reader(trajectories.schema.shape, with_law(run.arrays(), truth))
             return reader.arrays | {
                 "readings": np.array([reader.read(field) for field in each(trajectories.recordings)])
             }
 
-        arrays = self.workspace.kept(self.workspace.path("readings", path.name), trained)
+        arrays = self.workspace.kept(self.workspace.path("readings", path.name, "with a law"), trained)
         readings = arrays.pop("readings")
         return Reader(trajectories.schema.shape, arrays), readings
 

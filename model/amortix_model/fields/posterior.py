@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from msgspec.structs import replace as changed
+from scipy import stats
 
 from amortix.simulate.dataset import Dataset
 from amortix.spec.arrays import Floats
@@ -29,10 +30,16 @@ from amortix_model.training.run import Trained
 
 # A field always gives all of its data. Fewer are seen only by the fit check.
 SETTINGS = {"whole_share": 0.95}
+# Without this, a link could not tell how far a known latent is from its estimate, and no two would be correlated.
+NETWORK = {"linear_start": True}
 LEVEL = 0.9
 # Of each true row, up to so many rows in all. They also keep rollouts from drowning the true ones.
 COPIES, MOST_COPIED = 16, 200_000
 GROUP_ROWS, MOST_GROUPS = 75, 6
+# As a share of the error's variance. Copies that differ by less are learned by heart, and give too narrow intervals.
+LEAST_NOISE = 0.25
+# An SD follows its estimate so closely that, left exact, it would give away the estimate without the noise.
+LOG_SD_NOISE = 0.1
 STREAM = 18
 
 
@@ -66,7 +73,8 @@ def train_posterior(
         failed=truth.trajectories.schema.failed,
         estimated=True,
     )
-    settings = suited_config(true, True, SETTINGS | {"seed": config.seed} | config.posterior)
+    network = NETWORK | config.posterior.get("network", {})
+    settings = suited_config(true, True, SETTINGS | {"seed": config.seed} | config.posterior | {"network": network})
     run = finish_run(
         training_data, settings, workspace.path("posterior", training_data.origin, settings), device, 0, report
     )
@@ -85,7 +93,7 @@ def as_if_held_out(truth: Truth, rows: Floats, rng: np.random.Generator) -> Floa
     estimates, log_sds = (
         slice(start, start + targets.shape[1]) for start in len(variables) + np.array([0, 1]) * targets.shape[1]
     )
-    errors = np.abs(rows[:, estimates] - targets) / np.exp(rows[:, log_sds])
+    errors = (rows[:, estimates] - targets) / np.exp(rows[:, log_sds])
     lacking = np.zeros(errors.shape)
     groups = int(np.clip(len(truth.validation) // GROUP_ROWS, 1, MOST_GROUPS))
     for column, own_log_sds in enumerate(rows[:, log_sds].T):
@@ -93,14 +101,19 @@ def as_if_held_out(truth: Truth, rows: Floats, rng: np.random.Generator) -> Floa
         group = np.searchsorted(np.quantile(own_log_sds[truth.validation], np.arange(1, groups) / groups), own_log_sds)
         counts, sums = (
             [np.bincount(group[own], weights[own], groups) for own in (truth.training, truth.validation)]
-            for weights in (np.ones(len(rows)), errors[:, column])
+            for weights in (np.ones(len(rows)), np.abs(errors[:, column]))
         )
         # Variances from mean absolute errors, which a few far ones sway less.
         seen, unseen = np.pi / 2 * (np.array(sums) / np.maximum(counts, 1)) ** 2
-        lacking[:, column] = np.sqrt(np.maximum(unseen - seen, 0))[group] * np.exp(own_log_sds)
+        lacking[:, column] = np.sqrt(np.maximum(unseen - seen, LEAST_NOISE * unseen))[group] * np.exp(own_log_sds)
     chosen = np.tile(truth.training, int(np.clip(MOST_COPIED // len(truth.training), 1, COPIES)))
     copies = rows[chosen]
-    copies[:, estimates] += rng.normal(0, lacking[chosen])
+    # Normal, and correlated as the held-out errors are.
+    scores = stats.norm.ppf(stats.rankdata(errors[truth.validation], axis=0) / (len(truth.validation) + 1))
+    mixing = np.linalg.qr(scores, "r")
+    noise = rng.standard_normal((len(chosen), len(mixing))) @ mixing / np.linalg.norm(mixing, axis=0).clip(min=1e-12)
+    copies[:, estimates] += lacking[chosen] * noise
+    copies[:, log_sds] += rng.normal(0, LOG_SD_NOISE, noise.shape)
     return copies
 
 

@@ -60,7 +60,8 @@ def behaviour_of(model: Model, store: Store, request: TokenizeRequest) -> Behavi
         if request.strict:
             raise UnfamiliarField(
                 f"{problem}. Check its units, the order of its channels, the time between its frames and its noise "
-                "against the simulator's. To get its tokens all the same, tokenize it with strict set to false",
+                "against the simulator's, and whether that lacks a source, a drift or a dependence on direction. "
+                "To get its tokens all the same, tokenize it with strict set to false",
                 FIELD,
             )
         notices = [Notice("poor_fit", f"{problem}; do not trust an answer from these tokens")]
@@ -131,5 +132,5 @@ def _given(card: Card, observer: Observer, request: TokenizeRequest) -> tuple[Fl
 def _row(given: list[float] | None, count: int, name: str) -> Floats:
     row = np.array([given or []], np.float64)
     if row.size != count or not np.isfinite(row).all():
-        raise InvalidInput(f"give {count} finite numbers, as the SDK computes them, or the field itself", name)
+        raise InvalidInput(f"give {count} finite numbers, as a current SDK computes them, or the field itself", name)
     return row

@@ -17,6 +17,7 @@ from amortix_model.fields import checks
 from amortix_model.fields.calibration import FINEST, scales_of, threshold_of, with_categories
 from amortix_model.fields.config import ExplorationConfig, ReaderConfig, TokenizerConfig, WorldConfig, to_field_config
 from amortix_model.fields.exploration import Explorer
+from amortix_model.fields.law_fitting import with_law
 from amortix_model.fields.operator import fourier_matrix
 from amortix_model.fields.posterior import as_if_held_out, intervals, train_posterior
 from amortix_model.fields.reader_training import Cells, ReaderRun
@@ -142,7 +143,8 @@ def test_a_grid_of_any_size_with_labels_among_its_parameters():
     assert len(np.unique(rolled[:, -1].reshape(4, -1), axis=0)) == 4
     run = ReaderRun(Cells(made.fields.__getitem__, 4, io.BytesIO()), variables, made.parameters, ReaderConfig(5), 0)
     run.train()
-    reading = Reader(made.schema.shape, run.arrays()).read(made.fields[0])
+    arrays = with_law(run.arrays(), Truth(made, np.empty(0), *np.split(np.arange(4), [3, 4])))
+    reading = Reader(made.schema.shape, arrays).read(made.fields[0])
     assert np.isfinite(reading).sum() == reading_size(4, 2)
 
 
@@ -185,16 +187,24 @@ def test_the_reader_tells_a_drift_from_its_opposite_and_sees_one_that_no_paramet
     def drift(wind, initial, growth=0.0):
         return np.fft.irfft(np.fft.rfft(initial) * np.exp(np.arange(4)[:, None, None] * (growth - 1j * wind * waves)))
 
-    made = drift.simulate(150, progress=False, workers=0)
+    made = drift.simulate(200, progress=False, workers=0)
     cells = Cells(made.recordings.__getitem__, 120, io.BytesIO())
     run = ReaderRun(cells, drift.variables, made.parameters, ReaderConfig(steps=200, width=16, batch_size=8), 0)
     run.train()
     reader = Reader(made.schema.shape, run.arrays())
-    readings = np.array([reader.read(field) for field in made.recordings[120:]])
-    assert readings.shape[1] == reading_size(1, 1)
-    np.testing.assert_allclose(readings[:, 0] / 3**0.5, made.parameters[120:, 0], atol=0.1)
+    readings = np.array([reader.read(field) for field in made.recordings[120:150]])
+    np.testing.assert_allclose(readings[:, 0] / 3**0.5, made.parameters[120:150, 0], atol=0.1)
     growing = reader.read(drift.record(drift(0.3, made.fields[0, 0], 0.3), np.random.default_rng(0)))
     assert (np.abs(growing - readings.mean(0)) / (readings.std(0) + 1e-3))[2:].max() > 6
+
+    split = Truth(made, np.empty(0), np.arange(120), np.arange(150, 200), np.arange(120, 150))
+    reader = Reader(made.schema.shape, with_law(run.arrays(), split))
+    refined = np.array([reader.read(field) for field in made.recordings[120:150]])
+    assert refined.shape[1] == reading_size(1, 1)
+    # The Cramer-Rao bound where the initial state is unknown: from a line through the phases of the four frames.
+    slopes = np.fft.irfft(1j * waves * np.fft.rfft(made.fields[120:150, 0, 0, 0]))
+    bounds = 0.01 / np.sqrt(5 * np.square(slopes).sum(1))
+    assert np.sqrt(np.mean(np.square((refined[:, 0] / 3**0.5 - made.parameters[120:150, 0]) / bounds))) < 2
 
 
 def test_estimates_that_the_reader_learned_by_heart_get_the_error_of_held_out_ones(truth):

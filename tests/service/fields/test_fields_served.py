@@ -84,6 +84,16 @@ def test_posteriors_of_new_true_fields_are_calibrated_and_far_narrower_than_the_
     assert not list((made.models / ".checkpoints").iterdir())
 
 
+def test_draws_are_correlated_as_the_errors_of_repeated_recordings_are(made):
+    rng = np.random.default_rng(0)
+    with warnings.catch_warnings(action="ignore"):
+        contexts = [made.model.tokenize(camera(CLEAN, rng), strict=False).tokens for _ in range(60)]
+    repeated = np.corrcoef([[token.value for token in tokens[:2]] for tokens in contexts], rowvar=False)[0, 1]
+    draws = made.model.condition(field=RECORDING).sample(1000, seed=0)
+    assert repeated < -0.4
+    assert np.corrcoef(draws["spread"], draws["leak"])[0, 1] == pytest.approx(repeated, abs=0.25)
+
+
 def test_one_call_gives_the_same_posterior_everywhere(made, served):
     async def asked():
         async with amortix.connect_async(served.url) as client:
@@ -102,7 +112,7 @@ def test_one_call_gives_the_same_posterior_everywhere(made, served):
     for field in (RECORDING, RECORDING[:, None]):
         raw = served.http.post("/v1/models/heat/tokenize", json={"field": field.tolist()}).json()
         assert raw == msgspec.to_builtins(behaviour)
-    prior = amortix.Prior(mean=0.1, sd=0.005)
+    prior = amortix.Prior(mean=0.099, sd=0.002)
     first, later = made.model.condition(field=RECORDING, leak=prior), made.model.condition(leak=prior)
     assert first.context_id == later.condition(field=RECORDING).context_id
     assert first.predict("leak").sd < here.predict("leak").sd
@@ -161,9 +171,10 @@ def spoiled(value):
 @pytest.mark.parametrize(
     ("field", "message"),
     [
-        (RECORDING[:-1], r"shape \(6, 8, 8\); this model takes \(7, 1, 8, 8\)"),
-        (RECORDING[..., None], "this model takes"),
-        (RECORDING[0], "this model takes"),
+        (RECORDING[:-1], r"shape \(6, 8, 8\); this model takes \(7, 1, 8, 8\).*6 frames, not 7"),
+        (RECORDING[..., None], "axes are in another order"),
+        (np.stack([RECORDING[:, :4]] * 2, 1), "2 channels, not 1; 4 rows, not 8"),
+        (RECORDING[0], "has 2 axes"),
         (spoiled(np.nan), r"1 of the field's values are NaN.*\(3, 2, 1\)"),
         (spoiled(-np.inf), "infinite"),
         (spoiled(1e300), "beyond"),
@@ -209,8 +220,8 @@ def test_a_foreign_field_gets_no_confident_answer(served, field):
         ("heat", '{"field": [[[[1.0], []]]]}', "real numbers"),
         ("heat", '{"features": [1.0]}', "45 finite"),
         ("heat", f'{{"features": [{"0, " * 44}NaN]}}', "45 finite"),
-        ("heat", f'{{"features": [{"0, " * 44}0]}}', "46 finite"),
-        ("heat", f'{{"features": [{"-1.7e308, " * 44}1.7e308], "reading": [{"1.7e308, " * 45}0]}}', "unlike those"),
+        ("heat", f'{{"features": [{"0, " * 44}0]}}', "63 finite"),
+        ("heat", f'{{"features": [{"-1.7e308, " * 44}1.7e308], "reading": [{"1.7e308, " * 62}0]}}', "unlike those"),
         ("gaussian", '{"features": []}', "takes no field"),
     ],
 )
@@ -300,6 +311,21 @@ def test_dynamics_that_are_nearly_the_simulators_are_refused_for_their_misfit(ma
     with pytest.raises(amortix.UnfamiliarField, match="no parameters explain"):
         made.model.condition(field=field)
     assert made.model.tokenize(RECORDING).misfit < made.model.card.field.reader.caution
+
+
+@pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
+def test_diffusion_that_depends_on_direction_is_flagged(made, few):
+    down = np.arange(len(CLEAN))[:, None, None] * (2 * np.pi * np.fft.fftfreq(8)[:, None]) ** 2
+    misfits = []
+    for (spread, _), clean, recording in zip(few.parameters[:40], few.fields[:, :, 0], few.recordings, strict=False):
+        stretched = np.fft.irfft2(np.fft.rfft2(clean) * np.exp(-0.3 * spread * down))
+        misfits.append(made.model.tokenize(recording[:, 0] + (stretched - clean), strict=False).misfit)
+    assert np.mean(np.array(misfits) > made.model.card.field.reader.caution) >= 0.9
+
+
+def test_a_model_of_fields_speaks_of_recordings(made):
+    assert "held-out recordings" in " ".join(repr(made.model.diagnose()).split())
+    assert "observations" not in made.model._repr_html_()
 
 
 @pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
