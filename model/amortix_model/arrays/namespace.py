@@ -23,9 +23,6 @@ RMS_EPSILON = 1e-6
 LAYER_NORM_EPSILON = 1e-5
 
 _NOT_IN_NUMPY = {
-    "erf": special.erf,
-    "sigmoid": special.expit,
-    "softplus": lambda x: np.logaddexp(x, 0),
     "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
     "gelu": lambda x: x * special.ndtr(x),
 }
@@ -38,13 +35,6 @@ def _elementwise(name: str) -> Callable[..., Array]:
     return function
 
 
-def _reduction(name: str) -> Callable[..., Array]:
-    def function(self: Namespace, x: Array, axis: int, keepdims: bool = False) -> Array:
-        return self._reduce(name, x, axis, keepdims)
-
-    return function
-
-
 class Namespace:
     """Numbers are float32, and indices int64."""
 
@@ -53,30 +43,21 @@ class Namespace:
     exp = _elementwise("exp")
     sqrt = _elementwise("sqrt")
     sin = _elementwise("sin")
-    cos = _elementwise("cos")
     tanh = _elementwise("tanh")
     asinh = _elementwise("asinh")
-    erf = _elementwise("erf")
     round = _elementwise("round")
-    sigmoid = _elementwise("sigmoid")
-    softplus = _elementwise("softplus")
     silu = _elementwise("silu")
     gelu = _elementwise("gelu")
     # Of two arrays; `clip` takes numbers.
     maximum = _elementwise("maximum")
     minimum = _elementwise("minimum")
 
-    sum = _reduction("sum")
-    mean = _reduction("mean")
-    max = _reduction("amax")
-    min = _reduction("amin")
-
     def _map(self, name: str, *operands: Array) -> Array:
         function = _NOT_IN_NUMPY.get(name) or getattr(np, name)
         return function(*operands)
 
-    def _reduce(self, name: str, x: Array, axis: int, keepdims: bool) -> Array:
-        return getattr(np, name)(x, axis, keepdims=keepdims)
+    def sum(self, x: Array, axis: int, keepdims: bool = False) -> Array:
+        return np.sum(x, axis, keepdims=keepdims)
 
     def constant(self, array: Any) -> Array:
         """Every NumPy array that is no weight or input must pass through here, to reach the device."""

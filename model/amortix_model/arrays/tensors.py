@@ -17,7 +17,7 @@ from amortix_model.arrays.passes import Network
 Kind = TypeVar("Kind", bound=Network)
 Precision = Callable[[], AbstractContextManager[object]]
 
-_FUNCTIONAL: dict[str, Callable[..., Tensor]] = {"silu": F.silu, "gelu": F.gelu, "softplus": F.softplus}
+_FUNCTIONAL: dict[str, Callable[..., Tensor]] = {"silu": F.silu, "gelu": F.gelu}
 
 
 class Torch(Namespace):
@@ -31,8 +31,8 @@ class Torch(Namespace):
         function = _FUNCTIONAL.get(name) or getattr(torch, name)
         return function(*operands)
 
-    def _reduce(self, name: str, x: Array, axis: int, keepdims: bool) -> Array:
-        return getattr(torch, name)(x, axis, keepdims)
+    def sum(self, x: Array, axis: int, keepdims: bool = False) -> Array:
+        return torch.sum(x, axis, keepdims)
 
     def constant(self, array: Any) -> Array:
         array = NUMPY.constant(array)

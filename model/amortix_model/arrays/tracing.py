@@ -36,7 +36,6 @@ OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
     "silu": ("QuickGelu", {"alpha": 1.0, "domain": FUSED}),
     "gelu": ("Gelu", {"domain": FUSED}),
 }
-REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "amin": "ReduceMin"}
 
 
 def _is_traced(argument: Any) -> bool:
@@ -69,10 +68,10 @@ class Tracer(Namespace):
         return elementwise(kind, *(promoted(*operands) if operands[1:] else [cast(operands[0], FLOAT)]), **attributes)
 
     @_folded
-    def _reduce(self, name: str, x: Array, axis: int, keepdims: bool) -> Array:
+    def sum(self, x: Array, axis: int, keepdims: bool = False) -> Array:
         x = promoted(x, 0)[0]
         # ONNX Runtime ignores a negative axis of an empty array.
-        made = node(REDUCTIONS[name], x, integers([axis % x.ndim]), keepdims=int(keepdims))
+        made = node("ReduceSum", x, integers([axis % x.ndim]), keepdims=int(keepdims))
         return Traced(made, _replaced(x.shape, axis, *[1] * keepdims), x.dtype)
 
     def to_float(self, x: Array) -> Array:

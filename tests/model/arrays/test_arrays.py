@@ -20,7 +20,7 @@ from amortix_model.runtime.sessions import LocalGraphs
 DECLARED = dense_weights("blocks.0.up", 4, 6) | {"table": Weight((5, 4), sd=1.0)}
 WEIGHTS = {name: weight.initial(np.random.default_rng(0)) for name, weight in DECLARED.items()}
 INPUTS = {"x": ("rows", "tokens", 4), "y": ("rows", "others", 4)}
-UNARY = ["exp", "sin", "cos", "tanh", "asinh", "erf", "round", "sigmoid", "softplus", "silu", "gelu"]
+UNARY = ["exp", "sin", "tanh", "asinh", "round", "silu", "gelu"]
 
 CASES = {
     "arithmetic": lambda xp, w, x, y: [1 - x * 2, -x / 3, 2 / (1 + x**2), abs(x) ** 1.5, w["table"][0] - x, x + x],
@@ -36,7 +36,7 @@ CASES = {
         xp.to_float(xp.arange(x.shape[1] + 1)),
         *xp.split(xp.concat([x, x[:, :0], y], 1), [y.shape[1], x.shape[1]], 1),
     ],
-    "reductions": lambda xp, w, x, y: [xp.sum(x, 1), xp.mean(x, -1, True), xp.max(x, 1), xp.min(x, 0), xp.cumsum(x, 1)],
+    "reductions": lambda xp, w, x, y: [xp.sum(x, 1), xp.sum(x, -1, True), xp.cumsum(x, 1)],
     "counting": lambda xp, w, x, y: [xp.to_float(xp.sum(x > 0, -1)), xp.one_hot(xp.round(x[..., :1]), 3, -1)],
     "shapes": lambda xp, w, x, y: [
         xp.reshape(x, (*x.shape[:2], 2, -1)),
