@@ -11,7 +11,9 @@ from contextlib import ExitStack, contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 IS_FIREFOX = os.environ.get("PLAYGROUND_BROWSER") == "firefox"
-PROGRAMS = ("firefox", "firefox-esr") if IS_FIREFOX else ("chromium", "chromium-browser", "google-chrome")
+# The first is Chromium without its own toolbars, which the others draw even when they are headless.
+CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+PROGRAMS = ("firefox", "firefox-esr") if IS_FIREFOX else CHROMIUMS
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": not IS_FIREFOX}
