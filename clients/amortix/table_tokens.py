@@ -160,7 +160,8 @@ def label_of(declared: Variable | Covariate, text: str) -> str | None:
 
 def _numbers(declared: Variable | Covariate, column: Column) -> list[float | None]:
     if column.unit and (unit := unit_of(declared)) and same_unit(column.unit, unit) is False:
-        column.source.note(f"{shown(column.name)} is in {column.unit}, but was read as {unit}; convert it if need be")
+        cause = f"{shown(column.name)} is in {column.unit}, but {declared.name} is in {unit}"
+        raise InvalidInput(f"{cause}; convert it, or correct its header", column.source.name, "other_unit")
     return column.numbers()
 
 

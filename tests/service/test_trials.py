@@ -148,13 +148,20 @@ def test_a_design_unlike_those_of_a_dataset_is_told(local, folder):
     Store(folder).publish(card_of(run, plan.training_data, "stored"), run.weights())
 
     def told(frame):
-        return [n.message for n in local.model("stored").condition(frame).warnings if n.code == "untried_design"]
+        post = local.model("stored").condition(frame)
+        messages = [n.message for n in post.warnings if n.code == "untried_design"]
+        assert not (messages and post.fit.ok)
+        return messages
 
     frame = assay_frame(200, treated=0.5).fillna(0)
     assert not told(frame)
     assert not told(frame[:5].assign(arm="control"))
     assert "over arm" in told(frame.assign(arm="control"))[0]
     assert "over dose" in told(frame.assign(dose=1))[0]
+    confounded = frame.assign(arm=np.where(frame["dose"] + rng.random(200) > 1.5, *ARM.labels))
+    assert "over dose and arm together" in told(confounded)[0]
+    with pytest.raises(InvalidInput, match="dose: its values or their number depend on the latent effect"):
+        amortix.Dataset.from_columns(declared, columns | {"dose": np.minimum(dose, 2 + columns["effect"][:, None])})
     with pytest.raises(InvalidInput, match="y: these tables have 199 to 200 trials"):
         amortix.Dataset.from_columns(declared, columns | {"y": [*columns["y"][1:], np.zeros(199)]})
 

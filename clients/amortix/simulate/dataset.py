@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from amortix.schema import Schema
-from amortix.simulate.dataset_checks import as_numbers, check_prior, check_rows, mark_outcomes
+from amortix.simulate.dataset_checks import as_numbers, check_design, check_prior, check_rows, mark_outcomes
 from amortix.simulate.dataset_file import WHOLE, DatasetFile, encode
 from amortix.spec.arrays import NO_VALUE, Floats
 from amortix.spec.cards import Limits
@@ -57,7 +57,8 @@ class Dataset:
         Returns:
             The `Dataset`.
         Raises:
-            InvalidInput: The columns disagree with the variables, or the latents are not draws from their priors.
+            InvalidInput: The columns disagree with the variables, or the latents are not draws from their priors,
+                or the places or conditions depend on them.
         Example:
             mass = np.random.default_rng(0).uniform(1, 5, 1000)
             columns = {"mass": mass, "weight": np.random.default_rng(1).normal(mass, 0.1)}
@@ -104,8 +105,10 @@ class Dataset:
             table = np.dstack([*outputs, next(iter(series.values()))[1]])
             order = np.random.default_rng(0).random(table.shape[:2]).argsort(1)
             blocks = [table[np.arange(count)[:, None], order].reshape(count, -1)]
-        dataset = Dataset.of(schema, np.column_stack([*parameters.values(), *blocks]), failed | (observed == 0))
+        rows = np.column_stack([*parameters.values(), *blocks])
+        dataset = Dataset.of(schema, rows, failed | (observed == 0))
         check_prior(schema, dataset.rows[:, : len(parameters)])
+        check_design(schema, rows)
         return dataset
 
     @staticmethod

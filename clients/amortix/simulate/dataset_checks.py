@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -141,7 +141,7 @@ def check_prior(schema: Schema, parameters: Floats) -> None:
         units[var] = rng.random(count) if levels is None else levels
         if not _is_uniform(np.sort(units[var])):
             raise InvalidInput(_NOT_AS_DECLARED, schema.parameters[var].name)
-    standard = (units - units.mean(1, keepdims=True)) / units.std(1, keepdims=True)
+    standard = _standard(units)
     for i, j in np.argwhere(np.triu(np.abs(standard @ standard.T) / count**0.5 > CORRELATION_LIMIT, 1)):
         first, second = schema.parameters[i], schema.parameters[j]
         if i in dependence and base_name(first.name) == base_name(second.name):
@@ -152,6 +152,36 @@ def check_prior(schema: Schema, parameters: Floats) -> None:
                 "so declare independent ones, such as a ratio, or a vector with a multivariate prior",
                 first.name,
             )
+
+
+def check_design(schema: Schema, rows: Floats) -> None:
+    """A model would read a latent off places that depend on it, whatever the values there."""
+    rng = np.random.default_rng(0)
+    latents = [(v, column) for v, column in zip(schema.parameters, rows.T, strict=False) if v.role == "latent"]
+    units = np.array([to_unit(*each, rng) for each in latents]).reshape(len(latents), len(rows))
+    for variable, _, x in islice(schema.series(rows), 1 if schema.trials else None):
+        if not latents or np.array_equal(x, np.broadcast_to(x[:1], x.shape), equal_nan=True):
+            continue
+        for covariate, own in zip(variable.covariates, np.moveaxis(x, 2, 0), strict=True):
+            count = np.isfinite(own).sum(1)
+            if (kept := count > 0).sum() < FEWEST_ROWS:
+                continue
+            mean = np.nanmean(own[kept], 1)
+            design = _standard(np.array([count[kept], mean, np.nanstd(own[kept], 1)]))
+            # A latent's distance from its middle is uniform too.
+            sums = np.abs(_standard(np.array([units, np.abs(units - 0.5)])[..., kept]) @ design.T).max((0, 2))
+            if sums.max() > CORRELATION_LIMIT * len(mean) ** 0.5:
+                raise InvalidInput(
+                    f"its values or their number depend on the latent {latents[sums.argmax()][0].name}, which a model "
+                    "would then read off them; choose them independently of the latents and of earlier results",
+                    covariate.name,
+                )
+
+
+def _standard(values: Floats) -> Floats:
+    """Along the last axis. What is constant but for rounding becomes about 0."""
+    least = 1e-9 * np.abs(values).max(-1, keepdims=True) + 1e-300
+    return np.asarray((values - values.mean(-1, keepdims=True)) / np.maximum(values.std(-1, keepdims=True), least))
 
 
 def _is_uniform(ordered: Floats) -> bool:

@@ -246,11 +246,15 @@ class FocusCard(Struct, frozen=True):
 
 
 class TriedDesign(Struct, frozen=True):
-    """A feature of the conditions of stored trials: its lowest and highest mean in a table, and its SD over all."""
+    """A feature of the places or conditions in training: its lowest and highest mean in a context, and its SD over all.
+
+    With `most`, it is of contexts of up to so many observations, and more than the entries before it have.
+    """
 
     low: float
     high: float
     sd: float
+    most: int | UnsetType = UNSET
 
 
 class FailedRegion(Struct, frozen=True):

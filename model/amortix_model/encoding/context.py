@@ -77,6 +77,7 @@ class Context:
     key: bytes  # equal for contexts that have the same answers
     failed: Places = ()  # where observations are missing, for a model whose scaler keeps that
     loose: bytes = b""  # a flag for each point that came without a row, so that later tokens may pair with it
+    arrival: bytes = b""  # each point's row in the order given, where the fit check looks for a drift
 
     @staticmethod
     def of(
@@ -87,14 +88,20 @@ class Context:
         missing: int = 0,
         failed: Places = (),
         loose: Bools | None = None,
+        turns: Ints | None = None,
     ) -> Context:
         order = canonical_order(points)
         points = points[order] + 0.0  # Adding zero turns -0.0 into 0.0.
         key = hashlib.sha256(b"".join(array.tobytes() for array in (*beliefs.arrays, points)))
         priors = [prior.to_wire("") for prior in beliefs.priors.values()]
         key.update(msgspec.msgpack.encode([len(points), priors]))
+        key.update(arrival := b"" if turns is None or not len(turns) else turns[order].astype("<i4").tobytes())
         flags = loose[order].tobytes() if loose is not None and loose.any() else b""
-        return Context(points, beliefs, stated, inputs, missing, key.digest(), tuple(sorted(failed)), flags)
+        return Context(points, beliefs, stated, inputs, missing, key.digest(), tuple(sorted(failed)), flags, arrival)
+
+    @property
+    def turns(self) -> Ints:
+        return np.frombuffer(self.arrival, "<i4").astype(np.int64)
 
     @property
     def is_loose(self) -> Bools:

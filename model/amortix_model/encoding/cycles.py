@@ -106,6 +106,10 @@ class Cycles:
             searched = np.flatnonzero(fit.gain[:, -1])
         return np.concatenate([part.reshape(rows, -1) for part in fit], 1)
 
+    def found(self, packed: Floats) -> Bools:
+        """Which rows have a cycle."""
+        return np.asarray(packed[:, :CYCLES].any(1))
+
     def columns(self, packed: Floats, x: Floats) -> Floats:
         """What a token at each place is told, as `layout.py` lists it."""
         parts = zip(np.split(packed, self.ends[:-1], 1), self.shapes, strict=True)

@@ -69,6 +69,7 @@ class Layout:
     def __init__(self, variables: Sequence[Variable], network: NetworkSettings | None = None) -> None:
         self.cycles = bool(network and network.reads_cycles)
         self.reads_rows = bool(network and network.rows)
+        self.long_tables = bool(network and network.long_tables)
         self.variables = tuple(variables)
         self.index = {variable.name: i for i, variable in enumerate(variables)}
         if len(self.index) != len(variables):

@@ -18,6 +18,7 @@ from amortix.spec.rows import check_row_count, place_of_row
 from amortix.spec.variables import MOST_TRIALS
 from amortix.spec.wire import Goal, Location, Query, Token
 from amortix_model.encoding import layout as col
+from amortix_model.encoding.arrival import arrival_of
 from amortix_model.encoding.calendar import with_periods
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
@@ -102,6 +103,7 @@ class Reader:
         self._check_complete(len(points), stated)
         if blocks and self.layout.is_placed[points[:, col.POINT_VAR].astype(np.int64)].any():
             inputs = len(self.layout.covariates)
+        turns = arrival_of(self.layout, base, points) if self.layout.long_tables else None
         if len(base.points):
             # Earlier rows keep apart from the new ones, and what came loose is paired afresh.
             earlier = points[: len(base.points), col.POINT_ROW]
@@ -115,7 +117,7 @@ class Reader:
         loose = number_context(self.layout, points)
         if self.layout.trials:
             check_row_count(int(points[:, col.POINT_ROW].max(initial=0)), self.layout.trials, "context")
-        context = Context.of(points, beliefs, frozenset(stated), inputs, missing, tuple(failed), loose)
+        context = Context.of(points, beliefs, frozenset(stated), inputs, missing, tuple(failed), loose, turns)
         self.scaler.check(context)
         return context
 

@@ -17,10 +17,11 @@ from amortix_model.inference import conflict, notices, stated
 from amortix_model.inference.conflict import Tension
 from amortix_model.inference.failures import with_failures
 from amortix_model.inference.fit import ALARM_LEVEL
-from amortix_model.inference.misfits import explained
+from amortix_model.inference.misfits import explained, is_table
 from amortix_model.inference.model import Coming, Encoded, Model
 from amortix_model.inference.reweighting import Reweighting
 from amortix_model.inference.rows import in_passes
+from amortix_model.inference.tried_designs import untried_design
 from amortix_model.runtime.base import finish
 
 # The network learned priors mostly from cases that agree with them. Where the p-value may be below a level, Bayes' rule
@@ -31,11 +32,13 @@ STRAINED_LEVEL, STRICTER_LEVEL, QUICK_PRIORS, MOST_OFF = 0.02, 0.1, 2, 0.25
 DRAWS = 64
 # A conflict counts for this much in the fit check, so that the two together raise few more false alarms.
 SHARE_OF_ALARMS = 0.25
+# The p-value of a design unlike all that were tried, and that below which a posterior lies too far out in its prior.
+UNTRIED, FAR_OUT = 1e-3, ALARM_LEVEL * SHARE_OF_ALARMS
 NO_TENSION = Tension(1.0, np.zeros(0, np.int64))
 
 
 def encode(model: Model, contexts: Sequence[Context], coming: Coming = None) -> list[Encoded]:
-    return [with_failures(model, each) for each in _under_priors(model, contexts, coming)]
+    return [_if_untaught(model, with_failures(model, each)) for each in _under_priors(model, contexts, coming)]
 
 
 def _under_priors(model: Model, contexts: Sequence[Context], coming: Coming) -> list[Encoded]:
@@ -148,9 +151,24 @@ def _agrees(model: Model, told: Encoded, var: Ints, drawn: Floats) -> bool:
 
 def _flagged(model: Model, encoded: Encoded, tension: Tension, belief: str, fault: str) -> Encoded:
     names = [model.layout.variables[var].name for var in tension.culprits]
-    p_value = min(tension.p_value / SHARE_OF_ALARMS, encoded.fit.p_value)
+    return _doubted(model, encoded, tension.p_value, notices.conflicting(names, belief, tension.p_value, fault), fault)
+
+
+def _if_untaught(model: Model, encoded: Encoded) -> Encoded:
+    """The network's predictions may fit where it saw too few simulations to know the posterior."""
+    if unlike := untried_design(model.card, model.layout, encoded.context.points):
+        encoded = _doubted(model, encoded, UNTRIED, notices.untried(model.card, unlike))
+    # Among few rows a posterior is wide, and the network's error small beside it.
+    if is_table(model, encoded) and (tension := conflict.of_declared(model, encoded)).p_value < FAR_OUT:
+        names = [model.layout.variables[var].name for var in tension.culprits]
+        encoded = _doubted(model, encoded, tension.p_value, notices.far_out(names))
+    return encoded
+
+
+def _doubted(model: Model, encoded: Encoded, p_value: float, why: Notice, fault: str = notices.UNTAUGHT) -> Encoded:
+    p_value = min(p_value / SHARE_OF_ALARMS, encoded.fit.p_value)
     fit = Fit(p_value >= ALARM_LEVEL, p_value, encoded.fit.misfits)
-    told = [notices.conflicting(names, belief, tension.p_value, fault)]
+    told = [why]
     if fault and not fit.ok and all(notice.code != "poor_fit" for notice in encoded.notices):
         told.append(notices.poor_fit(model.card, fit))
     return replace(encoded, fit=fit, notices=told + encoded.notices)

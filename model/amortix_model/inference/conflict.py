@@ -96,6 +96,17 @@ def of_priors(reweighting: Reweighting, weighed: Weighed) -> Tension:
     return Tension(_p_value(1 + 2 * each, total), reweighting.var[is_named])
 
 
+def of_declared(model: Model, encoded: Encoded) -> Tension:
+    """How far out the estimated latents lie in their declared distributions, which the simulations followed."""
+    layout = model.layout
+    var = np.array(layout.parameters, np.int64)
+    squares = (MOST_SCORE * encoded.fit_record[len(encoded.fit_record) - len(var) :]) ** 2
+    # The scores of a multivariate prior's parts are not independent. A model with a region simulated only that.
+    counts = (layout.is_declared & layout.is_latent)[var] & ~np.isin(var, layout.dependence.parts)
+    counts &= not model.card.focus
+    return _tension(squares[counts], var[counts])
+
+
 def _witnesses(model: Model, encoded: Sequence[Encoded], asked: Sequence[Ints], frame: Frame) -> tuple[Floats, Floats]:
     """Every row's latents as points, and the squares of their distances from their priors."""
     layout = model.layout

@@ -12,7 +12,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from amortix.spec.declarations import Encoder
 from amortix.spec.wire import Fit
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
-from amortix_model.encoding.context import Beliefs
+from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.row_numbers import distinct_rows
 from amortix_model.inference.answers import Answers
@@ -81,7 +81,14 @@ class FitCheck:
         self._discrete = bool((layout.is_count | layout.is_categorical | layout.nan_is_outcome)[layout.data].any())
 
     def encode(
-        self, queries: Tokens, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs
+        self,
+        queries: Tokens,
+        header: Tokens,
+        tokens: Tokens,
+        points: Floats,
+        counts: Ints,
+        beliefs: Beliefs,
+        contexts: Sequence[Context],
     ) -> tuple[Tokens, list[Memory], Callable[[], Floats]]:
         """The runner's encoding with the check beside it, for rows of sorted points, which `tokens` repeat.
 

@@ -18,7 +18,7 @@ from amortix_model.encoding.context import canonical_order
 from amortix_model.encoding.layout import Floats, Ints, Layout
 from amortix_model.encoding.pairing import check_network_can_draw
 from amortix_model.encoding.row_numbers import canonical_rows
-from amortix_model.inference import reweighted_density, stated
+from amortix_model.inference import backtests, reweighted_density, stated
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import draw_plan
 from amortix_model.inference.rows import in_passes, points_of
@@ -73,7 +73,11 @@ def _log_prob(model: Model, encoded: Sequence[Encoded], targets: Sequence[Floats
     parts = np.split(singly, np.cumsum([len(points) for points in targets])[:-1])
     together = joint_log_density(model, encoded, targets).tolist()
     for each, points, density, marginals in zip(encoded, targets, together, parts, strict=True):
-        if stated.has_detour(model, each, points):
+        if wider := backtests.widening(model, each, points):
+            narrow = points.copy()
+            narrow[:, col.POINT_VALUE] = wider.forward(points[:, col.POINT_VALUE])
+            density = float(joint_log_density(model, [each], [narrow])[0] - np.log(wider.spread).sum())
+        elif stated.has_detour(model, each, points):
             ordered = points[order_of(model, each, points)]
             if len(ordered) == 1:
                 density = float(marginals[0])
@@ -140,6 +144,8 @@ def sample(
             layout.dependence.fill_shares(values, fixed, context.beliefs.known)
             block = np.where(layout.is_latent[var], values[:, var], block)
         draws[rows] = block[:, first[: draws.shape[1]]]
+    if wider := backtests.widening(model, encoded, points):
+        draws[:] = wider.inverse(draws)
     if latents is None:
         yield from _hold_within_fences(model, encoded, points[: draws.shape[1]], draws)
     return draws

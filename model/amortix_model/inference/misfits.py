@@ -32,6 +32,7 @@ from amortix_model.inference.table_fit import LONGEST_REPLAY
 from amortix_model.runtime.chain import ChainRunner
 
 ANYWHERE = ""
+ROW = Covariate("row")
 WHOLE = ("too_smooth", "misshapen")
 MOST_MISFITS, MOST_STRAY, MOST_LISTED = 3, 3, 100
 # The contexts that are tried in the search for one stray value have about so many observations together.
@@ -47,7 +48,7 @@ IS_HURRIED: ContextVar[bool] = ContextVar("is_hurried", default=False)
 
 
 class SearchPutOff(Exception):
-    """The context failed its check on a hurried thread. Encode it again on another."""
+    """The context needs many more passes, as when it failed its check, on a hurried thread. Ask again on another."""
 
 
 def explained(model: Model, encoded: Encoded) -> Encoded:
@@ -84,7 +85,7 @@ def _with_lone_value(model: Model, encoded: Encoded) -> Encoded:
     """Independent rows are replayed in a chance order, and a stray value that comes early passes for wide noise."""
     context = encoded.context
     count = len(context.points)
-    if count <= max(FEWEST_BESIDE, model.card.limits.min_observations) or _is_table(model, encoded):
+    if count <= max(FEWEST_BESIDE, model.card.limits.min_observations) or is_table(model, encoded):
         return encoded
     for place in _lone_places(model, encoded):
         [rest] = model.encode([replace(context, points=np.delete(context.points, place, 0))])
@@ -113,7 +114,7 @@ def _lone_places(model: Model, encoded: Encoded) -> Iterator[int]:
                 yield int(places[far])
 
 
-def _is_table(model: Model, encoded: Encoded) -> bool:
+def is_table(model: Model, encoded: Encoded) -> bool:
     return model.has_long_tables and len(encoded.context.points) > LONGEST_REPLAY
 
 
@@ -124,7 +125,7 @@ def _strays(model: Model, encoded: Encoded, scores: _Scores) -> list[Misfit]:
     rest = encoded
     strays: list[Floats] = []
     misfits: list[Misfit] = []
-    while len(strays) < most and not _is_table(model, encoded) and np.abs(scores.z).max() > FAR[0]:
+    while len(strays) < most and not is_table(model, encoded) and np.abs(scores.z).max() > FAR[0]:
         points = rest.context.points
         places = list(dict.fromkeys([*_lone_places(model, rest), *_candidates(points, scores)]))
         places = places[: max(1, TRIED_POINTS // count)]
@@ -175,6 +176,7 @@ class _Scores:
         self.points = points
         self.x = points[:, col.POINT_X : col.POINT_X + inputs]
         self.answers = answers
+        self.turns = np.zeros(0, np.int64)  # Of a long table: each point's row, in the order given.
         self.var = answers.var
         self.values = points[:, col.POINT_VALUE]
         self.z = answers.normal_scores(self.values, jitter)
@@ -187,12 +189,14 @@ class _Scores:
         """As the check placed them."""
         points = encoded.context.points
         frame = model.frame([encoded])
-        if _is_table(model, encoded):
+        if is_table(model, encoded):
             assert isinstance(model.runner, ChainRunner)
             raw = model.runner.within_rows(encoded.memory)[0][None]
             real = np.ones(raw.shape[:2], bool)
             answers = Answers(model.layout, model.runner.output_heads, raw, points[None], real, frame)
-            return cls(model, encoded.context.inputs, points, answers, np.random.default_rng(0).random(len(points)))
+            scores = cls(model, encoded.context.inputs, points, answers, np.random.default_rng(0).random(len(points)))
+            scores.turns = encoded.context.turns
+            return scores
         tokens = model.codec.tokens(points[None], frame, col.GIVEN)
         beliefs = Beliefs.stack([encoded.context.beliefs])
         header = model.codec.header(beliefs, frame)
@@ -255,7 +259,7 @@ class _Scores:
         return strongest(self.z[rows], self._surplus(rows), not self.layout.is_categorical[self.var[rows[0]]], axes)
 
     def _axes(self, rows: Ints) -> Iterator[tuple[Variable | Covariate | None, Floats]]:
-        """The covariates, what comes earlier in the same row, and the parts of a vector."""
+        """The covariates, what comes earlier in the same row, the parts of a vector, and the order of the rows."""
         var = self.var[rows]
         variables = self.layout.variables
         yield from zip(variables[var[0]].covariates, self.x[rows].T, strict=False)
@@ -267,6 +271,8 @@ class _Scores:
             column[numbers[self.var == other]] = self.values[self.var == other]
             if other < var[0] and np.isfinite(column[numbers[rows]]).all():
                 yield variables[other], column[numbers[rows]]
+        if len(self.turns):
+            yield ROW, self.turns[rows].astype(np.float64)
 
     def _surplus(self, rows: Ints) -> Floats:
         """Of each label, or for a number of the outcome NaN."""

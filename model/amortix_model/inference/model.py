@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Encoded:
     notices: list[Notice]
     foreseen: Mapping[bytes, Tokens]  # by their bytes, the points that came with the context, and their distributions
     reweighted: Reweighted | None = None
+    backtests: list[float] = field(default_factory=list)  # filled in when a forecast first needs them
 
     @property
     def fit_score(self) -> float:
@@ -128,7 +129,7 @@ class Model:
         tokens = staged(codec.tokens(points, frame, col.GIVEN), 0, real)
         wanted, _, is_wanted = stack_points(self.layout, asked)
         queries = staged(codec.queries(wanted, frame, header), 0, is_wanted)
-        answered, memories, findings = self.fit_check.encode(queries, header, tokens, points, counts, beliefs)
+        answered, memories, findings = self.fit_check.encode(queries, header, tokens, points, counts, beliefs, contexts)
         probes = len(self._probes)
         raw = answered[:, :probes]
         piled_up = list(self.edges.piled_up(raw, contexts, frame))

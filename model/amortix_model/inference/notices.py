@@ -19,7 +19,6 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints, Layout, Tokens
 from amortix_model.encoding.scaling import Frame
-from amortix_model.inference.tried_designs import untried_design
 from amortix_model.network.heads import OutputHeads
 
 # A posterior piles up when this much of it lies in the outer 2% of a range, and its prior does not explain that.
@@ -150,7 +149,7 @@ def general(card: Card, layout: Layout, context: Context, fit: Fit) -> list[Noti
         if not len(values) or values.min() == values.max():
             message = f"the values of {layout.variables[var].name} do not vary, so the answer's width means little"
             notices.append(Notice("constant_values", message))
-    return notices + untried_design(card, context)
+    return notices
 
 
 def cut(layout: Layout, beliefs: Beliefs) -> list[Notice]:
@@ -173,6 +172,22 @@ def conflicting(names: Sequence[str], belief: str, p_value: float, fault: str) -
         f"the {belief} of {listed(names)} and the data disagree (p = {p_value:.1g}); {advice}. "
         f"Leave the {belief} out to see what the data say",
     )
+
+
+def untried(card: Card, unlike: str) -> Notice:
+    message = (
+        f"these observations are spread over {unlike} unlike any that {card.name} was trained on, so its answer may be "
+        "wrong and too narrow; train on such a design too"
+    )
+    return Notice("untried_design", message)
+
+
+def far_out(names: Sequence[str]) -> Notice:
+    message = (
+        f"the posterior lies far out in the declared priors, most of all that of {listed(names)}, and {UNTAUGHT}; "
+        "train with priors that cover it, or refine with a likelihood"
+    )
+    return Notice("at_bound", message)
 
 
 def untrusted(names: Sequence[str], fault: str) -> str:

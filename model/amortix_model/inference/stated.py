@@ -17,6 +17,7 @@ from amortix.spec.space import MARGIN
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints, Tokens
+from amortix_model.inference import backtests
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.levels import even_levels, spread_levels
 from amortix_model.inference.links import Links
@@ -169,6 +170,8 @@ def marginals(model: Model, encoded: Sequence[Encoded], asked: Sequence[Floats])
     answers = model.marginals(encoded, asked)
     layout = model.layout
     for owner, each in enumerate(encoded):
+        if (factors := backtests.stretches(model, each, asked[owner])) is not None:
+            backtests.widen(answers, owner, factors)
         stated = stated_latents(model, each)
         if len(leading(model, each, asked[owner])) >= max(len(stated), 1):
             yield from _along_chain(model, each, answers, owner)

@@ -7,7 +7,7 @@ Smooth tests (Neyman 1937) then ask whether the places are uniform, and independ
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -17,7 +17,7 @@ from amortix.spec.declarations import Encoder
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.columns import Columns
-from amortix_model.encoding.context import Beliefs
+from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import EXTREME, SCORE, FitCheck, seeded_by
@@ -31,6 +31,8 @@ DEGREE = 6
 TOLERANCE = 0.025
 # With that error, up to these shares of the scores lie so far out.
 FAR_SHARES = {3.0: 4e-3, 3.7: 6e-4, 4.5: 1e-4}
+# A drift counts only below this p-value, so that otherwise the order of the rows changes nothing.
+DRIFT_DEGREE, DRIFT_LEVEL = 3, 1e-3
 
 
 def check_for(codec: Codec, card: Card, runner: Runner, encoder: Encoder) -> FitCheck:
@@ -44,7 +46,14 @@ class TableCheck(FitCheck):
     runner: ChainRunner
 
     def encode(
-        self, queries: Tokens, header: Tokens, tokens: Tokens, points: Floats, counts: Ints, beliefs: Beliefs
+        self,
+        queries: Tokens,
+        header: Tokens,
+        tokens: Tokens,
+        points: Floats,
+        counts: Ints,
+        beliefs: Beliefs,
+        contexts: Sequence[Context],
     ) -> tuple[Tokens, list[Memory], Callable[[], Floats]]:
         raw, memories = self.runner.encode(np.concatenate([header, tokens], 1), queries)
         is_long = counts > LONGEST_REPLAY
@@ -52,13 +61,14 @@ class TableCheck(FitCheck):
         findings = self.scores(
             self.replay(header, tokens[short], points[short], counts * ~is_long, beliefs), len(counts)
         )
-        for row in np.flatnonzero(is_long):
+        for row in np.flatnonzero(is_long).tolist():
             # Its tests allow for the network's error already, so it gets no leeway.
-            findings[row, [SCORE, EXTREME]] = self._score(memories[row], points[row, None, : counts[row]])
+            findings[row, [SCORE, EXTREME]] = self._score(memories[row], contexts[row])
         return raw, memories, lambda: findings
 
-    def _score(self, memory: Memory, points: Floats) -> float:
-        """Roughly minus the log of a p-value, for the memory of one row of points."""
+    def _score(self, memory: Memory, context: Context) -> float:
+        """Roughly minus the log of a p-value."""
+        points = context.points[None]
         runner = self.runner
         count = points.shape[1]
         raw, table, (row, column) = runner.within_rows(memory)
@@ -67,15 +77,40 @@ class TableCheck(FitCheck):
         jitter = seeded_by(memory.tokens[runner.layout.header_size :]).random((count,))
         z = np.full((len(table), len(runner.features.data)), np.nan)
         z[row, column] = answers.normal_scores(points[0, :, col.POINT_VALUE], jitter)
-        return surprise(z, _conditions(runner.features.observed.columns, table, z.shape[1]))
+        score = surprise(z, _conditions(runner.features.observed.columns, table, z.shape[1]))
+        if not context.arrival:
+            return score
+        turns = np.empty(len(table))
+        turns[row] = context.turns
+        return max(score, drift(z, turns))
+
+
+def drift(z: Floats, turns: Floats) -> float:
+    """Whether the scores' centre or spread changes along the rows. 0 unless that is alarming by itself."""
+    present = ~np.isnan(z)
+    own = _scored(z, 2)
+    along = _polynomials((turns + 0.5) / (turns.max() + 1), DRIFT_DEGREE)
+    counts = present.sum(0).clip(1)[:, None]
+    deviations = np.tensordot(along, own - present[..., None] * own.sum(0) / counts, (0, 0)) / counts
+    largest = np.abs(deviations / np.hypot(counts**-0.5, TOLERANCE)).max()
+    score = -math.log(2 * deviations.size) - special.log_ndtr(-largest)
+    return float(score) if score > -math.log(DRIFT_LEVEL) else 0.0
+
+
+def _scored(z: Floats, degree: int) -> Floats:
+    return np.nan_to_num(_polynomials(special.ndtr(z), degree))
+
+
+def _polynomials(shares: Floats, degree: int) -> Floats:
+    """Orthonormal on uniform shares, from the first degree up."""
+    values = np.polynomial.legendre.legvander(2 * shares - 1, degree)[..., 1:]
+    return np.asarray(values * np.sqrt(2 * np.arange(degree) + 3))
 
 
 def surprise(z: Floats, conditions: Floats) -> float:
     """Of standard normal scores [rows, outputs], NaN where missing: some are extreme, or a polynomial's mean is off."""
     present = ~np.isnan(z)
-    places = np.where(present, 2 * special.ndtr(z) - 1, 0.0)
-    polynomials = np.polynomial.legendre.legvander(places, DEGREE)[..., 1:] * np.sqrt(2 * np.arange(DEGREE) + 3)
-    polynomials *= present[..., None]
+    polynomials = _scored(z, DEGREE)
     deviations = []
     for output, seen in enumerate(present.T):
         if not (count := seen.sum()):

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
 
-from amortix.spec.cards import Card, FailedRegion, Training
-from amortix.spec.declarations import covariates_of
+from amortix.spec.cards import Card, FailedRegion, Training, TriedDesign
 from amortix.spec.progress import Progress, Report, ignore
 from amortix_model.drafts import tidy_models
+from amortix_model.encoding.layout import Layout
 from amortix_model.evaluation.failed_regions import failed_regions
 from amortix_model.evaluation.fit_calibration import calibrate_fit, size_ranges
 from amortix_model.evaluation.quality import evaluate
 from amortix_model.inference.model import Model
-from amortix_model.inference.tried_designs import tried_designs
+from amortix_model.inference.tried_designs import places_of, tried_designs
 from amortix_model.loading import load_model
 from amortix_model.publishing.advice import advice, advised
 from amortix_model.publishing.replacing import compared, seen_in
 from amortix_model.runtime.gpus import choose_device
+from amortix_model.simulations.sources import Fresh
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.store import Store, check_publishable
 from amortix_model.tasks import own_origin
@@ -44,6 +45,8 @@ MEASURING_SHARE = 0.7
 # The KL from a user's likelihood gets this share of that time, or of so many seconds where the budget is in steps.
 EXACT_SHARE, USUAL_SECONDS = 0.1, 30.0
 REGIONS_TOLD = 3
+# The fewest and the most contexts of each range of sizes that show what a design makes.
+DESIGNS_TRIED = 64, 512
 
 
 def candidate(run: Run, training_data: TrainingData, store: Store, name: str, report: Report) -> Trained:
@@ -94,10 +97,9 @@ def describe(run: Run, training_data: TrainingData, name: str, report: Report = 
 def card_of(run: Run, training_data: TrainingData, name: str, failures: Sequence[FailedRegion] | None = None) -> Card:
     """All but what is measured."""
     record = run.record
-    conditions = training_data.conditions
     return Card(
         name=name,
-        designs=tried_designs(covariates_of(record.variables), conditions()) if conditions else msgspec.UNSET,
+        designs=tuple(_designs(run, training_data)) or msgspec.UNSET,
         failures=tuple(failures) if failures else msgspec.UNSET,
         description=training_data.description,
         variables=record.variables,
@@ -123,6 +125,27 @@ def card_of(run: Run, training_data: TrainingData, name: str, failures: Sequence
             ),
         ),
     )
+
+
+def _designs(run: Run, training_data: TrainingData) -> Iterator[TriedDesign]:
+    """Those of stored trials, or of a user's `design`. The places of a search for an optimum are its own to choose."""
+    layout = Layout(run.record.variables)
+    if training_data.conditions:
+        yield from tried_designs(layout.covariates, training_data.conditions())
+    source = training_data.unselected()
+    is_own = isinstance(source, Fresh) and source.simulator.has_design and not training_data.task
+    if not (is_own and any(c.bounds for c in layout.covariates)) or any(v.optimum_of for v in layout.variables):
+        return
+    rng = np.random.default_rng(0)
+    count = int(np.clip(run.record.simulations // 400, *DESIGNS_TRIED))
+    limits = run.record.limits
+    most = max(limits.min_observations - 1, 0)
+    while (least := most + 1) <= limits.max_observations:
+        most = min(2 * least, limits.max_observations)
+        sizes = np.linspace(least, most, count).round().astype(np.int64)
+        drawn = source.draw(sizes, sizes, most + 1, rng)
+        designs = (places_of(layout, points[:size]) for points, size in zip(drawn.points, sizes, strict=True))
+        yield from tried_designs(layout.covariates, designs, most)
 
 
 def _notes(record: Record, training_data: TrainingData, failures: Sequence[FailedRegion] | None) -> list[str]:

@@ -28,7 +28,7 @@ HELD_OUT_SHARE, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.07, 30, 4000
 # NaN is looked for in so many calls for so many tables of so many rows, and in more if the function is vectorized.
 PILOT_CALLS, PILOT_TABLES, PILOT_ROWS, PILOT_STREAM = 8, 128, 64, 6
 # So much of stored tables is read to learn their designs.
-SAMPLED_CELLS = 4_000_000
+SAMPLED_CELLS, SAMPLED_TABLES = 4_000_000, 2000
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,11 @@ def of_rows(rows: Rows, origin: str) -> TrainingData:
 
 def _conditions(rows: Rows, usable: int) -> Floats:
     schema = rows.schema
-    count = min(usable, max(SAMPLED_CELLS // (schema.points[0] * (len(schema.data) + len(schema.covariates))), 1))
+    count = min(
+        usable,
+        SAMPLED_TABLES,
+        max(SAMPLED_CELLS // (schema.points[0] * (len(schema.data) + len(schema.covariates))), 1),
+    )
     chosen = np.sort(np.random.default_rng(0).choice(usable, count, replace=False))
     return schema.table(rows.take(chosen))[..., len(schema.data) :]
 

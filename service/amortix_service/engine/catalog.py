@@ -18,7 +18,7 @@ from amortix_model.inference.model import Model
 from amortix_model.inference.warm_up import warm_up
 from amortix_model.loading import load_model
 from amortix_model.store import SHIPPED_FOLDER, Store, Weights
-from amortix_service.engine.engine import Engine
+from amortix_service.engine.engine import OWN_THREAD, Engine
 
 T = TypeVar("T")
 Loader = Callable[[Card, Weights], Model]
@@ -80,12 +80,18 @@ class Catalog:
         # What cannot be served, by name or name@version: why, and when it is worth another try.
         self.broken: dict[str, tuple[str, float]] = {}
         self._current: dict[str, tuple[str, float]] = {}
+        self._compared: dict[str, float] = {}  # Until when a loaded model is taken to be the one on the disk.
         self._underway: dict[tuple[str, str], asyncio.Task[Any]] = {}
 
     async def model(self, reference: str) -> Model:
         if "@" not in reference:
             current, until = self._current.get(reference, ("", 0.0))
             reference = current if time.monotonic() < until else await self._shared(self._resolve, reference)
+        # A local caller's thread has no event loop, and has asked for the card anyway.
+        if reference in self.loaded and time.monotonic() > self._compared.get(reference, 0) and not OWN_THREAD.get():
+            self._compared[reference] = time.monotonic() + CURRENT_SECONDS
+            with suppress(AmortixError):
+                await self.card(reference)
         return self.ready(reference) or await self._shared(self._load, reference)
 
     def ready(self, reference: str) -> Model | None:
@@ -97,7 +103,12 @@ class Catalog:
             return None
 
     async def card(self, reference: str) -> Card:
-        return await asyncio.to_thread(self.registry.card, reference)
+        """A model may have been deleted, and another given its name and version. The old one is then dropped."""
+        card = await asyncio.to_thread(self.registry.card, reference)
+        if (old := self.loaded.get(card.reference)) and old.card != card:
+            del self.loaded[card.reference]
+            self._engine.cache.shrink(0)
+        return card
 
     async def cards(self) -> list[Card]:
         return [card for card in await asyncio.to_thread(self.registry.cards) if card.reference not in self.broken]

@@ -40,7 +40,7 @@ class Stored:
     def size(self) -> int:
         context = self.context
         arrays = context.points, context.is_loose, *context.beliefs.arrays
-        others = context.beliefs.shaped_bytes + PLACE_BYTES * len(context.failed)
+        others = context.beliefs.shaped_bytes + PLACE_BYTES * len(context.failed) + len(context.arrival)
         return ENTRY_BYTES + sum(array.nbytes for array in arrays) + others
 
     @property

@@ -72,6 +72,7 @@ class _Record(msgspec.Struct):
     missing: int
     failed: Places
     loose: bytes
+    arrival: bytes = b""
 
 
 class RedisContexts:
@@ -137,7 +138,7 @@ def _pack(stored: Stored) -> bytes:
     parts = (context.points, *context.beliefs.arrays)
     arrays = [(list(part.shape), part.astype("<f8").tobytes()) for part in parts]
     priors = {var: prior.to_wire("") for var, prior in context.beliefs.priors.items()}
-    counts = context.stated, context.inputs, context.missing, context.failed, context.loose
+    counts = context.stated, context.inputs, context.missing, context.failed, context.loose, context.arrival
     return msgspec.msgpack.encode(_Record(FORMAT_VERSION, stored.model, stored.vocabulary, arrays, priors, *counts))
 
 
@@ -148,7 +149,8 @@ def _unpack(content: bytes, owner: str) -> Stored | None:
         points, known, *beliefs = (np.frombuffer(data, "<f8").reshape(shape) for shape, data in record.arrays)
         priors = {var: LatentPrior.from_wire(belief) for var, belief in record.priors.items()}
         counts = record.stated, record.inputs, record.missing, record.failed
-        context = Context.of(points, Beliefs(known, priors, *beliefs), *counts, np.frombuffer(record.loose, bool))
+        flags = np.frombuffer(record.loose, bool), np.frombuffer(record.arrival, "<i4")
+        context = Context.of(points, Beliefs(known, priors, *beliefs), *counts, *flags)
     except (msgspec.MsgspecError, ValueError, TypeError, IndexError):
         return None
     return Stored(record.model, owner, context, record.vocabulary) if record.format_version == FORMAT_VERSION else None

@@ -39,6 +39,14 @@ def test_numbers_are_not_taken_for_positions_where_the_labels_are_numbers():
     np.testing.assert_array_equal(dataset["grade"], grades - 1)
 
 
+def test_times_that_depend_on_a_latent_are_refused():
+    times = np.sort(np.random.default_rng(1).random((ROWS, 6)))
+    Dataset.from_columns([A, data("y", at=T)], {"a": UNIT[0], "y": (times, times)})
+    for x in (times / (1 + UNIT[0][:, None]), np.where(times > 0.5 + np.abs(UNIT[0][:, None] - 0.5), np.nan, times)):
+        with pytest.raises(InvalidInput, match="t: its values or their number depend on the latent a"):
+            Dataset.from_columns([A, data("y", at=T)], {"a": UNIT[0], "y": (x, times)})
+
+
 def test_shared_times_are_the_only_times():
     columns = {"w": UNIT[:2].T, "y": ([0, 1, 1, 5], UNIT.T)}
     schema = Dataset.from_columns([vector(latent("w", (0, 1)), 2), data("y", at=T)], columns).schema

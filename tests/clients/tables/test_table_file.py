@@ -251,12 +251,11 @@ def test_dates_count_from_the_earliest_in_the_covariates_unit():
         read(text, card_of(data("level", at=Covariate("depth", (0, 99), unit="m"))))
 
 
-def test_a_column_in_another_unit_gets_a_note():
+def test_a_column_in_another_unit_is_refused():
     card = card_of(data("level", at=Covariate("hours", (0, 99)), unit="mg/L"))
     assert read("hours (h),level (µg/mL)\n1,5\n", card).table.notes == []
-    assert read("hours,level (g/L)\n1,5\n", card).table.notes == [
-        "'level (g/L)' is in g/L, but was read as mg/L; convert it if need be",
-    ]
+    with pytest.raises(amortix.InvalidInput, match="is in g/L, but level is in mg/L"):
+        read("hours,level (g/L)\n1,5\n", card)
 
 
 OUTBREAK = card_of(data("infected", at=Covariate("day", (0, 120)), count=True))

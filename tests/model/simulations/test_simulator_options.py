@@ -83,6 +83,14 @@ def test_a_design_places_the_context(vectorized):
     assert stats.kstest(posterior_ranks(drawn, 3), "uniform").pvalue > 1e-3
 
 
+def test_a_layout_that_the_design_never_makes_fails_the_fit_check(local):
+    model = local.train(declare(design=evenly), **BRIEF)
+    for x, is_tried in [([-1, 1], True), ([-1, -0.3, 0.4, 1], True), ([0.5, 0.7, 0.9], False), ([-0.1, 0, 0.1], False)]:
+        post = model.condition(y=(x, np.zeros(len(x))))
+        assert ("untried_design" not in [notice.code for notice in post.warnings]) == is_tried
+        assert is_tried or not post.fit.ok
+
+
 def test_several_outputs_come_together_apart_and_alone_at_the_design():
     both = declare(lambda mu, x: (x + mu, x - mu), (MU, Y, data("z", at=X)), design=evenly)
     drawn = draw(both, 6, 400, 8)

@@ -67,6 +67,23 @@ def test_a_cycle_on_a_trend_is_continued(model, points, period):
     assert 0.82 < np.mean(covered) < 0.98
 
 
+def test_forecasts_of_a_cycle_on_a_growing_trend_cover_and_agree_on_every_route(model):
+    rng = np.random.default_rng(3)
+    time = np.arange(100)
+    covered = []
+    for _ in range(12):
+        y = rng.normal(2 * np.sin(2 * np.pi * (time / 12 + rng.random())) + 5 * np.exp(2 * time / 80), 0.2)
+        post = model.condition(y=(time[:80], y[:80]))
+        low, high = post.predict(y=time[80:]).interval(0.9)
+        covered.append((low <= y[80:]) & (y[80:] <= high))
+    assert np.mean(covered) > 0.85
+    drawn = post.sample(2000, y=[40.5, 99], seed=0)["y"]
+    low, high = post.predict(y=[40.5, 99]).interval(0.8)
+    assert ((low < drawn) & (drawn < high)).mean(0) == pytest.approx([0.8, 0.8], abs=0.04)
+    density = post.log_prob(y=([99], [high[1]]))
+    assert density.joint == pytest.approx(density.marginals[0], abs=1e-3)
+
+
 def test_a_curve_of_128_points_is_drawn_jointly(model):
     x = np.linspace(0, 1, 15)
     curves = model.condition(y=(x, np.exp(2 * x))).sample(300, seed=0, y=np.linspace(0, 1.5, 128))["y"]

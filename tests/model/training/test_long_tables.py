@@ -113,6 +113,28 @@ def test_the_fit_check_sees_low_values_replaced_by_a_limit(model, rows):
         assert not model.condition(table).summary().fit.ok
 
 
+def test_the_fit_check_sees_a_drift_but_not_a_table_that_was_sorted(model):
+    table = table_of(1000, np.random.default_rng(6))
+    for order in ("y", "arm", ["arm", "y"]):
+        assert model.condition(table.sort_values(order, kind="stable")).fit.ok
+    table["y"] += NOISE * np.linspace(-0.4, 0.4, 1000)
+    assert model.condition(table.sample(frac=1, random_state=0)).fit.ok
+    with pytest.warns(amortix.PoorFitWarning, match="where row is"):
+        post = model.condition(table[:500]).condition(table[500:])
+    low, high = post.fit.misfits[0].where.between
+    assert (post.fit.misfits[0].sign == "too_high") == (low + high > 1000)
+
+
+@pytest.mark.filterwarnings("ignore::amortix.AmortixWarning")
+@pytest.mark.parametrize(("distance", "is_far"), [(1.7, False), (3.0, True)])
+def test_a_posterior_far_out_in_all_its_priors_together_fails_the_fit_check(model, distance, is_far):
+    table = table_of(1000, np.random.default_rng(7), distance, -distance)
+    assert (stats.chi2.sf(np.square(exact(table)[0]).sum(), 2) < 0.0025) == is_far
+    post = model.condition(table)
+    assert any("far out in the declared priors" in notice.message for notice in post.warnings) == is_far
+    assert not (is_far and post.fit.ok)
+
+
 def test_scores_of_right_predictions_seldom_surprise_and_dependent_outputs_do():
     rng = np.random.default_rng(0)
     scores = [surprise(rng.normal(size=(300, 2)), rng.random((300, 2))) for _ in range(200)]

@@ -8,6 +8,7 @@ import sys
 import threading
 
 import pytest
+from msgspec.structs import replace
 from operating import GAUSSIAN, QUESTION, eventually, in_process, metric, problem
 from processes import amortix_server, http_client
 
@@ -66,6 +67,26 @@ async def test_repairing_or_removing_it_clears_the_report(tmp_path, monkeypatch,
         mend(tmp_path / "mine")
         await app.service.catalog.review()
         assert (await app.get("/readyz")).json()["status"] == "ok"
+
+
+@pytest.mark.parametrize("reference", ["mine", "mine@1"])
+async def test_a_model_that_takes_a_deleted_ones_name_and_version_is_the_one_that_answers(
+    tmp_path, monkeypatch, reference
+):
+    monkeypatch.setattr(catalog, "CURRENT_SECONDS", 0)
+    shipped = Store(SHIPPED_FOLDER)
+    card, weights = shipped.card("gaussian", VERSION), shipped.weights("gaussian", VERSION)
+    question = {"context": [{"var": "y", "value": 0.5}], "queries": [{"var": "mu"}]}
+    async with in_process(tmp_path) as app:
+        means = []
+        for centre in (0.0, 0.5):
+            shutil.rmtree(tmp_path / "mine", ignore_errors=True)
+            Store(tmp_path).publish(replace(card, name="mine", scaling={"y": (centre, 1.0)}), weights)
+            reply = await app.post(f"/v1/models/{reference}/predict", json=question)
+            means.append(reply.json()["predictions"][0]["mean"])
+    async with in_process(tmp_path) as restarted:
+        reply = await restarted.post("/v1/models/mine/predict", json=question)
+    assert means[0] - 0.2 > means[1] == pytest.approx(reply.json()["predictions"][0]["mean"])
 
 
 async def test_a_model_that_loads_but_cannot_answer_stays_reported(tmp_path, monkeypatch):
