@@ -9,15 +9,13 @@ import numpy as np
 
 from amortix.spec.cards import Card, Limits, Training
 from amortix.spec.errors import BadModel, InvalidInput
-from amortix_model.evaluation.fit_calibration import calibrate_fit
-from amortix_model.evaluation.quality import evaluate
 from amortix_model.inference.warm_up import warm_up
 from amortix_model.nanoace.checkpoint import Checkpoint
 from amortix_model.nanoace.config import ARCHITECTURE, Config
 from amortix_model.nanoace.manifest import MANIFEST, read_manifest
 from amortix_model.nanoace.tasks import BASE_TASKS, BaseTask
+from amortix_model.publishing.measuring import measure
 from amortix_model.publishing.replacing import compared, model_of
-from amortix_model.simulations.sources import Fresh
 from amortix_model.simulations.training_data import of_simulator
 from amortix_model.store import Store, check_publishable, release
 
@@ -45,12 +43,15 @@ def import_checkpoint(
     if not (task := BASE_TASKS.get(task_name)):
         raise InvalidInput(f"nanoACE has no base task {task_name[:80]!r}; use one of {', '.join(BASE_TASKS)}", "task")
     check_publishable(store, name)
+    simulated = of_simulator(task.simulated)
     try:
         checkpoint = read_checkpoint(path, task)
-        card = _measure(make_card(checkpoint, task, name, observations), checkpoint, task, simulations)
+        model = model_of(make_card(checkpoint, task, name, observations), checkpoint.weights)
+        warm_up(model)  # Weights that overflow fail here, and not in a user's request.
+        card = measure(model, checkpoint.weights, simulated, simulations)
     except BadModel as error:
         raise BadModel(f"cannot import {path} as {task.name}: {error.message}") from error
-    card = compared(store, card, checkpoint.weights, of_simulator(task.simulated))
+    card = compared(store, card, checkpoint.weights, simulated)
     return release(store, card, checkpoint.weights, force)
 
 
@@ -101,13 +102,3 @@ def make_card(checkpoint: Checkpoint, task: BaseTask, name: str, observations: t
         example=example if least <= len(example) <= most else [],
         training=Training(task=task.name, steps=checkpoint.steps, simulations=0, minutes=0.0, device="", config={}),
     )
-
-
-def _measure(card: Card, checkpoint: Checkpoint, task: BaseTask, simulations: int) -> Card:
-    model = model_of(card, checkpoint.weights)
-    warm_up(model)  # Weights that overflow fail here, and not in a user's request.
-    simulated = task.simulated
-    calibration = calibrate_fit(model, Fresh(simulated, selective=False), simulations)
-    card = msgspec.structs.replace(card, fit_calibration=calibration)
-    quality = evaluate(model_of(card, checkpoint.weights), Fresh(simulated), simulated, simulations)
-    return msgspec.structs.replace(card, quality=quality)

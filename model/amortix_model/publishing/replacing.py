@@ -27,6 +27,7 @@ from amortix_model.evaluation.head_to_head import (
 )
 from amortix_model.inference.model import Model
 from amortix_model.loading import load_model
+from amortix_model.runtime.base import Runner
 from amortix_model.simulations.sources import AllBut, InTurn, Rows, in_blocks, usable_in
 from amortix_model.simulations.training_data import FEWEST_HELD_OUT, TrainingData, held_out_rows
 from amortix_model.store import SEEN, Store, as_part, parts_with_weights
@@ -88,11 +89,11 @@ def current_model(store: Store, card: Card) -> Model | None:
     return None
 
 
-def model_of(card: Card, weights: Mapping[str, np.ndarray]) -> Model:
+def model_of(card: Card, weights: Mapping[str, np.ndarray], runner: Runner | None = None) -> Model:
     """Just as it will be stored."""
     parts = parts_with_weights(card)
     read = [key for key in weights if "/" not in key or key.partition("/")[0] in parts]
-    return load_model(card, {key: weights[key].astype(np.float32) for key in read})
+    return load_model(card, {key: weights[key].astype(np.float32) for key in read}, runner=runner)
 
 
 def unseen_by(store: Store, current: Card, prints: np.ndarray, held_out: Ints) -> tuple[Ints, Margin]:

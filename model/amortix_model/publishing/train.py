@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,13 +14,10 @@ from amortix.spec.progress import Progress, Report, ignore
 from amortix_model.drafts import tidy_models
 from amortix_model.encoding.layout import Layout
 from amortix_model.evaluation.failed_regions import failed_regions
-from amortix_model.evaluation.fit_calibration import calibrate_fit, size_ranges
-from amortix_model.evaluation.quality import evaluate
-from amortix_model.inference.model import Model
 from amortix_model.inference.tried_designs import places_of, tried_designs
-from amortix_model.loading import load_model
 from amortix_model.publishing.advice import advice, advised
-from amortix_model.publishing.replacing import compared, seen_in
+from amortix_model.publishing.measuring import measure
+from amortix_model.publishing.replacing import compared, model_of, seen_in
 from amortix_model.runtime.gpus import choose_device
 from amortix_model.simulations.sources import Fresh
 from amortix_model.simulations.training_data import TrainingData
@@ -35,15 +30,8 @@ from amortix_model.training.distributed import ALONE, ProcessGroup
 from amortix_model.training.run import Run, Trained
 from amortix_model.training.threads import torch_threads
 
-TIMED_CASES, FEWEST_CASES = 32, 100
 # The fewest and the most simulations for the quality, and for each size of the fit check's calibration.
 MEASURED = 500, 4000
-# A case costs the fit check's calibration this share of what it costs the quality.
-CALIBRATION_COST = 0.6
-# The rest of the evaluation's time is for comparing, publishing and loading.
-MEASURING_SHARE = 0.7
-# The KL from a user's likelihood gets this share of that time, or of so many seconds where the budget is in steps.
-EXACT_SHARE, USUAL_SECONDS = 0.1, 30.0
 REGIONS_TOLD = 3
 # The fewest and the most contexts of each range of sizes that show what a design makes.
 DESIGNS_TRIED = 64, 512
@@ -87,7 +75,8 @@ def describe(run: Run, training_data: TrainingData, name: str, report: Report = 
     simulations = int(np.clip(record.simulations // 100, *MEASURED))
     seconds = evaluation_seconds(record.config.minutes or DEFAULT_MINUTES, record.limits) if record.budget else None
     failures = failed_regions(training_data, record.summarized_tables or record.simulations, record.dropped)
-    card = measure(card_of(run, training_data, name, failures), weights, training_data, simulations, seconds)
+    model = model_of(card_of(run, training_data, name, failures), weights)
+    card = measure(model, weights, training_data, simulations, seconds)
     trained: Trained = advised(card, record, training_data.trained_rows), weights
     for plugin in run.plugins.values():
         trained = plugin.after_evaluation(trained, training_data, report)
@@ -163,48 +152,6 @@ def _notes(record: Record, training_data: TrainingData, failures: Sequence[Faile
         elif failures is not None:
             notes[-1] += " No range of the latents stands out among them."
     return notes
-
-
-def measure(
-    card: Card,
-    weights: Mapping[str, np.ndarray],
-    training_data: TrainingData,
-    simulations: int,
-    seconds: float | None = None,
-) -> Card:
-    """The card with its fit calibration and quality, for the weights just as they will be stored.
-
-    With `seconds`, it takes fewer simulations if need be.
-    """
-    stored = {key: array.astype(np.float32) for key, array in weights.items()}
-    model = load_model(card, stored)
-    # Each held-out row counts once, or the check would take itself for surer than it is.
-    cases = training_data.held_out or simulations
-    if seconds:
-        share = _affordable_share(model, training_data, simulations, cases, seconds)
-        simulations = min(simulations, max(FEWEST_CASES, int(share * simulations)))
-        cases = min(cases, max(FEWEST_CASES, int(share * cases)))
-    calibration = calibrate_fit(model, training_data.unselected(), simulations, training_data.held_out)
-    card = msgspec.structs.replace(card, fit_calibration=calibration)
-    # A user's likelihood may be slow.
-    exact_seconds = math.inf if training_data.task else EXACT_SHARE * (seconds or USUAL_SECONDS)
-    task = training_data.task or training_data.simulator
-    model = load_model(card, stored, runner=model.runner)
-    quality = evaluate(model, training_data.unseen(), task, cases, exact_seconds=exact_seconds)
-    if training_data.rows:
-        quality = msgspec.structs.replace(quality, dropped_simulations=training_data.failed_beside(quality.simulations))
-    return msgspec.structs.replace(card, quality=quality)
-
-
-def _affordable_share(model: Model, training_data: TrainingData, each_size: int, cases: int, seconds: float) -> float:
-    """Of the simulations that the fit check's calibration and the quality would take, by timing a few."""
-    began = time.monotonic()
-    evaluate(model, training_data.unseen(), None, 2, recover=False)  # The first passes build their graphs.
-    warm = time.monotonic()
-    evaluate(model, training_data.unseen(), None, TIMED_CASES, recover=False)
-    now = time.monotonic()
-    wanted = cases + CALIBRATION_COST * each_size * len(size_ranges(model.card.limits))
-    return (MEASURING_SHARE * seconds - (now - began)) / (wanted * (now - warm) / TIMED_CASES)
 
 
 def checkpoint_path(store: Store, name: str) -> Path:
