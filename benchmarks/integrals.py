@@ -98,6 +98,13 @@ def closed_form(case, pilot, ess, seed):
     return found.log_evidence + SIZE * np.log(2), found
 
 
+def narrow_mode(wide, narrow, seed):
+    """As `closed_form`, for two equal modes of these SDs. The pilot knows only the first."""
+    known, other = (Normals(at * FIRST[None], sd**2 * np.eye(SIZE)) for at, sd in ((-0.3, wide), (0.6, narrow)))
+    found = evidence(lambda x: np.logaddexp(known.log_density(x), other.log_density(x)), proposal(known), 1000, seed)
+    return found.log_evidence + (SIZE - 1) * np.log(2), found
+
+
 def on_shell(x):
     return -0.5 * ((np.linalg.norm(x, axis=1) - RADIUS) / THICKNESS) ** 2
 
@@ -136,6 +143,10 @@ def main():
             table.append([f"{case}, {pilot}", *row, str(sum(found.method != "network" for _, found in usual))])
     header = ["", f"worst error, ess {PRECISE_ESS}", f"ess {EVIDENCE_ESS}", "within 2 se", "searched"]
     print(format_table(header, table), end="\n\n", flush=True)
+
+    for sds in ((0.02, 0.02), (0.04, 0.02), (0.08, 0.02), (0.16, 0.02)):
+        hits = sum(abs(narrow_mode(*sds, seed)[0]) < 0.2 for seed in range(10))
+        print(f"modes with SDs {sds}: the second is found in {hits} of 10 runs", flush=True)
 
     runs = [shell(seed) for seed in seeds]
     errors = np.array([[run.log_evidence for run in runs], [shell_by_volume(seed) for seed in seeds]]) - SHELL

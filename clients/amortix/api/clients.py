@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 
 import httpx
 
@@ -22,6 +23,7 @@ from amortix.populations import calls
 from amortix.populations import study as studies
 from amortix.populations.result import Population
 from amortix.simulate.dataset import Dataset
+from amortix.simulate.simulators import Simulator
 from amortix.spec.cards import Card
 from amortix.spec.errors import MissingExtra
 from amortix.spec.job_wire import DatasetInfo, JobInfo, Outcome
@@ -379,17 +381,23 @@ connect_async = AsyncClient
 class _Local(Connection[Any, Any], _Remote):
     """It runs jobs in this process, with no Redis and no worker."""
 
-    def __init__(self, models: str | Path | None, device: str) -> None:
+    def __init__(self, models: str | Path | None, device: str, likelihoods: Iterable[Simulator] = ()) -> None:
         try:
             from amortix_service.local import LocalTransport
         except ModuleNotFoundError as error:
             raise MissingExtra("amortix.local() needs the whole of Amortix, not the SDK alone") from error
         self._transport = LocalTransport(None if models is None else Path(models).expanduser(), device)
         super().__init__(transport=self._transport)
+        self._exact = cast(Any, self._transport.service.extensions["exact"])
+        for simulator in likelihoods:
+            self._exact.adopt(simulator)
 
     def _train(self, subject: training.Subject, options: training.Options) -> Exchange[Card]:
         outcome = yield from blocking(_train_here, self._transport, subject, options)
-        return (yield from training.card_of(outcome, options.get("progress", True)))
+        card = yield from training.card_of(outcome, options.get("progress", True))
+        if isinstance(subject, Simulator) and subject.log_likelihood:
+            yield from blocking(self._exact.adopt, subject)
+        return self._transport.service.described(card)
 
     def _fit_population(self, study: studies.Study) -> Exchange[Population]:
         return blocking(_population_here, study)
@@ -404,13 +412,15 @@ class AsyncLocalClient(_Local, AsyncClient):
     pass
 
 
-def local(models: str | Path | None = None, device: str = "auto") -> Client:
+def local(models: str | Path | None = None, device: str = "auto", likelihoods: Iterable[Simulator] = ()) -> Client:
     """Work without a server: the server's own code runs in this process.
 
     Args:
         models: The folder of your own models, beside the shipped ones. The default is the variable AMORTIX_MODELS,
             or ~/.local/share/amortix/models.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        likelihoods: Simulators whose likelihoods serve the models that were trained on them earlier, for exact answers
+            and groups. One that this client trains needs no mention.
     Returns:
         A `Client`.
     Raises:
@@ -418,11 +428,13 @@ def local(models: str | Path | None = None, device: str = "auto") -> Client:
     Example:
         model = amortix.local().model("epidemic")
     """
-    return LocalClient(models, device)
+    return LocalClient(models, device, likelihoods)
 
 
-def local_async(models: str | Path | None = None, device: str = "auto") -> AsyncClient:
-    """As `local`, with the same `models` and `device`, for use with `await`.
+def local_async(
+    models: str | Path | None = None, device: str = "auto", likelihoods: Iterable[Simulator] = ()
+) -> AsyncClient:
+    """As `local`, with the same `models`, `device` and `likelihoods`, for use with `await`.
 
     Returns:
         An `AsyncClient`.
@@ -431,7 +443,7 @@ def local_async(models: str | Path | None = None, device: str = "auto") -> Async
     Example:
         posterior = await amortix.local_async().model("gaussian").condition(y=[0.3, 1.2])
     """
-    return AsyncLocalClient(models, device)
+    return AsyncLocalClient(models, device, likelihoods)
 
 
 def _train_here(transport: Any, subject: training.Subject, options: training.Options) -> Outcome:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from amortix.client import replicating
-from amortix.client.conditioned import Conditioned
+from amortix.client.conditioned import Conditioned, warn
 from amortix.client.exchange import Exchange, blocking
 from amortix.client.results import Draws, conversions
 from amortix.client.results.observed import observations
@@ -17,11 +17,31 @@ from amortix.client.results.plots import positions
 from amortix.client.simulated import OwnSimulator, parameters_of, values_of
 from amortix.exact.pointwise import are_rows, pointwise
 from amortix.exact.refining import LocalLikelihood, Refine, as_likelihood
+from amortix.exact.results import RefinedDraws
 from amortix.simulate.simulators import Simulator
 from amortix.spec import wire
 from amortix.spec.arrays import Floats
+from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput, RefinementFailed
 from amortix.spec.extras import require
+
+How = Refine | LocalLikelihood | bool | None
+
+
+def refinement(
+    card: Card, refine: How, simulator: OwnSimulator | None, likelihood: LocalLikelihood | None, is_whole: bool
+) -> Refine | LocalLikelihood | bool:
+    """Leaving one out takes the draws as exact, so a whole export refines them by the likelihood that it holds."""
+    if refine is not None:
+        return refine
+    return is_whole and (_own_likelihood(refine, simulator, likelihood) or card.refinable)
+
+
+def _own_likelihood(
+    refine: How, simulator: OwnSimulator | None, likelihood: LocalLikelihood | None
+) -> LocalLikelihood | None:
+    stated = simulator.log_likelihood if isinstance(simulator, Simulator) else None
+    return likelihood or Refine.of(refine).likelihood or stated
 
 
 def export(
@@ -29,7 +49,7 @@ def export(
     draws: Draws,
     simulator: OwnSimulator | None,
     likelihood: LocalLikelihood | None,
-    refine: Refine | LocalLikelihood | bool,
+    refine: How,
     checks: bool,
     were_given: bool,
 ) -> Exchange[Any]:
@@ -46,8 +66,7 @@ def export(
     if checks and (draws.changed or not latents or not set(latents) <= set(draws)):
         left_out.append("prior, replicates and log_likelihood: they need draws of every latent, with nothing changed")
     elif checks:
-        stated = simulator.log_likelihood if isinstance(simulator, Simulator) else None
-        chosen = likelihood or Refine.of(refine).likelihood or stated
+        chosen = _own_likelihood(refine, simulator, likelihood)
         if were_given and "posterior_predictive" in groups:
             groups["predictions"] = groups.pop("posterior_predictive")
         steps = {
@@ -64,6 +83,9 @@ def export(
                 if likelihood if name == "log_likelihood" else is_own:
                     raise
                 left_out.append(f"{name}: {error.message}")
+    if "log_likelihood" in groups and refine is None and not isinstance(draws, RefinedDraws):
+        message = "loo and compare take draws as exact, and these are the network's; draw them with refine=True"
+        warn([wire.Notice("approximate_draws", message)])
     return conversions.for_arviz(groups, draws, draws.seed, "\n".join(left_out))
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 import numpy as np
 
-from amortix.api.export import export
+from amortix.api.export import export, refinement
 from amortix.api.overview import plot_posterior
 from amortix.client import many
 from amortix.client.batch import Batch, By, DataSets, Errors
@@ -441,7 +441,7 @@ class Posterior(_Posterior):
         /,
         *names: Name,
         seed: int | None = None,
-        refine: How | bool = False,
+        refine: How | bool | None = None,
         simulator: OwnSimulator | None = None,
         likelihood: LocalLikelihood | None = None,
         checks: bool = True,
@@ -450,8 +450,9 @@ class Posterior(_Posterior):
         """Export draws with the observations, the prior, replicates and the pointwise log likelihood.
 
         Args:
-            n: With `names`, `seed`, `refine` and `located`, as for `sample`; data that are asked for take the place of
+            n: With `names`, `seed` and `located`, as for `sample`; data that are asked for take the place of
                 replicates. Or `Draws` of this posterior, whose data become the group `predictions`.
+            refine: As for `sample`. By default, draws are refined if there is a likelihood and nothing is named.
             simulator: It makes the data and, if it states one, gives the likelihood.
             likelihood: A function that runs here. The default is that of `refine`, the simulator's or the server's.
             checks: False gives only the draws and the observations.
@@ -459,13 +460,15 @@ class Posterior(_Posterior):
             An `InferenceData`, or since ArviZ 1.0 a `DataTree`.
         Raises:
             MissingExtra: ArviZ is not installed.
+            RefinementFailed: No exact draws were reached; `refine=False` takes the network's.
         Example:
-            for_loo = posterior.to_arviz(refine=True)
+            for_loo = posterior.to_arviz()
         """
         were_given = isinstance(n, Draws)
         if not isinstance(n, Draws):
-            own = simulator if names or located.keys() - {"n"} else None
-            n = self.sample(n, *names, seed=seed, refine=refine, simulator=own, **located)
+            is_chosen = bool(names or located.keys() - {"n"})
+            how = refinement(self.card, refine, simulator, likelihood, checks and not is_chosen)
+            n = self.sample(n, *names, seed=seed, refine=how, simulator=simulator if is_chosen else None, **located)
         return self._run(export(self._state, n, simulator, likelihood, refine, checks, were_given))
 
     def _repr_html_(self) -> str | None:
@@ -529,7 +532,7 @@ class AsyncPosterior(_Posterior):
         /,
         *names: Name,
         seed: int | None = None,
-        refine: How | bool = False,
+        refine: How | bool | None = None,
         simulator: OwnSimulator | None = None,
         likelihood: LocalLikelihood | None = None,
         checks: bool = True,
@@ -537,8 +540,11 @@ class AsyncPosterior(_Posterior):
     ) -> Any:
         were_given = isinstance(n, Draws)
         if not isinstance(n, Draws):
-            own = simulator if names or located.keys() - {"n"} else None
-            n = await self.sample(n, *names, seed=seed, refine=refine, simulator=own, **located)
+            is_chosen = bool(names or located.keys() - {"n"})
+            how = refinement(self.card, refine, simulator, likelihood, checks and not is_chosen)
+            n = await self.sample(
+                n, *names, seed=seed, refine=how, simulator=simulator if is_chosen else None, **located
+            )
         return await self._run(export(self._state, n, simulator, likelihood, refine, checks, were_given))
 
     async def evidence(self, how: How | None = None, /, *, seed: int | None = None) -> Evidence:
@@ -561,20 +567,36 @@ class Posteriors(many.Posteriors[P]):
 
     @overload
     def pool(
-        self: Posteriors[Posterior], across: Pooled = None, /, *, strict: bool = True, **named: Across
+        self: Posteriors[Posterior],
+        across: Pooled = None,
+        /,
+        *,
+        strict: bool = True,
+        refine: bool = True,
+        **named: Across,
     ) -> Group: ...
 
     @overload
     def pool(
-        self: Posteriors[AsyncPosterior], across: Pooled = None, /, *, strict: bool = True, **named: Across
+        self: Posteriors[AsyncPosterior],
+        across: Pooled = None,
+        /,
+        *,
+        strict: bool = True,
+        refine: bool = True,
+        **named: Across,
     ) -> AsyncGroup: ...
 
-    def pool(self: Posteriors[Any], across: Pooled = None, /, *, strict: bool = True, **named: Across) -> Any:
+    def pool(
+        self: Posteriors[Any], across: Pooled = None, /, *, strict: bool = True, refine: bool = True, **named: Across
+    ) -> Any:
         """Treat the data sets as one group, in which each pooled latent is normal over the people.
 
         Args:
             across: What `named` takes, as a dictionary.
-            strict: Data that fail the fit check, or that disagree with the group, are an error and not a warning.
+            strict: Data that fail the fit check or disagree with the group, and a mean too sharp for the network, are
+                an error and not a warning.
+            refine: Use the model's likelihood, if the server has it, so that the network's errors do not add up.
             named: An `Across` for each latent to pool. The others keep their priors.
         Returns:
             The `Group`.
@@ -588,7 +610,7 @@ class Posteriors(many.Posteriors[P]):
         first = next(iter(self))
         states = {name: posterior._state for name, posterior in self.items()}
         kind = Group if isinstance(first, Posterior) else AsyncGroup
-        return kind(first._run, self, states, {**(across or {}), **named}, strict)
+        return kind(first._run, self, states, {**(across or {}), **named}, strict, refine)
 
 
 def _condition(

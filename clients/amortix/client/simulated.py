@@ -89,7 +89,7 @@ class Scenario:
             values[np.isinf(values)] = np.nan
         else:
             values, told = simulated(simulator, table, self.asked, latents.seed, is_prior)
-            if not self.changed and has_memory(simulator, table[0], self.observed, self.asked, latents.seed):
+            if not self.changed and has_memory(simulator, table, self.observed, self.asked, latents.seed):
                 message = (
                     f"the values of {simulator.name} depend on each other, so these are new runs with the posterior's "
                     f"latents, which do not carry on from the observed ones; declare {simulator.name}.forecast for that"

@@ -7,11 +7,13 @@ import math
 import numpy as np
 
 from amortix.exact.mixture import Mixture
+from amortix.exact.peaks import missed_peaks
 from amortix.exact.run import BATCH, FIRST_BATCH, Aim, Propose, Run
 from amortix.exact.target import Target
 from amortix.exact.volume import CYCLE, find_volume
 from amortix.exact.weighted import Weighted
 from amortix.spec.errors import RefinementFailed
+from amortix.spec.normals import Normals
 
 EVIDENCE_ESS = 4000
 EVALUATIONS = 2_000_000
@@ -33,25 +35,33 @@ def integrate(target: Target, propose: Propose, aim: Aim, rng: np.random.Generat
     if not target.space.size:
         return _direct(target)
     if search and target.has_likelihood:
-        return searched(target, [Run(target, aim, rng).sample(propose, min(FIRST_BATCH, target.left // 4))], aim, rng)
+        network = Run(target, aim, rng).sample(propose, min(FIRST_BATCH, target.left // 4))
+        return searched(target, [network], aim, rng, _peaks(network))
     # Beyond this many draws from the network, a search is likely to be quicker.
     allowance = 20_000 + 5 * aim.ess
     if last := target.left < allowance + RESERVE:
         allowance = target.left - min(AUDIT, target.left // 3) * (target.left >= 2 * FIRST_BATCH)
     runs = [network := Run(target, aim, rng).sample(propose, allowance, FIRST_BATCH, last)]
+    peaks = _peaks(network)
     if not network.answers(last):
         problem = network.shortfall
-    elif audit := _missed_mass(network):
+    elif audit := _missed_mass(network, peaks):
         runs.append(audit)
         problem = "a second estimate found mass that the network missed"
     else:
         return network.result("network")
     if target.left < 2 * FIRST_BATCH:
         raise _failure(target, problem)
-    return searched(target, runs, aim, rng)
+    return searched(target, runs, aim, rng, peaks)
 
 
-def _missed_mass(network: Run) -> Run | None:
+def _peaks(network: Run) -> Normals | None:
+    """With a generator of its own, so that a seed's answer changes only where a peak is found."""
+    has_room = network.target.has_likelihood and network.target.left > RESERVE
+    return missed_peaks(network, network.rng.spawn(1)[0]) if has_room else None
+
+
+def _missed_mass(network: Run, peaks: Normals | None) -> Run | None:
     """A small search and a second estimate, if that finds more than the network did.
 
     Weights cannot tell of mass where no draw fell, and this often can.
@@ -61,7 +71,7 @@ def _missed_mass(network: Run) -> Run | None:
     third = min(max(AUDIT, network.tally.count // 4), target.left) // 3
     if not target.has_likelihood or third < 200:
         return None
-    mixture = Mixture.around(find_volume(target, 2 * third, rng, min(third // 2, CYCLE)), target.space, rng)
+    mixture = Mixture.around(find_volume(target, 2 * third, rng, min(third // 2, CYCLE)), target.space, peaks, rng)
     guide = network
     # A slight excess may be the edge of something larger, so a second try follows the first one's draws.
     for count in (third, 2 * third):
@@ -75,9 +85,11 @@ def _missed_mass(network: Run) -> Run | None:
     return None
 
 
-def searched(target: Target, hints: list[Run], aim: Aim, rng: np.random.Generator) -> Weighted:
+def searched(
+    target: Target, hints: list[Run], aim: Aim, rng: np.random.Generator, peaks: Normals | None = None
+) -> Weighted:
     volume = find_volume(target, target.left // 2, rng, min(CYCLE, max(target.left // 16, 256)))
-    mixture = Mixture.around(volume, target.space, rng)
+    mixture = Mixture.around(volume, target.space, peaks, rng)
     # Whatever was found before stays covered, in case the search lost it.
     for hint in hints:
         mixture = mixture.joined(*hint.tally.pool(), rng)

@@ -27,17 +27,21 @@ class Part(Protocol):
     def log_density(self, places: Floats) -> Floats: ...
 
 
+@dataclass(frozen=True)
 class Clusters:
     """Student's t distributions, which follow smooth shapes that a grid would need many cells for."""
 
-    def __init__(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> None:
-        self._normals = Normals.around(places.T, log_weights, rng)
+    normals: Normals
+
+    @staticmethod
+    def around(places: Floats, log_weights: Floats, rng: np.random.Generator) -> Clusters:
+        return Clusters(Normals.around(places.T, log_weights, rng))
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._normals.draw(count, rng, FREEDOM).T
+        return self.normals.draw(count, rng, FREEDOM).T
 
     def log_density(self, places: Floats) -> Floats:
-        return self._normals.log_density(places.T, FREEDOM)
+        return self.normals.log_density(places.T, FREEDOM)
 
 
 @dataclass(frozen=True)
@@ -46,20 +50,20 @@ class Mixture:
     shares: Floats
 
     @staticmethod
-    def around(volume: Volume, space: Space, rng: np.random.Generator) -> Mixture:
-        """A fine histogram, its dilated cover, a coarse histogram, clusters, the prior and the whole cube."""
-        parts: list[Part] = [Cube(space.size), space]
+    def around(volume: Volume, space: Space, peaks: Normals | None, rng: np.random.Generator) -> Mixture:
+        """A fine histogram, its dilated cover, a coarse one, clusters, any peaks, the prior and the whole cube."""
+        parts: list[Part] = [Cube(space.size), space, *([Clusters(peaks)] if peaks else [])]
         if len(volume.logs) > space.size:
             fine, coarse = (
                 Cells(grid, grid.corners(volume.places), shares_of(volume.logs))
                 for grid in (volume.grid(rng), volume.grid(rng, COARSENESS))
             )
-            parts += [fine, fine.dilated(), coarse, Clusters(volume.places, volume.logs, rng)]
+            parts += [fine, fine.dilated(), coarse, Clusters.around(volume.places, volume.logs, rng)]
         return Mixture(parts, np.full(len(parts), 1 / len(parts)))
 
     def joined(self, places: Floats, log_weights: Floats, rng: np.random.Generator) -> Mixture:
         """With clusters around these weighted draws, and equal shares."""
-        parts = [*self.parts, *([Clusters(places, log_weights, rng)] if len(places) > places.shape[1] else [])]
+        parts = [*self.parts, *([Clusters.around(places, log_weights, rng)] if len(places) > places.shape[1] else [])]
         return Mixture(parts, np.full(len(parts), 1 / len(parts)))
 
     def leaning_on_last(self) -> Mixture:

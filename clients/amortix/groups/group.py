@@ -30,12 +30,13 @@ class _Group:
         states: Mapping[Hashable, Conditioned],
         across: Mapping[str, Any],
         strict: bool,
+        refine: bool,
     ) -> None:
         if len(set(map(str, states))) != len(states):
             raise InvalidInput("two data sets' names read the same; rename one", "data_sets")
         self._posteriors = posteriors
         self._states = states
-        self._strict = bool(strict)
+        self._options = {"strict": bool(strict), "refine": bool(refine)}
         self._summarized: GroupDraws | None = None
         self.card = next(iter(states.values())).card
         self.across = dict(across)
@@ -48,7 +49,7 @@ class _Group:
 
     def _sample(self, n: int, seed: int | None) -> Exchange[GroupDraws]:
         seed = as_seed(seed)
-        request = PoolRequest(data_sets={}, across=self.across, n=whole(n, "n"), seed=seed, strict=self._strict)
+        request = PoolRequest(data_sets={}, across=self.across, n=whole(n, "n"), seed=seed, **self._options)
         reply = yield from self._ask_by_id(request)
         try:
             reply = reply or (yield from self._ask(request, by_id=False))

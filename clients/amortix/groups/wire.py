@@ -73,7 +73,8 @@ def name_of(latent: str, parameter: str) -> str:
 class PoolRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """`n` joint draws of a group and its people. `data_sets` has each person's context, by name.
 
-    Unless `strict`, data that fail the fit check, or that disagree with the group, give a warning and not an error.
+    Unless `strict`, data that fail the fit check or disagree with the group, and a mean too sharp for the network,
+    give a warning and not an error. With `refine`, the model's likelihood is used if the server has it.
     With `packed`, each person's draws come as base64 of little-endian float64, in which a label is its position.
     """
 
@@ -82,6 +83,7 @@ class PoolRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
     n: Annotated[int, Meta(ge=1)] = 1000
     seed: Seed | None = None
     strict: bool = True
+    refine: bool = True
     packed: bool = False
 
 

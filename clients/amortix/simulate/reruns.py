@@ -23,8 +23,10 @@ from amortix.spec.wire import Query
 Row = tuple[tuple[float, ...], int]
 
 MOST_VALUES, CALL_VALUES = 50_000_000, 2**19
-# So many runs show a rank correlation above LEAST_MEMORY by chance once in 100,000 times.
-PROBES, LEAST_MEMORY = 128, 0.38
+# Shared noise is looked for in batches of runs: one batch for so many draws, within these numbers.
+PROBES, DRAWS_A_BATCH, BATCHES = 128, 64, (4, 32)
+# Between so many observed and new values. Chance gives any pair this normal score once in 30,000 times.
+PROBED, LEAST_MEMORY = (32, 4), 5.4
 
 
 def check_can_rerun(simulator: Simulator) -> None:
@@ -119,22 +121,30 @@ def _design(simulator: Simulator, rows: list[Row]) -> list[Row]:
 def has_memory(
     simulator: Simulator, parameters: Floats, observed: Sequence[Query], asked: Sequence[Query], seed: int
 ) -> bool:
-    """Whether, at one draw of `parameters`, the new place nearest to an observed one shares its noise."""
-    seen = {tuple(coordinates(query.x)) for query in observed if query.x is not None}
-    new = {tuple(coordinates(query.x)) for query in asked if query.x is not None} - seen
-    if simulator.schema.trials or not seen or not new:
+    """Whether, given draws of the `parameters`, new values share noise with the observed ones, or with their sum."""
+    old, new = (
+        {(q.var, () if q.x is None else tuple(coordinates(q.x))): q for q in each} for each in (observed, asked)
+    )
+    new = {cell: query for cell, query in new.items() if cell not in old}
+    if simulator.schema.trials or not old or not new:
         return False
-    old, fresh = np.array(sorted(seen), np.float64), np.array(sorted(new), np.float64)
-    nearest = [np.abs(old - x).sum(1).argmin() for x in fresh]
-    best = int(np.abs(old[nearest] - fresh).sum(1).argmin())
-    names = [v.name for v in simulator.schema.data if v.covariates]
-    pair = [Query(name, x.tolist()) for x in (old[nearest[best]], fresh[best]) for name in names]
-    values, failed = rerun(simulator, np.tile(parameters, (PROBES, 1)), pair, np.random.default_rng([seed, 2]))
-    if failed.mean() > 0.5:
-        return False
-    ranks = (values[~failed, None] > values[None, ~failed]).sum(1) - (
-        values[~failed, None] < values[None, ~failed]
-    ).sum(1)
-    ranks = ranks / np.maximum(np.linalg.norm(ranks, axis=0), 1)
-    correlation = np.abs(ranks[:, : len(names)].T @ ranks[:, len(names) :]).max()
-    return bool(correlation * np.sqrt(1 - failed.mean()) > LEAST_MEMORY)
+    size = len(simulator.schema.covariates)
+    there, here = (np.array([x or (0,) * size for _, x in cells], np.float64) for cells in (old, new))
+    nearest = np.argsort([np.abs(there - x).sum(1).min() for x in here], kind="stable")[: PROBED[1]]
+    around = np.argsort(np.abs(there - here[nearest[0]]).sum(1), kind="stable")[: PROBED[0]]
+    probed = [list(cells.values())[i] for cells, chosen in ((old, around), (new, nearest)) for i in chosen]
+    rng = np.random.default_rng([seed, 2])
+    total = np.zeros((len(around) + 1, len(nearest)))
+    for batch in range(np.clip(-(-len(parameters) // DRAWS_A_BATCH), *BATCHES)):
+        values, _ = rerun(simulator, np.tile(parameters[batch % len(parameters)], (PROBES, 1)), probed, rng)
+        before, after = np.split(_ranks(values), [len(around)], 1)
+        total += np.hstack([before, _ranks(before.sum(1, keepdims=True))]).T @ after
+        if np.abs(total).max() * np.sqrt(PROBES / (batch + 1)) > LEAST_MEMORY:
+            return True
+    return False
+
+
+def _ranks(values: Floats) -> Floats:
+    """Centred, so that NaN has none. Columns have the length 1, or less where ties leave chance too much to say."""
+    ranks = (values[:, None] > values).sum(1) - (values[:, None] < values).sum(1)
+    return np.asarray(ranks / np.maximum(np.linalg.norm(ranks, axis=0), np.sqrt(len(values) ** 3 / 12)))

@@ -139,7 +139,7 @@ class PoolingFailed(AmortixError):
 
     status = 422
     default_code = "pooling_failed"
-    other_codes = ("people_misfit", "people_disagree", "outside_training")
+    other_codes = ("people_misfit", "people_disagree", "outside_training", "magnified_bias")
 
 
 class MissingExtra(AmortixError, ImportError):

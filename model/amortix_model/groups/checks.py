@@ -95,19 +95,26 @@ def of_group(population: Population, drawn: Weighted, moved: float) -> None:
         raise PoolingFailed(f"the group's posterior was not found: {cause}; pool fewer latents, or narrow their priors")
 
 
-def notices_of(population: Population, normals: Normals, findings: Iterable[Finding]) -> list[Notice]:
+def of_bias(population: Population, normals: Normals, findings: Iterable[Finding], strict: bool) -> list[Notice]:
+    """One network reads all the people, so its error stays while the interval of a mean narrows."""
     notices = []
-    lost = -np.expm1(normals.log_kept()).mean(1)
     precisions = [finding.precision for finding in findings]
     # What a mean is sharper than all the people together, it owes to its prior.
     narrowed = np.maximum(normals.mean.std(1) * np.sqrt(np.mean(precisions, 0)), len(precisions) ** -0.5)
-    for pooled, share, width in zip(population.pooled, lost, narrowed, strict=True):
+    for pooled, width in zip(population.pooled, narrowed, strict=True):
         if not isinstance(pooled.across.mean, float) and width < NARROWEST:
             message = (
                 f"the group's mean of {pooled.variable.name} is {1 / width:.0f} times as sharp as a person's value, "
-                "and any bias of the network is magnified as much; its interval may be too narrow"
+                "and any bias of the network is magnified as much, so its interval cannot be trusted; "
+                "state the simulator's likelihood, or pool fewer people"
             )
-            notices.append(Notice("magnified_bias", message))
+            notices.append(_objection("magnified_bias", message, strict))
+    return notices
+
+
+def of_cuts(population: Population, normals: Normals) -> list[Notice]:
+    notices = []
+    for pooled, share in zip(population.pooled, -np.expm1(normals.log_kept()).mean(1), strict=True):
         if share > LOST_MASS:
             message = f"the bounds of {pooled.variable.name} cut {share:.0%} off the group's normal distribution"
             notices.append(Notice("group_cut", f"{message}; its mean and SD are those before the cut"))

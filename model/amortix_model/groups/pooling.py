@@ -28,8 +28,9 @@ from amortix_model.runtime.base import Steps
 MOST_ROUNDS = 6
 # A round that moves the group less than this, in posterior SDs for each unknown, is the last.
 SETTLED = 0.1
-# A person's own draws count so much beside a round's, and keep the fit smooth and whole.
-OWN_SHARE = 0.2
+# A person's own draws count so much beside a round's, and keep the fit smooth and whole. They also bend it where the
+# group lies, alike for everyone and by up to N^1.5 times their share, so in a large group they count less.
+OWN_SHARE, MOST_BENDING = 0.2, 2.0
 # No point's weight is more than e to this power times the usual one.
 HEAVIEST = 2.5
 # So many people are searched for separate humps, which can give the group several modes.
@@ -70,10 +71,16 @@ def points_a_round(latents: int) -> int:
 
 
 def pool(
-    population: Population, people: Mapping[str, Person], n: int, strict: bool, rng: np.random.Generator
+    population: Population,
+    people: Mapping[str, Person],
+    n: int,
+    strict: bool,
+    rng: np.random.Generator,
+    is_exact: bool = False,
 ) -> Steps[Pooling]:
-    """`n` draws of the group, or `PoolingFailed`."""
+    """`n` draws of the group, or `PoolingFailed`. Unless each likelihood `is_exact`, all may share a bias."""
     count = points_a_round(len(population.pooled))
+    own_share = min(OWN_SHARE, MOST_BENDING / len(people) ** 1.5)
     members = []
     for name, person in people.items():
         own = yield from _own_evidence(population, name, person, count, rng)
@@ -87,7 +94,7 @@ def pool(
         before = yield from sampler.adapt(likelihood, batch)
         normals = population.normals(before.scores).take(resample(before.weights, count, rng))
         for member in members:
-            yield from member.refit(population, normals, rng)
+            yield from member.refit(population, normals, own_share, rng)
         batch = before._replace(log_likelihood=(yield from likelihood(before.scores)))
         change = batch.log_likelihood - before.log_likelihood
         variance = before.weights @ (change - before.weights @ change) ** 2
@@ -102,7 +109,9 @@ def pool(
     chosen = resample(drawn.weights, n, rng)
     ess = min(drawn.ess, n**2 / (np.bincount(chosen) ** 2).sum())
     every = population.normals(drawn.scores)
-    notices += checks.notices_of(population, every.take(resample(drawn.weights, BLOCK, rng)), findings.values())
+    normals = every.take(resample(drawn.weights, BLOCK, rng))
+    notices += [] if is_exact else checks.of_bias(population, normals, findings.values(), strict)
+    notices += checks.of_cuts(population, normals)
     if ess < n / 2:
         notices.append(Notice("low_ess", f"the group's {n} draws are worth only {ess:.0f} independent ones"))
     return Pooling(every.take(chosen), [member.surrogate for member in members], float(ess), notices)
@@ -116,7 +125,9 @@ class _Member:
     latest: Evidence | None = None
     surprise: float = 0.0  # the misfit at the latest points, before they were fitted
 
-    def refit(self, population: Population, normals: Normals, rng: np.random.Generator) -> Steps[None]:
+    def refit(
+        self, population: Population, normals: Normals, own_share: float, rng: np.random.Generator
+    ) -> Steps[None]:
         points = Conditional(self.surrogate, normals).draw(rng)
         logs = yield from self.person.log_likelihood(population.values(points))
         # Where it had no training, the network's density over the prior's can be anything.
@@ -126,7 +137,7 @@ class _Member:
         fresh = Evidence(points, logs, -np.maximum(fitted, logs - HEAVIEST) - np.log(len(logs)))
         self.surprise = fresh.misfit(fitted)
         parts = [self.own, fresh, *([self.latest] if self.latest else [])]
-        evidence = Evidence.joined(parts, [OWN_SHARE, 1.0, 0.5][: len(parts)])
+        evidence = Evidence.joined(parts, [own_share, 1.0, 0.5][: len(parts)])
         self.surrogate = yield from fit(self.own, evidence, self.surrogate, rng)
         self.latest = fresh
 

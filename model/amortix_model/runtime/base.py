@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -23,8 +23,9 @@ class DeviceLost(RuntimeError):
     """A sticky CUDA error: every later call on the device fails too, until the process is restarted."""
 
 
-def finish(steps: Steps[T]) -> T:
+def finish(steps: Steps[T], check: Callable[[], None] = lambda: None) -> T:
     while True:
+        check()
         try:
             next(steps)
         except StopIteration as stop:

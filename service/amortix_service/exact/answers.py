@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 from asyncio import wrap_future
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import UNSET
 
 from amortix.exact.integrate import aim_for
+from amortix.exact.target import Target
+from amortix.simulate.simulators import Simulator
 from amortix.spec import wire
 from amortix.spec.cards import Card
 from amortix.spec.errors import InvalidInput
@@ -25,12 +27,15 @@ from amortix_model.exact.setup import beliefs_of
 from amortix_model.inference import joint
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.runtime.base import Steps
+from amortix_model.tasks import is_shipped
 from amortix_service.engine import work
 from amortix_service.engine.catalog import ModelRegistry
 from amortix_service.engine.verdicts import checked, verdict, within
-from amortix_service.exact.executor import ExactExecutor
+from amortix_service.exact.executor import ExactExecutor, ExactRun
 from amortix_service.exact.refiner import Refiner
 from amortix_service.service import Service
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +45,17 @@ class ExactAnswers:
         self.limits = service.limits
         self.engine = service.engine
         self.likelihoods = Likelihoods()
+        self._adopted: list[Simulator] = []
         self.executor = ExactExecutor(service.limits.exact_seconds)
         for option in service.settings.likelihoods:
             self._install(option, service.catalog.registry)
+
+    def adopt(self, simulator: Simulator) -> None:
+        """For `amortix.local()`, whose caller's own code needs no process apart."""
+        if not isinstance(simulator, Simulator) or simulator.log_likelihood is None:
+            raise InvalidInput("give simulators, each with a function marked @SIMULATOR.likelihood", "likelihoods")
+        self.likelihoods.install(simulator)
+        self._adopted.append(simulator)
 
     def described(self, card: Card) -> Card:
         return self.likelihoods.marked(card)
@@ -123,6 +136,13 @@ class ExactAnswers:
         encoded, _ = await wrap_future(self.engine.encoded(model, context))
         return wire.LikelihoodReply(observations=observations, log_likelihood=logs, **verdict(model, context, encoded))
 
+    async def with_targets(
+        self, model: Model, contexts: Iterable[Context], work: Callable[[ExactRun, list[Target]], T]
+    ) -> T:
+        """Long work of another application, which needs each context's likelihood."""
+        refiners = [self._refiner(model, context, wire.ExactRequest(), 0, 0, "model") for context in contexts]
+        return await self.executor.run(lambda run: work(run, [each.target(run) for each in refiners]), long=True)
+
     async def _sample_given(
         self, model: Model, context: Context, points: Floats, request: wire.SampleRequest, seed: int
     ) -> wire.SampleReply:
@@ -160,7 +180,8 @@ class ExactAnswers:
         within(request.ess or 0, most // 10, "effective draws", "ess")
         aim = aim_for(request.ess, draws)
         evaluations = request.max_evaluations or most
-        return Refiner(self.engine, model, context, process, aim, evaluations, request.search, seed)
+        runs_here = is_shipped(process) or process in self._adopted
+        return Refiner(self.engine, model, context, process, runs_here, aim, evaluations, request.search, seed)
 
     def _install(self, option: str, registry: ModelRegistry) -> None:
         simulator, pinned = read_option(option)

@@ -26,7 +26,6 @@ from amortix_model.exact import predictions
 from amortix_model.exact.proposal import propose
 from amortix_model.exact.setup import space_of
 from amortix_model.inference.model import Model
-from amortix_model.tasks import is_shipped
 from amortix_service.engine import work
 from amortix_service.engine.engine import Engine
 from amortix_service.exact.executor import ExactRun
@@ -45,6 +44,7 @@ class Refiner:
     model: Model
     context: Context
     simulator: Simulator
+    runs_here: bool
     aim: Aim
     evaluations: int
     search: bool
@@ -75,7 +75,7 @@ class Refiner:
         forecast = self.simulator.exact_forecast
         assert forecast is not None
         [series] = observations_of(self.model.layout, self.context)
-        if is_shipped(self.simulator):
+        if self.runs_here:
             draw = partial(forecast.draw, series, count=len(table), seed=seed, check=exact_run.check)
         else:
             draw = partial(self._apart, exact_run, partial(forecast.draw_seeded, series, count=len(table), seed=seed))
@@ -86,10 +86,16 @@ class Refiner:
         assert self.simulator.log_likelihood is not None
         parameters = predictions.parameters_of(self.model.layout, table)
         terms = partial(pointwise, self.simulator.log_likelihood, self.model.card.variables, observations, parameters)
-        return terms(exact_run.check) if is_shipped(self.simulator) else self._apart(exact_run, discreetly, terms)
+        return terms(exact_run.check) if self.runs_here else self._apart(exact_run, discreetly, terms)
+
+    def target(self, exact_run: ExactRun) -> Target:
+        space = space_of(self.model.layout, self.context)
+        score = self._score(exact_run, observations_of(self.model.layout, self.context))
+        return Target(space, score if len(self.context.points) else None, self.evaluations, exact_run.check)
 
     def _integrate(self, exact_run: ExactRun, rng: np.random.Generator) -> tuple[Space, Weighted]:
-        space = space_of(self.model.layout, self.context)
+        target = self.target(exact_run)
+        space = target.space
 
         def from_network(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
             start = partial(propose, self.model, count=count, seed=wire.next_seed(rng))
@@ -97,15 +103,13 @@ class Refiner:
             cost = count * work.of_proposal(self.model, self.context, space.size)
             return exact_run.result(self.engine.stepped(self.model, self.context, start, values, cost))[1]
 
-        score = self._score(exact_run, observations_of(self.model.layout, self.context))
-        target = Target(space, score if len(self.context.points) else None, self.evaluations, exact_run.check)
         return space, integrate(target, from_network, self.aim, rng, self.search)
 
     def _score(self, exact_run: ExactRun, observations: Sequence[wire.Series]) -> Score:
         likelihood = self.simulator.log_likelihood
         variables = self.model.card.variables
         assert likelihood is not None
-        if is_shipped(self.simulator):
+        if self.runs_here:
             return likelihood.bind(variables, observations)
         return partial(self._apart, exact_run, partial(score_rows, likelihood, variables, observations))
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from asyncio import gather, sleep, wrap_future
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,16 +16,17 @@ from starlette.responses import Response
 from amortix.client.many import summed_up
 from amortix.client.tokens import find_variables
 from amortix.groups.wire import MOST_PEOPLE, MOST_POOLED, Across, PoolReply, PoolRequest, name_of
-from amortix.spec.errors import ContextExpired, InvalidInput, restated
+from amortix.spec.errors import ContextExpired, InvalidInput, PoolingFailed, RefinementFailed, restated
 from amortix.spec.variables import Variable
-from amortix.spec.wire import some_seed
+from amortix.spec.wire import Answer, some_seed
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.pairing import check_network_can_read
 from amortix_model.groups import checks, pooling
 from amortix_model.groups.people import NetworkPerson, check_context
 from amortix_model.groups.population import Population
+from amortix_model.groups.refined import RefinedPerson
 from amortix_model.inference.model import Encoded, Model
-from amortix_model.runtime.base import Steps
+from amortix_model.runtime.base import Steps, finish
 from amortix_service.engine import work
 from amortix_service.engine.verdicts import verdict, within
 from amortix_service.http.inference_routes import MODEL, OUTBREAK
@@ -70,8 +73,21 @@ async def pool(call: Call) -> Response:
         futures = [wrap_future(engine.encoded(model, each)) for each in contexts[start : start + ENCODED_TOGETHER]]
         encoded += [each for each, _ in await gather(*futures)]
     named = dict(zip(request.data_sets, encoded, strict=True))
-    job = engine.stepped(model, longest, lambda _: _answer(model, named, population, request), values, cost)
-    _, pieces = await wrap_future(job)
+    request = msgspec.structs.replace(request, seed=some_seed(request.seed))
+
+    def on_engine(start: Callable[[], Steps[Any]], cost: float = cost / len(contexts)) -> Future[Any]:
+        return engine.stepped(model, longest, lambda _: start(), values, cost)
+
+    _, (people, about) = await wrap_future(on_engine(partial(_people, model, named, pooled, request.strict)))
+    found = None
+    exact: Any = call.service.extensions["exact"]
+    if request.refine and exact.described(model.card).refinable:
+        try:
+            found = await exact.with_targets(model, contexts, partial(_refined, people, population, request, on_engine))
+        except RefinementFailed as error:
+            cause = error.message.partition(";")[0]
+            raise PoolingFailed(f"{cause}; with refine=False the network alone pools the group", "refine") from None
+    _, pieces = await wrap_future(on_engine(partial(_answer, model, people, population, request, about, found), cost))
     return Paced(pieces, 200, sum(map(len, pieces)))
 
 
@@ -112,22 +128,47 @@ def _work_each(model: Model, context: Context, pooled: int, n: int) -> float:
     return scored + drawn + pooled * (FIT_TOKENS + DRAW_TOKENS * n)
 
 
-def _answer(
-    model: Model, encoded: Mapping[str, Encoded], population: Population, request: PoolRequest
-) -> Steps[list[bytes]]:
-    """A `PoolReply` as pieces of JSON, since encoding it all at once would hold up other callers."""
-    seed = some_seed(request.seed)
-    rng = np.random.default_rng(seed)
-    fit, notices = checks.of_fits({name: each.fit for name, each in encoded.items()}, request.strict)
+def _people(
+    model: Model, encoded: Mapping[str, Encoded], pooled: list[int], strict: bool
+) -> Steps[tuple[dict[str, NetworkPerson], Answer]]:
+    fit, notices = checks.of_fits({name: each.fit for name, each in encoded.items()}, strict)
     told = {name: verdict(model, each.context, each)["warnings"] for name, each in encoded.items()}
     notices += [notice for notice in summed_up(told, len(told)) if notice.code != "poor_fit"]
-    pooled = [model.layout.index[each.variable.name] for each in population.pooled]
     people = {}
     for name, each in encoded.items():
         people[name] = NetworkPerson(model, each, pooled)
         yield
-    found = yield from pooling.pool(population, people, request.n, request.strict, rng)
+    return people, Answer(model=model.reference, fit=fit, warnings=notices)
 
+
+def _refined(
+    people: Mapping[str, NetworkPerson],
+    population: Population,
+    request: PoolRequest,
+    on_engine: Callable[[Callable[[], Steps[Any]]], Future[Any]],
+    run: Any,
+    targets: list[Any],
+) -> pooling.Pooling:
+    """In a `run` of the exact answers, beside the engine, since a likelihood may take any time."""
+    rng = np.random.default_rng(request.seed).spawn(1)[0]
+    refined = {
+        name: RefinedPerson(person, target.log_density, lambda start: run.result(on_engine(start))[1], rng)
+        for (name, person), target in zip(people.items(), targets, strict=True)
+    }
+    return finish(pooling.pool(population, refined, request.n, request.strict, rng, is_exact=True), run.check)
+
+
+def _answer(
+    model: Model,
+    people: Mapping[str, NetworkPerson],
+    population: Population,
+    request: PoolRequest,
+    about: Answer,
+    found: pooling.Pooling | None,
+) -> Steps[list[bytes]]:
+    """A `PoolReply` as pieces of JSON, since encoding it all at once would hold up other callers."""
+    rng = np.random.default_rng(request.seed)
+    found = found or (yield from pooling.pool(population, people, request.n, request.strict, rng))
     latents = [model.layout.variables[var] for var in model.layout.latents]
     columns: dict[str, list[bytes]] = {variable.name: [] for variable in latents}
     for position, person in enumerate(people.values()):
@@ -142,10 +183,10 @@ def _answer(
         group={name: row.tolist() for name, row in zip(population.names, rows, strict=True)},
         people=dict.fromkeys(columns, gaps),
         ess=found.ess,
-        seed=seed,
-        model=model.reference,
-        fit=fit,
-        warnings=notices + found.notices,
+        seed=some_seed(request.seed),
+        model=about.model,
+        fit=about.fit,
+        warnings=about.warnings + found.notices,
     )
     first, *rest = msgspec.json.encode(outline).split(GAP)
     return [first, *chain(*zip(chain(*columns.values()), rest, strict=True))]

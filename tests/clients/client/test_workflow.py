@@ -74,6 +74,19 @@ def test_a_process_with_memory_carries_on_by_its_forecast_or_says_that_it_does_n
     assert flu.sample(10, seed=0, simulator=without_forecast(epidemic), infected=[14]).warnings == flu.warnings
 
 
+@pytest.mark.parametrize(("lag", "correlation"), [(1, 0.25), (7, 0.9), (None, 0.08), (1, 0)])
+def test_noise_that_is_shared_weakly_at_a_lag_or_by_all_is_noticed(client, lag, correlation):
+    @amortix.simulator(data("y", at=Covariate("x", (-1, 1))), latent("log_outputscale", (-3, 3)), vectorized=True)
+    def echo(log_outputscale, x, rng):
+        shared, noise = rng.normal(size=(2, *x.shape))
+        shared[:, -1 if lag else slice(None)] = shared.take(-1 - lag, 1, mode="wrap") if lag else shared[:, :1]
+        return log_outputscale + correlation**0.5 * shared + (1 - correlation) ** 0.5 * noise
+
+    post = client.model("gp1d").condition(y=(np.linspace(-1, 0.5, 24), np.zeros(24)), **KERNEL)
+    told = [notice.code for notice in post.sample(1000, seed=0, simulator=echo, y=[0.6]).warnings]
+    assert ("not_continued" in told) == (correlation > 0)
+
+
 def test_a_grid_is_stepped_through_and_another_simulator_brings_its_own_outputs(normal):
     @amortix.simulator(latent("mu", (-2, 2)), setting("gain", (0, 1)), data("walk", at=Covariate("t", values=range(4))))
     def walk(mu, gain, t):
@@ -189,7 +202,8 @@ def test_loo_is_the_exact_leave_one_out_of_a_conjugate_model(normal):
 
     variance = 1 / (1 / 0.4**2 + (len(Y) - 1) / 0.5**2)
     exact = stats.norm.logpdf(Y, variance * (Y.sum() - Y) / 0.5**2, np.sqrt(variance + 0.5**2))
-    served = normal.to_arviz(2000, seed=0, refine=True)
+    served = normal.to_arviz(2000, seed=0)
+    assert served.posterior["mu"].values[0].tolist() == normal.sample(2000, seed=0, refine=True)["mu"].tolist()
     np.testing.assert_allclose(arviz.loo(served, pointwise=True).loo_i, exact, atol=0.03)
     assert (served.prior["mu"].mean(), served.prior["mu"].std()) == pytest.approx((0, 0.4), abs=0.03)
     assert served.prior_predictive["y"].std() == pytest.approx(np.hypot(0.4, 0.5), abs=0.05)
@@ -225,7 +239,8 @@ def test_dependent_values_are_each_scored_given_the_others(client, http):
 def test_what_a_model_cannot_give_is_named(client, normal, flu):
     converted = client.model("bo1d").condition(y=(X, CURVE)).to_arviz(5)
     assert "log_likelihood: the server has no likelihood" in converted.posterior.attrs["left_out"]
-    converted = flu.to_arviz(flu.sample(5, simulator=epidemic, infected=[20, 21]))
+    with pytest.warns(amortix.AmortixWarning, match="take draws as exact"):
+        converted = flu.to_arviz(flu.sample(5, simulator=epidemic, infected=[20, 21]))
     assert (converted.predictions["infected"].shape[2], converted.posterior_predictive["infected"].shape[2]) == (2, 14)
     assert "left_out" not in converted.posterior.attrs
     with pytest.raises(InvalidInput, match="another posterior"):

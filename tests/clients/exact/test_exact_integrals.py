@@ -39,6 +39,12 @@ def test_a_mode_that_the_network_never_draws_is_found_even_in_a_short_run(seed):
     assert (found.draw(2000, np.random.default_rng(0))[:, 0] < 0.5).mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_narrow_mode_that_no_draw_hits_is_climbed_to(seed):
+    error, _ = integrals.narrow_mode(0.02, 0.02, seed)
+    assert abs(error) < 0.1
+
+
 def test_the_thin_shell_is_met_with_errors_that_cover_where_adaptive_volume_alone_is_biased():
     assert pytest.approx(-8.2636, abs=1e-4) == integrals.SHELL
     runs = [integrals.shell(seed, 2000) for seed in range(6)]

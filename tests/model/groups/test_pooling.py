@@ -1,7 +1,5 @@
 """Pooling people whose own posteriors are exact, against the group's posterior on a grid."""
 
-import re
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -34,10 +32,10 @@ class GridPerson:
         return self.function(values[0])
 
 
-def pooled(across, people, n=4000, strict=True):
+def pooled(across, people, n=4000, strict=True, is_exact=False):
     population = Population(across)
     rng = np.random.default_rng(0)
-    pooling = finish(pool(population, {f"p{i}": person for i, person in enumerate(people)}, n, strict, rng))
+    pooling = finish(pool(population, {f"p{i}": person for i, person in enumerate(people)}, n, strict, rng, is_exact))
     return pooling, finish(pooling.draw(0, rng))
 
 
@@ -125,10 +123,20 @@ def test_fifty_people_share_one_value(shape):
     assert (points == pooling.normals.mean).all()
 
 
-def test_a_mean_far_sharper_than_anyones_own_says_that_bias_is_magnified():
-    pooling, _ = pooled({EFFECT: Across(sd=0)}, effects(simulated(normal, 144, 1, 0, 0.5)), 100)
-    [notice] = pooling.notices
-    assert float(re.search(r"(\d+) times as sharp", notice.message)[1]) == pytest.approx(144**0.5, rel=0.1)
+def test_a_mean_far_sharper_than_anyones_own_is_refused_since_bias_is_magnified():
+    with pytest.raises(PoolingFailed, match=r"1[123] times as sharp") as caught:
+        pooled({EFFECT: Across(sd=0)}, effects(simulated(normal, 144, 1, 0, 0.5)), 100)
+    assert caught.value.code == "magnified_bias"
+
+
+def test_the_bumps_own_error_does_not_add_up_over_many_people():
+    # Of the log SD of 16 normal values, which one bump nearly fits.
+    squares = np.random.default_rng(0).chisquare(15, 144)
+    functions = [lambda x, each=each: -15 * x - each / 2 * np.exp(-2 * x) for each in squares]
+    people = [GridPerson(function, np.linspace(-1.8, 0.33, 400), 0) for function in functions]
+    pooling, _ = pooled({EFFECT: Across(stats.uniform(-2, 4), 0)}, people, 2000, is_exact=True)
+    variance = stats.invgamma(15 * 144 / 2, scale=squares.sum() / 2)
+    assert_close([np.exp(2 * pooling.normals.mean)], [(variance.mean(), variance.std())])
 
 
 def test_four_modes_of_two_latents_are_all_kept():

@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     """`line@1` is trained on the simulator, `table@1` on its saved simulations, and `line@2` on another process."""
     folder, brief = tmp_path_factory.mktemp("models"), {"steps": 2, "config": TINY, "progress": False, "seed": 3}
     with one_thread(), amortix.local(folder, "cpu") as local:
-        local.train(own.line, **brief)
+        assert local.train(own.line, **brief).card.refinable
         local.train(own.line.simulate(200, progress=False), name="table", **brief)
         local.train(own.foreseen, **brief)
         local.train(own.noisier, name="line", **brief)
@@ -82,6 +82,25 @@ def test_an_installed_likelihood_serves_the_models_that_were_trained_on_its_simu
     assert draws["level"].shape == (1500, 2)
     assert "approximate_predictions" in [notice.code for notice in draws.warnings]
     assert not any("libtorch" in mapped.path for mapped in psutil.Process(operated.pid).memory_maps())
+
+
+def test_a_group_is_exact_by_the_likelihood_however_poor_the_network(folder, operated):
+    levels = np.random.default_rng(0).normal(5 + 0.4 * HOURS, own.NOISE, (8, 3))
+    exact = stats.norm(HOURS @ (levels.mean(0) - 5) / (HOURS @ HOURS), SLOPE.std() / 8**0.5)
+
+    def pooled(client, dose=5, **options):
+        people = [{"dose": dose, "level": (HOURS, each + dose - 5)} for each in levels]
+        posts = client.model("line@1").condition_many(people, progress=False)
+        return posts.pool(slope=amortix.Across(sd=0), strict=False, **options).sample(1000, seed=0)["slope_mean"]
+
+    with amortix.local(folder, "cpu", likelihoods=[own.line]) as local:
+        for slopes in (pooled(local), pooled(operated.client)):
+            assert (slopes.mean(), slopes.std()) == pytest.approx((exact.mean(), exact.std()), abs=0.1 * exact.std())
+        assert pooled(local, refine=False).std() > 2 * exact.std()
+        with pytest.raises(amortix.PoolingFailed, match=r"own business.*refine=False"):
+            pooled(local, own.RAISES)
+    with pytest.raises(InvalidInput, match="marked @SIMULATOR"):
+        amortix.local(folder, likelihoods=[own.noisier])
 
 
 def test_another_process_under_the_same_name_does_not_get_it(operated):

@@ -55,7 +55,9 @@ def test_a_frame_is_split_in_the_order_of_its_rows(client, posts):
             model.condition_many(frame, by=by)
 
 
-def test_the_group_and_a_persons_other_latent_are_those_of_a_grid(draws):
+@pytest.mark.parametrize("refine", [True, False])
+def test_the_group_and_a_persons_other_latent_are_those_of_a_grid(posts, draws, refine):
+    draws = draws if refine else posts.pool(mu=MU, refine=False).sample(2000, seed=0)
     edges = np.linspace(-1.5, 1.5, 151)
     mu = (edges[1:] + edges[:-1]) / 2
     log_sigma = np.linspace(np.log(0.15), np.log(1.25), 81)[1::2]
