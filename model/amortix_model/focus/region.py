@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
-from scipy import optimize, special, stats
+from scipy import optimize, spatial, special, stats
 
 from amortix.simulate.dataset_checks import UNIFORM_LIMIT
 from amortix.spec.cards import RegionCard
@@ -35,6 +35,8 @@ SPARSE_SHARE = 0.2
 FAR = 8
 # Over this share of draws that lie so far may be a mode. They are wide already, so they are hardly tempered.
 FEWEST_STRAYS, STRAY_TEMPERATURE, STRAYS_LEFT_OUT = 0.005, 2, 0.2
+# The dense ones among them, by the distance to this nearest one, are a mode if they grow a region by less than this.
+NEIGHBOURS, DENSE_GROWTH = 6, 1.5
 # A region grows up to so many times to take them in. Past that, they get so many simulations for each of its own.
 MOST_GROWTH, SCOUTS = 5, 0.5
 # A region is widened until this share of its proposals is accepted, so that drawing takes bounded time.
@@ -84,23 +86,20 @@ class Region:
         """
         logs = _log_densities(draws, rng)
         bulk = Region.around(draws[logs > np.quantile(logs, SPARSE_SHARE)], rng)
-        strays = draws[(self.depth(draws) < 0) & (bulk.depth(draws) < -FAR)]
+        depths = self.depth(draws)
+        strays = draws[(depths < 0) & (np.minimum(depths, bulk.depth(draws)) < -FAR)]
         if len(strays) < max(FEWEST_STRAYS * len(draws), 2 * draws.shape[1]):
             return self
-        clusters = Normals.around(strays.T, np.zeros(len(strays)), rng)
-        shares = clusters.weights.tolist()
-        theirs = RegionCard(shares, clusters.means.tolist(), _tempered(clusters, STRAY_TEMPERATURE), 0.0, 1.0)
-
-        def joined(height: float) -> Region:
-            card = self.card
-            logs = np.append(card.log_height + np.log(card.shares), height + np.log(shares))
-            mixture = special.softmax(logs).tolist(), card.centres + theirs.centres, card.spreads + theirs.spreads
-            return Region(RegionCard(*mixture, float(special.logsumexp(logs)), 1.0))._measured(rng)
-
-        covering = joined(-np.quantile(Region(theirs).depth(strays), STRAYS_LEFT_OUT))
-        if covering.card.mass < MOST_GROWTH * self.card.mass and covering._is_quick():
+        theirs = _around_strays(strays, rng)
+        if covering := self._covering(strays, theirs, MOST_GROWTH, rng):
             return covering
-        return self if is_last else joined(np.log(SCOUTS * self.card.mass))
+        # A few of a hedge's draws among a narrow mode's make it seem too wide to take in.
+        reaches = spatial.KDTree(strays).query(strays, [NEIGHBOURS])[0][:, 0]
+        dense = strays[reaches <= np.quantile(reaches, 1 - SPARSE_SHARE)]
+        [apart] = rng.spawn(1)
+        if covering := self._covering(dense, _around_strays(dense, apart), DENSE_GROWTH, apart):
+            return covering
+        return self if is_last else self._joined(theirs, np.log(SCOUTS * self.card.mass), rng)
 
     def depth(self, scores: Floats) -> Floats:
         """The log of the mixture's height over the prior's density, which is positive inside."""
@@ -148,6 +147,16 @@ class Region:
         chosen = systematic(np.maximum(1 - there / total, 0), count, rng)
         return rng.random(len(scores)) * supply(scores) < total, new[chosen]
 
+    def _covering(self, strays: Floats, theirs: RegionCard, growth: float, rng: np.random.Generator) -> Region | None:
+        region = self._joined(theirs, -np.quantile(Region(theirs).depth(strays), STRAYS_LEFT_OUT), rng)
+        return region if region.card.mass < growth * self.card.mass and region._is_quick() else None
+
+    def _joined(self, theirs: RegionCard, height: float, rng: np.random.Generator) -> Region:
+        card = self.card
+        logs = np.append(card.log_height + np.log(card.shares), height + np.log(theirs.shares))
+        mixture = special.softmax(logs).tolist(), card.centres + theirs.centres, card.spreads + theirs.spreads
+        return Region(RegionCard(*mixture, float(special.logsumexp(logs)), 1.0))._measured(rng)
+
     def _measured(self, rng: np.random.Generator) -> Region:
         """With its share of the prior's mass."""
         mass = self._propose(rng)[1].mean() * np.exp(min(self.card.log_height, 0))
@@ -163,6 +172,13 @@ class Region:
             return scores, np.exp(np.minimum(self.depth(scores), 0))
         scores = self._mixture.draw(PROPOSALS, rng).T
         return scores, np.exp(-np.maximum(self.depth(scores), 0))
+
+
+def _around_strays(strays: Floats, rng: np.random.Generator) -> RegionCard:
+    clusters = Normals.around(strays.T, np.zeros(len(strays)), rng)
+    return RegionCard(
+        clusters.weights.tolist(), clusters.means.tolist(), _tempered(clusters, STRAY_TEMPERATURE), 0.0, 1.0
+    )
 
 
 def _temperature(draws: Floats) -> float:

@@ -27,6 +27,15 @@ def test_a_small_mode_is_kept_and_each_has_its_prior_weight():
         assert share * region.card.mass == pytest.approx(prior, rel=0.1)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_narrow_mode_is_told_from_the_hedge_around_it(seed):
+    rng = np.random.default_rng(seed)
+    mode = np.array([[-0.0125, 0.126]])
+    parts = ([0.524, 0.126], 0.014, 3848), (mode, [0.0025, 0.013], 112), ([0, 0.126], [0.25, 0.04], 40)
+    draws = np.vstack([rng.normal(centre, sd, (count, 2)) for centre, sd, count in parts])
+    assert Region.around(draws, rng).with_strays(draws, True, rng).depth(mode) > 0
+
+
 @pytest.mark.parametrize("is_last", [False, True])
 def test_a_mode_that_is_still_faint_wide_and_out_of_place_is_simulated_as_the_prior_says(is_last):
     rng = np.random.default_rng(0)
