@@ -10,7 +10,7 @@ from amortix.spec.cards import Card
 from amortix.spec.errors import BadModel, InvalidInput
 from amortix_model import plugins
 from amortix_model.arrays.passes import Graphs, HostGraphs
-from amortix_model.encoding.features import ZOOM, Features
+from amortix_model.encoding.features import CENTRES, PRECISION_ROOT, ZOOM, Features
 from amortix_model.encoding.layout import Layout
 from amortix_model.inference.model import Model
 from amortix_model.network.building import AnyNetwork, network_for, stored_shapes
@@ -92,7 +92,9 @@ def _described(card: Card, weights: Weights) -> tuple[Layout, AnyNetwork]:
     except (InvalidInput, msgspec.ValidationError) as error:
         raise BadModel(f"the card of {card.reference} describes no network: {error}") from error
     network = network_for(layout, config)
-    shapes = stored_shapes(layout, network) | ({ZOOM: (2, len(layout.parameters))} if ZOOM in weights else {})
+    shapes = stored_shapes(layout, network)
+    optional = {ZOOM: (2, len(layout.parameters)), PRECISION_ROOT: 2 * shapes.get(CENTRES, ())}
+    shapes |= {name: shape for name, shape in optional.items() if name in weights}
     if {name: array.shape for name, array in network_weights(weights).items()} != shapes:
         raise BadModel(f"the weights of {card.reference} do not have the shapes that its card describes")
     return layout, network

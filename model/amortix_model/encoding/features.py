@@ -24,7 +24,8 @@ CENTRES, SPREADS, KNEES, ROOTS, SLOPES, ERRORS = (
 )
 # Only where the simulations fill a part of the prior: the centre and spread that each latent and setting has there.
 ZOOM = "scales.zoom"
-
+# Only with a linear start from few columns: the Cholesky factor of the inverse of their covariance.
+PRECISION_ROOT = "scales.precision_root"
 
 # For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.
 WHITENING = "scales.whitening"
@@ -73,6 +74,8 @@ class Features:
         self.layout = layout
         self._slopes = scales[SLOPES]
         self._starts_linear = config.starts_linear
+        root = scales.get(PRECISION_ROOT)
+        self._precision = None if root is None else root.astype(np.float64) @ root.T
         self._is_linear = not pooled and bool(self._slopes.any())
         var = data_variables(layout, pooled)
         self.data = Columns(var, layout.label_counts[var], scales[CENTRES], scales[SPREADS], scales[KNEES])
@@ -159,10 +162,24 @@ class Features:
         estimates[..., 0] = self.parameters.centre[: self.latents]
         estimates[..., 1] = self._guesses[: self.latents, SPREAD]
         if self._is_linear:
-            estimates[..., 0] = (estimates[..., 0] + token[:, :size] @ self._slopes).clip(-1, 1)
-            variances = estimates[..., 1] ** 2 + token[:, size : 2 * size] @ self._slopes**2
-            estimates[..., 1] = np.minimum(np.sqrt(variances), self.parameters.spread[: self.latents])
+            shifts, variances = self._linear_fit(token[:, :size], token[:, size : 2 * size])
+            estimates[..., 0] = (estimates[..., 0] + shifts).clip(-1, 1)
+            errors = np.sqrt(estimates[..., 1] ** 2 + variances)
+            estimates[..., 1] = np.minimum(errors, self.parameters.spread[: self.latents])
         return estimates
+
+    def _linear_fit(self, numbers: Tokens, missing: Tokens) -> tuple[Tokens, Tokens]:
+        """Its value, and the variance that the missing columns add. They are taken as jointly normal with the rest."""
+        shifts, variances = numbers @ self._slopes, missing @ self._slopes**2
+        if self._precision is not None and len(rows := np.flatnonzero(missing.any(1))):
+            lacks = missing[rows, :, None]
+            observed = numbers[rows] * (1 - missing[rows])
+            lacks = lacks[:1] if (lacks == lacks[0]).all() else lacks
+            block = self._precision * (lacks * lacks.swapaxes(1, 2)) + np.eye(len(self.data)) * (1 - lacks)
+            solved = np.linalg.solve(block, lacks * self._slopes)
+            shifts[rows] = (observed[:, None] @ (self._slopes - self._precision @ solved))[:, 0]
+            variances[rows] = (self._slopes * solved).sum(1).clip(min=0)
+        return shifts, variances
 
     def told(self, known: Tokens, beside: Tokens) -> Tokens:
         """What a link is told apart from the summary: the latents known so far, and the data `beside` it."""

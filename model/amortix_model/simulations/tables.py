@@ -5,11 +5,23 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
-from amortix_model.encoding.features import CENTRES, ERRORS, KNEES, ROOTS, SLOPES, SPREADS, ZOOM, Features, plain_scales
+from amortix_model.encoding.features import (
+    CENTRES,
+    ERRORS,
+    KNEES,
+    PRECISION_ROOT,
+    ROOTS,
+    SLOPES,
+    SPREADS,
+    ZOOM,
+    Features,
+    plain_scales,
+)
 from amortix_model.encoding.fixed_shape import has_root
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
@@ -31,6 +43,9 @@ MOST_KURTOSIS, MOST_EXPLAINED = 0.5, 0.02
 # As a share of the prior's spread. With values missing, the network must move an estimate by the whole of that.
 LEAST_ERROR = 0.3
 LEAST_ESTIMATED = 1e-3
+RIDGE = 0.01
+# Each pattern of missing values takes a solve, which for more columns would cost more than the training step.
+MOST_IMPUTED = 48
 
 
 class Table(NamedTuple):
@@ -85,10 +100,16 @@ def _scaled_rows(table: Floats, codec: Codec) -> Tokens:
     return scaled
 
 
+def has_precise_estimates(stored: Stored, codec: Codec, config: NetworkConfig) -> bool:
+    """Whether some latent's linear estimate is its whole answer, and narrower than a network would use by itself."""
+    errors = learn_scales(stored, codec, replace(config, linear_start=True))[ERRORS]
+    return bool((errors < LEAST_ERROR * plain_scales(codec.layout, config)[ERRORS]).any())
+
+
 def learn_scales(
     stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False, estimated: bool = False
 ) -> dict[str, Tokens]:
-    """Where the data hold `estimated` latents, a network starts from those with all their precision."""
+    """Where the data hold `estimated` latents, the linear estimates are kept whatever their errors look like."""
     layout = codec.layout
     pooled = config.encoder == "pooled"
     scales = plain_scales(layout, config)
@@ -113,8 +134,13 @@ def learn_scales(
     centres = np.where(is_heavy, middle, centres)
     spreads = np.where(is_heavy, np.maximum((high - low) / 1.35, spreads / 1000), spreads)
     scales[KNEES][is_heavy] = HEAVY_KNEE
-    if estimated:
+    if config.starts_linear:
         scales[KNEES][:] = np.where(is_heavy, HEAVY_KNEE, STRAIGHT_KNEE)
+        # The estimates have no intercept, so the data are centred on their value at the latents' centre.
+        design = np.column_stack([np.ones(len(values)), table.parameters[:, : features.latents]])
+        is_number = np.r_[True, features.parameters.labels[: features.latents] == 0]
+        if not pooled:
+            centres = np.where(is_heavy, centres, np.linalg.lstsq(design[:, is_number], values)[0][0])
     low, high = transform.cell(transform.to_user(centres))
     spreads = _not_magnified(var, spreads, LEAST_CELLS * (high - low))
     scales[CENTRES][numeric] = centres[numeric]
@@ -130,9 +156,11 @@ def learn_scales(
         latents = np.flatnonzero(features.parameters.labels[: features.latents] == 0)
         slopes, errors = _linear_estimates(numbers, table.parameters[:, latents].astype(np.float64))
         kept = _are_plain_noise(errors, numbers) | estimated
-        least = LEAST_ESTIMATED if estimated else LEAST_ERROR
+        least = LEAST_ESTIMATED if config.starts_linear else LEAST_ERROR
         scales[SLOPES][:, latents[kept]] = slopes[:, kept]
         scales[ERRORS][latents[kept]] = np.maximum(errors.std(0), least * scales[ERRORS][latents])[kept]
+        if config.starts_linear and len(var) <= MOST_IMPUTED:
+            scales[PRECISION_ROOT] = np.linalg.cholesky(len(numbers) * np.linalg.inv(_gram(numbers))).astype(np.float32)
     return scales
 
 
@@ -159,10 +187,14 @@ def _are_plain_noise(errors: Floats, numbers: Floats) -> Bools:
     return np.asarray(is_normal & (explained.reshape(2, -1) < MOST_EXPLAINED).all(0))
 
 
+def _gram(numbers: Floats) -> Floats:
+    return np.asarray(numbers.T @ numbers + RIDGE * np.eye(numbers.shape[1]))
+
+
 def _linear_estimates(numbers: Floats, latents: Floats) -> tuple[Floats, Floats]:
     """Slopes and errors of a ridge regression, without the slopes that chance would explain."""
     size = numbers.shape[1]
-    gram = numbers.T @ numbers + np.eye(size)
+    gram = _gram(numbers)
     products = numbers.T @ latents
     inverse = np.linalg.inv(gram)
     slopes = inverse @ products

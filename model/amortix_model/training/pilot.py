@@ -1,4 +1,4 @@
-"""What a run takes from some first simulations: the scales of their data."""
+"""What a run takes from some first simulations: the scales of their data, and whether a linear fit serves."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import by_variable
 from amortix_model.encoding.layout import Floats, Tokens
+from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import learn_scaling
-from amortix_model.simulations.tables import learn_scales
+from amortix_model.simulations.tables import has_precise_estimates, learn_scales
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.config import TrainConfig
 
@@ -27,6 +30,7 @@ class Pilot(NamedTuple):
     scaling: dict[str, tuple[float, float]]
     scales: dict[str, Tokens]  # empty for attention
     notes: list[str]
+    network: NetworkConfig
 
 
 def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
@@ -36,7 +40,8 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
     data = codec.layout.data
     source = training_data.source
     rng = np.random.default_rng([config.seed, 0, 1])
-    if config.network.encoder == "attention":
+    network = config.network
+    if network.encoder == "attention":
         # Enough points to meet every output.
         points = max(limits.min_observations, min(limits.max_observations, POINTS), len(data))
         series = np.full(ROWS, points)
@@ -46,15 +51,19 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
         own = by_variable(codec.layout, drawn)
         values = {i: own[i][:, col.POINT_VALUE] for i in data}
         scaling = learn_scaling(codec, values)
-        return Pilot(scaling, {}, _notes(Codec(variables, scaling), values))
+        return Pilot(scaling, {}, _notes(Codec(variables, scaling), values), network)
 
     count = min(training_data.trained_rows or ROWS, max(ROWS, MOST_VALUES // limits.max_observations))
     stored = source.table(count, POINTS, rng)
     values = {i: own.ravel() for i, (_, own, _) in zip(data, stored.schema.series(stored.rows), strict=True)}
     scaling = learn_scaling(codec, values, wide=True)
     codec = Codec(variables, scaling)
-    scales = learn_scales(stored, codec, config.network, bool(training_data.proposal), training_data.estimated)
-    return Pilot(scaling, scales, _notes(codec, values))
+    is_focused = bool(training_data.proposal)
+    is_open = network.encoder == "fixed" and network.linear_start is UNSET and not is_focused
+    if is_open and has_precise_estimates(stored, codec, network):
+        network = replace(network, linear_start=True)
+    scales = learn_scales(stored, codec, network, is_focused, training_data.estimated)
+    return Pilot(scaling, scales, _notes(codec, values), network)
 
 
 def _notes(codec: Codec, simulated: Mapping[int, Floats]) -> list[str]:

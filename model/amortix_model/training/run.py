@@ -259,6 +259,7 @@ def _new_record(
     training_data: TrainingData, config: TrainConfig, device: torch.device, report: Report
 ) -> tuple[Record, Tensors]:
     pilot = run_pilot(training_data, config)
+    config = replace(config, network=pilot.network)
     record = Record(
         variables=training_data.variables,
         limits=training_data.limits,
