@@ -8,7 +8,7 @@ import numpy as np
 
 from amortix.spec.scores import MOST_SCORE
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined
-from amortix_model.encoding.fixed_shape import FixedShape, column_variables
+from amortix_model.encoding.fixed_shape import FixedShape, column_variables, partners_by_place
 from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
@@ -26,6 +26,8 @@ CENTRES, SPREADS, KNEES, ROOTS, SLOPES, ERRORS = (
 ZOOM = "scales.zoom"
 # Only with a linear start from few columns: the Cholesky factor of the inverse of their covariance.
 PRECISION_ROOT = "scales.precision_root"
+# Only with `partners`: the columns that each one is predicted from directly.
+PARTNERS = "scales.partners"
 
 # For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.
 WHITENING = "scales.whitening"
@@ -49,7 +51,10 @@ def plain_scales(layout: Layout, config: NetworkSettings) -> dict[str, Tokens]:
     whitening = (
         {WHITENING: np.eye(config.row_width + 1, config.row_width, dtype=np.float32)} if config.long_tables else {}
     )
-    return whitening | {
+    partners = {PARTNERS: partners_by_place(layout)} if config.reads_partners else {}
+    return {
+        **whitening,
+        **partners,
         CENTRES: np.zeros(count, np.float32),
         SPREADS: np.ones(count, np.float32),
         KNEES: np.full(count, USUAL_KNEE, np.float32),
@@ -82,7 +87,7 @@ class Features:
         self.observed: Observed = (
             PooledRows(layout, self.data, config.row_width, config.long_tables)
             if pooled
-            else FixedShape(layout, self.data, scales[ROOTS])
+            else FixedShape(layout, self.data, scales[ROOTS], scales.get(PARTNERS, np.zeros((len(var), 0), np.float32)))
         )
         # The latents come first, so that a latent's column is its link.
         settings = [i for i in layout.parameters if not layout.is_latent[i]]

@@ -13,6 +13,7 @@ from amortix_model.encoding.observed import Cells, Observed, Views
 
 SHORTEST_SUMMARIZED = 12
 LEAST_VARIANCE = 1e-4
+LEARNED_PARTNERS = 2
 
 
 def column_variables(layout: Layout) -> Ints:
@@ -20,6 +21,17 @@ def column_variables(layout: Layout) -> Ints:
     data = np.array(layout.data)
     placed = layout.is_placed[data]
     return np.concatenate([data[~placed], data[placed].repeat(math.prod(len(c.values) for c in layout.covariates))])
+
+
+def partners_by_place(layout: Layout) -> Tokens:
+    """For each column, those of all the variables at its place. Without a grid, there is room for others."""
+    var = column_variables(layout)
+    if not len(placed := np.flatnonzero(layout.is_placed[var])):
+        return np.full((len(var), LEARNED_PARTNERS), -1, np.float32)
+    by_place = placed.reshape(layout.is_placed[layout.data].sum(), -1).T
+    partners = np.full((len(var), by_place.shape[1]), -1, np.float32)
+    partners[by_place] = by_place[:, None]
+    return partners
 
 
 def has_root(layout: Layout, var: Ints) -> Bools:
@@ -30,8 +42,11 @@ def has_root(layout: Layout, var: Ints) -> Bools:
 class FixedShape(Observed):
     """A state is each column's squashed value. Along a single covariate, gaps are interpolated as well as marked."""
 
-    def __init__(self, layout: Layout, columns: Columns, roots: Tokens) -> None:
-        """`roots` [3, columns] turn a value z into a standardized root: (exp(rate * z) - centre) / spread."""
+    def __init__(self, layout: Layout, columns: Columns, roots: Tokens, partners: Tokens) -> None:
+        """`roots` [3, columns] turn a value z into a standardized root: (exp(rate * z) - centre) / spread.
+
+        `partners` [columns, some] are the columns that each is predicted from directly, or -1.
+        """
         self._rooted = np.flatnonzero(has_root(layout, columns.var))
         self._roots = roots[:, self._rooted]
         self.columns = columns
@@ -48,6 +63,7 @@ class FixedShape(Observed):
         placed = layout.is_placed[columns.var]
         if self._grids:
             self.x[placed] = np.resize(np.meshgrid(*self._grids, indexing="ij")[0], placed.sum())
+        self._partners = partners.astype(np.int64)
         self._length = len(self._grids[0]) if len(self._grids) == 1 else 0
         self._series_start = int((~placed).sum()) if self._length else len(columns)
 
@@ -93,6 +109,16 @@ class FixedShape(Observed):
         return states[:, :0]
 
     def beside(self, states: Tokens, view: Ints, column: Ints, x: Tokens | None = None) -> Tokens:
+        """Its neighbours in its own series, and its partners, whose noise it may share."""
+        neighbours = self._neighbours(states, view, column)
+        if not self._partners.size:
+            return neighbours
+        partners = self._partners[column]
+        values = states[view[..., None], partners]
+        is_there = ~np.isnan(values) & (partners >= 0)
+        return joined([neighbours, np.where(is_there, values, 0), is_there])
+
+    def _neighbours(self, states: Tokens, view: Ints, column: Ints) -> Tokens:
         """The nearest value on either side, how near each is, and the line between them."""
         if not self._length:
             return np.zeros((*np.broadcast(view, column).shape, 0), np.float32)

@@ -62,6 +62,9 @@ class NetworkSettings(Protocol):
     @property
     def starts_linear(self) -> bool: ...
 
+    @property
+    def reads_partners(self) -> bool: ...
+
 
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""

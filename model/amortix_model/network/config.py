@@ -26,6 +26,8 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     With `first_estimate`, a network without attention reads and draws latents relative to an estimate of each.
     With `long_tables`, it does so too, and pooled rows are embedded as sines.
     With `linear_start`, it does so too, and that estimate starts from the data's linear one.
+    With `partners`, a value of a fixed shape is predicted directly from the other outputs at its place, or without a
+    grid from the two that are closest to it.
     """
 
     width: int = 64
@@ -45,6 +47,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     cycles: bool | UnsetType = UNSET
     first_estimate: bool | UnsetType = UNSET
     linear_start: bool | UnsetType = UNSET
+    partners: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -67,6 +70,10 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def starts_linear(self) -> bool:
         return self.linear_start is True
+
+    @property
+    def reads_partners(self) -> bool:
+        return self.partners is True
 
     @property
     def reads_cycles(self) -> bool:

@@ -13,6 +13,7 @@ from amortix.simulate.simulators import Simulator
 from amortix.spec.declarations import MOST_OBSERVATIONS, MOST_VARIABLES, Encoder
 from amortix.spec.errors import InvalidInput
 from amortix.spec.job_wire import model_name
+from amortix_model.encoding.fixed_shape import LEARNED_PARTNERS
 from amortix_model.network.config import NetworkConfig
 from amortix_model.tasks import Subject, is_shipped
 from amortix_model.training.config import TrainConfig, to_config
@@ -25,6 +26,8 @@ ONE_LENGTH = 40
 SHORT_TABLE = 128
 # Each link reads every latent's deviation from its first estimate. Of more, that slowed draws and gained nothing.
 MOST_ESTIMATED = 4
+# Every link reads two features for each.
+MOST_PARTNERS = 64
 
 
 def possible_configs(subject: Subject, settings: Mapping[str, Any]) -> list[TrainConfig]:
@@ -91,6 +94,9 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
     network = {"rows": True, "width": width, "hidden": 2 * width, "layers": 3 if pooled else 4}
     if not pooled:
         network["first_estimate"] = latents <= MOST_ESTIMATED
+        series = sum(bool(variable.covariates) for variable in schema.data)
+        if 1 < series <= MOST_PARTNERS or (not series and len(schema.data) > LEARNED_PARTNERS + 1):
+            network["partners"] = True
     if pooled and min(schema.points[0], limits.max_observations // len(schema.data)) > SHORT_TABLE:
         settings |= {
             "longest_row": SHORT_TABLE,

@@ -14,6 +14,7 @@ from amortix_model.encoding.features import (
     CENTRES,
     ERRORS,
     KNEES,
+    PARTNERS,
     PRECISION_ROOT,
     ROOTS,
     SLOPES,
@@ -44,6 +45,7 @@ MOST_KURTOSIS, MOST_EXPLAINED = 0.5, 0.02
 LEAST_ERROR = 0.3
 LEAST_ESTIMATED = 1e-3
 RIDGE = 0.01
+LEAST_PARTIAL = 0.1
 # Each pattern of missing values takes a solve, which for more columns would cost more than the training step.
 MOST_IMPUTED = 48
 
@@ -159,6 +161,8 @@ def learn_scales(
         least = LEAST_ESTIMATED if config.starts_linear else LEAST_ERROR
         scales[SLOPES][:, latents[kept]] = slopes[:, kept]
         scales[ERRORS][latents[kept]] = np.maximum(errors.std(0), least * scales[ERRORS][latents])[kept]
+        if config.reads_partners and not layout.covariates:
+            scales[PARTNERS][:] = _partners(numbers, table.parameters, scales[PARTNERS].shape[1])
         if config.starts_linear and len(var) <= MOST_IMPUTED:
             scales[PRECISION_ROOT] = np.linalg.cholesky(len(numbers) * np.linalg.inv(_gram(numbers))).astype(np.float32)
     return scales
@@ -185,6 +189,15 @@ def _are_plain_noise(errors: Floats, numbers: Floats) -> Bools:
     explained = fitted.var(0) / both.var(0).clip(min=1e-12) - 1.5 * curves.shape[1] / len(curves)
     is_normal = np.abs((standard**4).mean(0) - 3) < MOST_KURTOSIS
     return np.asarray(is_normal & (explained.reshape(2, -1) < MOST_EXPLAINED).all(0))
+
+
+def _partners(numbers: Floats, parameters: Tokens, count: int) -> Ints:
+    """For each column, those that say most about it beyond all the rest, by partial correlation. -1 is none."""
+    size = numbers.shape[1]
+    precision = np.linalg.inv(_gram(np.column_stack([numbers, parameters, np.ones(len(numbers))])))[:size, :size]
+    strength = np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal())) - np.eye(size)
+    closest = np.argsort(-strength, 1)[:, :count]
+    return np.where(np.take_along_axis(strength, closest, 1) > LEAST_PARTIAL, closest, -1)
 
 
 def _gram(numbers: Floats) -> Floats:
