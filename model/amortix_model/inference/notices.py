@@ -193,7 +193,7 @@ def far_out(names: Sequence[str]) -> Notice:
 def untrusted(names: Sequence[str], fault: str) -> str:
     return (
         f"under the prior on {listed(names)} no answer can be trusted, since {fault}; "
-        "widen the prior, or refine with a likelihood"
+        "bring the prior nearer to the declared one, or refine with a likelihood"
     )
 
 

@@ -15,11 +15,11 @@ from scipy import special
 
 from amortix.spec.copula import Copula
 from amortix.spec.normals import Normals
-from amortix.spec.priors import LatentPrior, Normal, Tabulated
+from amortix.spec.priors import LatentPrior, Normal, Tabulated, weighted_moments
 from amortix.spec.space import MARGIN, Space, inside
 from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
-from amortix_model.encoding.layout import Floats, Ints
+from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.links import Links, without_faint
@@ -38,6 +38,9 @@ ENOUGH, FEWEST = (450, 25), (100, 10)
 MOST_MISFIT = 0.5
 # The far tail is where the network's posterior has this much of its mass. An answer may have this share in it.
 FAR_TAIL, MOST_IN_TAIL = 1e-4, 0.15
+# A prior vaguer than the declared one blows up the network's error beyond this tail. That has decided an SD which is so
+# many times that of the answer without the tail, and of the network's own.
+NEAR_TAIL, OVER_BULK, OVER_NETWORK = 1e-2, 1.5, 2.0
 # A normal that only warps a latent is this much wider than its posterior.
 WARP_WIDTH = 1.5
 SCORES = np.linspace(-6, 6, 25)
@@ -65,6 +68,7 @@ class Reweighting:
         self.links = Links.of(model, base, var)
         self.is_observed = len(base.context.points) > 0
         self._marginals = without_faint(self.links.plan.heads, base.probed[np.searchsorted(layout.latents, var)])
+        self._is_declared = layout.is_declared[var]
         self._is_dependent = bool(layout.dependence)
 
     def run(self) -> tuple[Reweighted, Weighed]:
@@ -215,13 +219,25 @@ class Reweighting:
         return any(latent.trust < 1 for latent in self.prior.latents)
 
     def _far_tail(self, weighed: Weighed) -> str:
-        squares = 1 + 2 * (self.network_links.mean(0) - weighed.links)
-        size = len(self.var)
-        is_far = squares.sum(1) > special.chdtri(size, FAR_TAIL)
-        is_far |= squares.max(1) > special.chdtri(1, FAR_TAIL / size)
-        if weighed.weights @ is_far < MOST_IN_TAIL:
+        if weighed.weights @ self._in_tail(weighed.links, FAR_TAIL) < MOST_IN_TAIL and not self._is_blown_up(weighed):
             return ""
         return "the answer would rest on the far tail of the network's density, which training hardly shapes"
+
+    def _in_tail(self, links: Floats, tail: float) -> Bools:
+        squares = 1 + 2 * (self.network_links.mean(0) - links)
+        size = len(self.var)
+        is_far = squares.sum(1) > special.chdtri(size, tail)
+        return np.asarray(is_far | (squares.max(1) > special.chdtri(1, tail / size)))
+
+    def _is_blown_up(self, weighed: Weighed) -> bool:
+        if not (self.is_observed and self._is_declared.any()):
+            return False
+        answer, network = (
+            self.links.plan.transform.to_user(2 * places - 1).T for places in (weighed.places, self.from_network)
+        )
+        in_bulk = weighed.weights * ~self._in_tail(weighed.links, NEAR_TAIL) + 1e-300
+        whole, bulk = (weighted_moments(answer, weights)[1] for weights in (weighed.weights, in_bulk))
+        return bool((self._is_declared & (whole > OVER_BULK * bulk) & (whole > OVER_NETWORK * network.std(1))).any())
 
 
 def _warp(mean: float, sd: float) -> LatentPrior:

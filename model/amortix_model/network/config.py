@@ -73,7 +73,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def reads_partners(self) -> bool:
-        return self.partners is True
+        return self.partners is True and self.encoder == "fixed"
 
     @property
     def reads_cycles(self) -> bool:

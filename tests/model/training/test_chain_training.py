@@ -1,5 +1,7 @@
 """Networks without attention: what their batches teach, and what they learn, against exact answers."""
 
+from itertools import product
+
 import msgspec
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from amortix import Covariate, Dataset, data, latent, setting, vector
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Query, Token
 from amortix_model.encoding import layout as col
-from amortix_model.encoding.features import SLOPES
+from amortix_model.encoding.features import PARTNERS, SLOPES
 from amortix_model.evaluation import fit_calibration
 from amortix_model.loading import load_model
 from amortix_model.publishing.local import train_here
@@ -302,3 +304,66 @@ def test_few_held_out_rows_do_not_make_the_fit_check_jumpy():
 def test_a_quick_simulator_with_a_costly_declaration_gets_no_pool(tmp_path, monkeypatch):
     monkeypatch.setattr("amortix_model.publishing.plan._seconds_a_draw", lambda simulator, count: 0.005 / count + 1e-5)
     assert make_plan(decay, {"minutes": 1}, tmp_path / "run").config.simulations is None
+
+
+@amortix.simulator(vector(latent("w", prior=stats.norm()), 2), vector(data("x"), 4), vectorized=True)
+def precise(w, rng):
+    return rng.normal(SLOPE @ w, 0.01)
+
+
+def test_precise_linear_data_give_the_exact_posterior_with_values_missing(client):
+    model = client.train(precise, steps=300, progress=False)
+    x = SLOPE @ [0.8, -1.1] + [0.01, -0.01, 0.0, 0.01]
+    for rows in ([0, 1, 2, 3], [0, 1, 3], [1, 2, 3]):
+        covariance = np.linalg.inv(np.eye(2) + SLOPE[rows].T @ SLOPE[rows] / 0.01**2)
+        sds = np.sqrt(covariance.diagonal())
+        draws = model.condition({f"x[{i}]": x[i] for i in rows}).sample(4000, seed=0)["w"]
+        assert np.abs((draws.mean(0) - covariance @ SLOPE[rows].T @ x[rows] / 0.01**2) / sds).max() < 0.4
+        assert draws.std(0) == pytest.approx(sds, rel=0.2)
+
+
+def test_a_wide_posterior_takes_no_linear_start(tmp_path):
+    @amortix.simulator(latent("mu", prior=stats.norm()), vector(data("x"), 2))
+    def noisy(mu, rng):
+        return rng.normal(mu, 1, 2)
+
+    assert not run_of(noisy, tmp_path)[0].record.config.network.starts_linear
+
+
+def test_outputs_on_a_grid_keep_the_noise_that_they_share(client):
+    t = Covariate("t", values=range(8))
+
+    @amortix.simulator(latent("mu", (-3, 3)), data("a", at=t), data("b", at=t))
+    def gauges(mu, t, rng):
+        e, f = rng.normal(size=(2, len(t)))
+        return mu + e, mu + 0.7 * e + 0.51**0.5 * f
+
+    draws = client.train(gauges, steps=500, progress=False).condition(mu=0).sample(4000, seed=0, a=[2, 5], b=[2, 5])
+    found = np.corrcoef(draws["a"].T, draws["b"].T)[:2, 2:]
+    assert found.diagonal() == pytest.approx(0.7, abs=0.15)
+    assert found[::-1].diagonal().max() < 0.35
+
+
+def test_the_parts_of_a_vector_that_share_noise_are_partners(tmp_path):
+    @amortix.simulator(latent("mu", (-3, 3)), vector(data("x"), 6))
+    def halves(mu, rng):
+        e, f = rng.normal(size=(2, 3))
+        return mu + np.r_[e, f - e]
+
+    assert run_of(halves, tmp_path)[0].weights()[PARTNERS][:, 0].tolist() == [3, 4, 5, 0, 1, 2]
+
+
+def test_a_prior_far_vaguer_than_the_declared_one_gives_a_sane_answer_or_none(client):
+    @amortix.simulator(latent("mu", prior=stats.t(2)), latent("sd", prior=stats.lognorm(0.5)), data("y"))
+    def located(mu, sd, rng):
+        return rng.normal(mu, sd)
+
+    model = client.train(located, steps=400, progress=False)
+    mu, sd = np.linspace(-30, 30, 1201), stats.lognorm(0.5).ppf(np.linspace(0.001, 0.999, 200))
+    for y, width in product((0.5, 6.0), (2, 30, 100)):
+        post = model.condition(y=y, mu=stats.norm(0, width))
+        if width == 2 or all(notice.code != "untrusted_prior" for notice in post.warnings):
+            weights = stats.norm.pdf(y, mu[:, None], sd).sum(1) * stats.norm.pdf(mu, 0, width)
+            exact_sd = np.cov(mu, aweights=weights, ddof=0) ** 0.5
+            assert post.summary()["mu"].mean == pytest.approx(np.average(mu, weights=weights), abs=0.5 * exact_sd)
+            assert post.summary()["mu"].sd == pytest.approx(exact_sd, rel=0.4)
