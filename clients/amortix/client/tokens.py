@@ -158,7 +158,7 @@ def _tokens_of(variable: Variable, given: Any) -> Iterator[Token]:
                 "give one value, or a prior such as amortix.Prior(interval=(low, high)) or Prior(draws=...)", name
             )
         yield from map(Token, repeat(name), repeat(None), values)
-    elif not isinstance(given, tuple | list) or len(given) != 2 or _is_zipped(given):
+    elif not isinstance(given, tuple | list) or len(given) != 2 or _only_looks_paired(given):
         raise InvalidInput(f"give a pair of columns: {name}=({variable.covariates[0].name}, values)", name)
     elif any(isinstance(column, set | frozenset) for column in given):
         raise InvalidInput("a set has no order to pair x and the values by; give lists", name)
@@ -184,9 +184,10 @@ def _is_left_out(variable: Variable, part: object) -> bool:
     return part is None or (variable.role != "data" and part is np.ma.masked)
 
 
-def _is_zipped(given: Sequence[Any]) -> bool:
-    """Two points as `list(zip(x, values))` has the shape of a pair of columns."""
-    return isinstance(given, list) and all(isinstance(point, tuple) and len(point) == 2 for point in given)
+def _only_looks_paired(given: Sequence[Any]) -> bool:
+    """A list of two bare values, or of two points from `zip(x, values)`, has the shape of a pair of columns."""
+    are_points = all(isinstance(point, tuple) and len(point) == 2 for point in given)
+    return isinstance(given, list) and (are_points or all(map(np.isscalar, given)))
 
 
 def _locations(variable: Variable, given: Any, expected: int | None = None) -> list[Location]:

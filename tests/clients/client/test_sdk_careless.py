@@ -32,6 +32,7 @@ def post(model):
     ("infected", "cause"),
     [
         ([(0, 3), (1, 8)], "a pair of columns"),
+        ([3, 8], "a pair of columns"),
         ({0: 3, 1: 8}, "a pair of columns"),
         (([0, 1], {0: 3, 1: 8}), "not a dictionary"),
         (({0, 1, 2}, {26, 8, 3}), "a set has no order"),
