@@ -37,7 +37,7 @@ LEVEL = 0.9
 COPIES, MOST_COPIED = 16, 200_000
 GROUP_ROWS, MOST_GROUPS = 75, 6
 # As a share of the error's variance. Copies that differ by less are learned by heart, and give too narrow intervals.
-LEAST_NOISE = 0.25
+LEAST_NOISE = 0.5
 # An SD follows its estimate so closely that, left exact, it would give away the estimate without the noise.
 LOG_SD_NOISE = 0.1
 STREAM = 18

@@ -19,7 +19,7 @@ from amortix_model.fields.config import ExplorationConfig, ReaderConfig, Tokeniz
 from amortix_model.fields.exploration import Explorer
 from amortix_model.fields.law_fitting import with_law
 from amortix_model.fields.operator import fourier_matrix
-from amortix_model.fields.posterior import as_if_held_out, intervals, train_posterior
+from amortix_model.fields.posterior import LEAST_NOISE, as_if_held_out, intervals, train_posterior
 from amortix_model.fields.reader_training import Cells, ReaderRun
 from amortix_model.fields.tokenizer import Tokenizer
 from amortix_model.fields.tokenizer_training import TokenizerRun
@@ -216,7 +216,8 @@ def test_estimates_that_the_reader_learned_by_heart_get_the_error_of_held_out_on
     rows = np.column_stack([parameters, rng.normal(targets, sds), np.log(np.full(targets.shape, 0.05))])
     copies = as_if_held_out(truth, rows, rng)
     errors = copies[:, 2:4] - standard_parameters(heat.variables, copies[:, :2])
-    np.testing.assert_allclose(errors.std(0), 0.1, rtol=0.2)
+    # The second was not learned by heart, so it gets only the noise that all copies do.
+    np.testing.assert_allclose(errors.std(0), [0.1, 0.1 * (1 + LEAST_NOISE) ** 0.5], rtol=0.2)
 
 
 def test_the_posterior_keeps_the_precision_of_the_estimates(truth, tmp_path):
