@@ -259,15 +259,10 @@ def exact_bolus(ke, volume, hours):
 
 
 def assay(arguments, cases):
-    """Both spreads are 0.2, in three cohorts of 40. The assay adds a CV of 25%, or nothing."""
+    """Both spreads are 0.2, in three cohorts of 40. The assay adds noise of several CVs, or none."""
     lines = []
-    for cv, title, told in (
-        (0.25, "stated", 0.25),
-        (0.25, "unknown (the default)", None),
-        (0.25, "ignored", 0),
-        (0, "stated", 0),
-        (0, "unknown (the default)", None),
-    ):
+    unknown = [(cv, "unknown (the default)", None) for cv in (0, 0.1, 0.25, 0.35)]
+    for cv, title, told in (*unknown, (0.25, "stated", 0.25), (0.25, "ignored", 0)):
         outcomes = []
         for case in range(arguments.cases or 12):
             rng, rows = np.random.default_rng([case, 11]), []

@@ -15,14 +15,14 @@ from amortix.client.conditioned import get_card, store_context
 from amortix.client.exchange import Exchange
 from amortix.client.results import Draws
 from amortix.populations.cohorts import Cohorts
-from amortix.populations.estimates import Record, quantity_name
-from amortix.populations.parameters import Z95, assay_priors
+from amortix.populations.estimates import Record, quantity_name, residuals_among
+from amortix.populations.parameters import Z95, assay_priors, assay_scales
 from amortix.populations.pool import at_times, exact_readouts
 from amortix.populations.report import misfit
 from amortix.populations.result import Population
 from amortix.populations.rows import arm_of, describe, refuse, statistic_of
 from amortix.populations.study import Options, Study
-from amortix.populations.wire import Findings, Normal, Residual, Row
+from amortix.populations.wire import Findings, Normal, Row
 from amortix.simulate.simulators import Simulator
 from amortix.spec.arrays import Floats
 from amortix.spec.cards import Card
@@ -113,10 +113,12 @@ class Design:
         self.variation = study.variation
         self.rows = sorted(study.question.rows, key=lambda r: (r.cohort, r.readout, r.time or 0, statistic_of(r)))
         timed = at_times(study.subject, {row.time for row in self.rows if row.time is not None})
-        exact = exact_readouts(timed)
-        assay = assay_priors(study.question, [name for name in exact if assayed and (exact[name] >= 0).all()])
-        self.noiseless = sorted({row.readout for row in self.rows} & exact.keys() - assay.keys())
-        self._cohorts = Cohorts(timed, self.variation, self.rows, dict(sorted(assay.items())), study.question.plausible)
+        readouts = {row.readout for row in self.rows}
+        exact = {name: values for name, values in exact_readouts(timed).items() if name in readouts}
+        assay = dict(sorted(assay_priors(study.question, exact if assayed else {}).items()))
+        scales = assay_scales(study.question, exact if assayed else {})
+        self.noiseless = sorted(exact.keys() - assay.keys())
+        self._cohorts = Cohorts(timed, self.variation, self.rows, assay, scales, study.question.plausible)
         # Rounded, so that machines whose logarithms differ in the last digit agree.
         plain = msgspec.json.Decoder(float_hook=lambda text: round(float(text), 9) + 0.0)
         stated = [timed.name, plain.decode(msgspec.json.encode(self.variation)), list(map(_label, self.rows))]
@@ -178,15 +180,7 @@ def population_from(study: Study, design: Design, draws: Draws) -> Population:
     printed = design.printed({name: values[:CHECK_STUDIES] for name, values in draws.items()}, rng)
     if np.isnan(printed).any(1).mean() > 0.5:
         raise PopulationFailed("the simulator fails in most studies of this population", code="outside_pool")
-    printed = printed[~np.isnan(printed).any(1)]
-    mean = printed.mean(0)
-    sd = printed.std(0) + 1e-300
-    low, high = np.quantile(printed, [0.05, 0.95], axis=0)
-    scores = (np.array([row.value for row in design.rows]) - mean) / sd
-    numbers = np.column_stack([mean, low, high, scores.clip(-1e6, 1e6)]).tolist()
-    residuals = sorted(
-        (Residual(r, *each) for r, each in zip(design.rows, numbers, strict=True)), key=lambda r: r.row.row
-    )
+    residuals = sorted(residuals_among(printed[~np.isnan(printed).any(1)], design.rows), key=lambda r: r.row.row)
     warnings += [notice for notice in draws.warnings if notice.code != "poor_fit"]
     suspects = sorted(residuals, key=lambda residual: -abs(residual.z))
     if abs(suspects[0].z) > HOPELESS_Z:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amortix.populations.parameters import Variation
-from amortix.populations.rows import arm_of, block_of, places_in_block, statistic_of
+from amortix.populations.rows import arm_of, blocks_of, places_in_block, statistic_of
 from amortix.populations.viability import Ranges, draw_viable, is_implausible
 from amortix.populations.wire import Normal, Row
 from amortix.simulate.simulators import Simulator
@@ -25,22 +24,23 @@ TRIES = 100
 
 @dataclass(frozen=True)
 class Cohorts:
-    """`simulator` has the rows' times, and `assay` the priors of log CVs, from which each study draws its own."""
+    """`simulator` has the rows' times, and `assay` the priors of log CVs, from which each study draws its own.
+
+    A readout with one of the `scales` has its noise added.
+    """
 
     simulator: Simulator
     variation: Variation
     rows: Sequence[Row]
     assay: Mapping[str, Normal]
+    scales: Mapping[str, float]
     plausible: Ranges
 
     def printed(self, centres: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
         """[studies, rows], for populations [studies, parameters]. It is NaN where hardly any patient is viable."""
-        blocks: dict[Hashable, list[int]] = defaultdict(list)
-        for i, row in enumerate(self.rows):
-            blocks[block_of(row)].append(i)
         printed = np.empty((len(centres), len(self.rows)))
         cvs = {name: rng.lognormal(prior.mean, prior.sd, len(centres)) for name, prior in self.assay.items()}
-        for block in blocks.values():
+        for block in blocks_of(self.rows):
             rows = [self.rows[i] for i in block]
             places = places_in_block(rows)
             count = 1 + max(map(max, places.values()))
@@ -51,7 +51,9 @@ class Cohorts:
                 propose = partial(self._patients, list(series.values()), populations, rng)
                 values = draw_viable(propose, populations.shape[1], rng, TRIES).T.reshape(len(series), -1, count)
                 for each, row in zip(values, series.values(), strict=True):
-                    if row.readout in cvs:
+                    if scale := self.scales.get(row.readout):
+                        each += rng.normal(0, scale * cvs[row.readout][some, None], each.shape)
+                    elif row.readout in cvs:
                         each *= rng.lognormal(0, np.sqrt(np.log1p(cvs[row.readout][some, None] ** 2)), each.shape)
                 measured = dict(zip(series, values, strict=True))
                 for i, row in zip(block, rows, strict=True):

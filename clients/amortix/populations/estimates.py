@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from amortix.client.results import interval_levels
 from amortix.populations.parameters import Variation
-from amortix.populations.wire import Findings, Normal
+from amortix.populations.wire import Findings, Normal, Residual, Row
 from amortix.spec.arrays import Floats
 
 # The data said nothing of a quantity that keeps this share of its prior's SD, and moved by less than this many.
@@ -20,7 +20,7 @@ UNMOVED = 0.5
 
 @dataclass(frozen=True)
 class Quantity:
-    """A centre, a spread, or a readout's assay CV or discrepancy, with a central interval.
+    """A centre, a spread, or a readout's assay noise or discrepancy, with a central interval.
 
     `moved` is how far the data took it from its prior's mean, in prior SDs, and `left` the share of the prior's SD
     that remains. Both are None if it was given.
@@ -111,12 +111,21 @@ class Estimates:
             yield quantity_name(parameter.name, "spread"), spread, logs, parameter.log_spread
         for i, (readout, prior) in enumerate((self.record.findings.assay or {}).items()):
             cvs = self.arrays["assay_cvs"][..., i]
-            yield quantity_name(readout, "assay_cv"), cvs, np.log(cvs), prior
+            scale = (self.record.findings.assay_scales or {}).get(readout)
+            yield quantity_name(readout, "assay_sd" if scale else "assay_cv"), cvs * (scale or 1), np.log(cvs), prior
         if priors := self.record.findings.discrepancy:
             for i, readout in enumerate(dict.fromkeys(residual.row.readout for residual in self.residuals)):
                 offset, width = self.arrays["offsets"][..., i], self.arrays["widths"][..., i]
                 yield quantity_name(readout, "offset"), offset, offset, Normal(0, priors[0])
                 yield quantity_name(readout, "width"), width, np.log(width), Normal(0, priors[1])
+
+
+def residuals_among(studies: Floats, rows: Sequence[Row]) -> list[Residual]:
+    """Each printed value against what these [studies, rows] print."""
+    mean = studies.mean(0)
+    scores = (np.array([row.value for row in rows]) - mean) / (studies.std(0) + 1e-300)
+    numbers = np.vstack([mean, np.quantile(studies, [0.05, 0.95], axis=0), scores.clip(-1e6, 1e6)]).T.tolist()
+    return [Residual(row, *each) for row, each in zip(rows, numbers, strict=True)]
 
 
 def quantity_name(name: str, what: str) -> str:

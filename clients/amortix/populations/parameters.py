@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
 from msgspec import Struct
 
+from amortix.populations.rows import statistic_of
 from amortix.populations.wire import LAST_SCORE, Normal, Question, Scale
 from amortix.schema import Schema
 from amortix.spec.arrays import Floats
@@ -22,8 +23,8 @@ from amortix.tables.cells import shown
 Z95 = NormalDist().inv_cdf(0.975)
 # The share of patients beyond a parameter's bounds at which a fit warns, and at which it fails.
 SOME_OUTSIDE, MANY_OUTSIDE = 0.01, 0.05
-# The log of an assay's CV where nothing is said of it: 7%, and nine times in ten from 1% to 43%.
-UNKNOWN_CV = Normal(math.log(0.07), 1.1)
+# The log of an assay's CV where nothing is said of it: 15%, and nine times in ten from 3% to 78%.
+UNKNOWN_CV = Normal(math.log(0.15), 1.0)
 
 
 class Parameter(Struct, frozen=True, kw_only=True):
@@ -158,6 +159,20 @@ def assay_priors(question: Question, exact: Collection[str]) -> dict[str, Normal
                 raise InvalidInput("a CV is a share up to 1, such as 0.15 for 15%", f"assay_cv[{name}]")
             found[name] = prior
     return found
+
+
+def assay_scales(question: Question, exact: Mapping[str, Floats]) -> dict[str, float]:
+    """A CV means nothing for a readout that can be negative. Its unknown noise is added, with an SD of CV x scale.
+
+    `exact` has readouts' [simulations, times] across all bounds, where default priors put about three spreads in an SD.
+    """
+    positive = {row.readout for row in question.rows if statistic_of(row).needs_positive}
+    return {
+        name: float(np.mean(np.diff(np.quantile(values, special().ndtr([-1, 1]), axis=0), axis=0)) / 2 or values.std())
+        for name, values in exact.items()
+        if name not in positive and question.assay_cv.get(name, "unknown") == "unknown"
+        if values.min() < -1e-6 * np.abs(values).max()  # By more than a solver's error.
+    }
 
 
 def _parameter(latent: Variable, question: Question) -> Parameter:

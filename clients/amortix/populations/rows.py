@@ -35,6 +35,14 @@ def block_of(row: Row) -> tuple[bool, str]:
     return bool(row.patients), row.patients or row.cohort
 
 
+def blocks_of(rows: Iterable[Row]) -> list[list[int]]:
+    """The places of the rows that share patients."""
+    blocks: dict[Hashable, list[int]] = defaultdict(list)
+    for i, row in enumerate(rows):
+        blocks[block_of(row)].append(i)
+    return list(blocks.values())
+
+
 def arm_of(row: Row) -> tuple[tuple[str, float | str], ...]:
     return tuple(sorted(row.settings.items()))
 

@@ -111,7 +111,8 @@ class Findings(Struct, frozen=True, kw_only=True):
 
     `emulator_error` is the largest held-out error near the population, as a share of a readout's spread there.
     `noiseless` are the readouts that were given no measurement noise at all, and `assay` has the priors of the others'
-    log CVs. `viable` is the share of patients who are, and `minor` the parameters whose spreads were not inferred.
+    log CVs. Where noise is added instead, its SD is that CV times the readout's entry in `assay_scales`. `viable` is
+    the share of patients who are, and `minor` the parameters whose spreads were not inferred.
     """
 
     residuals: list[Residual]
@@ -124,5 +125,6 @@ class Findings(Struct, frozen=True, kw_only=True):
     model: str = ""
     notes: list[str] = []
     assay: dict[str, Normal] | UnsetType = UNSET
+    assay_scales: dict[str, float] | UnsetType = UNSET
     viable: float | UnsetType = UNSET
     minor: list[str] | UnsetType = UNSET

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+from msgspec.structs import replace
 
+from amortix.populations.estimates import residuals_among
 from amortix.populations.parameters import MANY_OUTSIDE
 from amortix.populations.report import misfit, worst_rows
 from amortix.populations.rows import describe
@@ -27,17 +29,12 @@ SOME_VIABLE, FEW_VIABLE = 0.2, 0.05
 
 def residuals_of(frozen: Frozen, mode: Mode) -> list[Residual]:
     forward = frozen.forward
-    cohorts = frozen.resampler.printed(frozen.patients)
-    mean = cohorts.mean(0)
-    plain = (np.array([row.value for row in forward.rows]) - mean) / (cohorts.std(0) + 1e-300)
-    scores = {id(row): z for row, z in zip(forward.rows, plain.clip(-1e6, 1e6), strict=True)}
     # A row that is fitted for itself also allows for its rounding and the emulator's error.
     by_row, _ = frozen.by_row
-    for fact, z in zip(forward.facts, by_row.differences(mode.point) / by_row.sds, strict=True):
-        if " CI " not in fact.row.statistic:
-            scores[id(fact.row)] = z
-    numbers = np.vstack([mean, np.quantile(cohorts, [0.05, 0.95], axis=0), list(scores.values())]).T.tolist()
-    return [Residual(row, *each) for row, each in zip(forward.rows, numbers, strict=True)]
+    fitted = zip(forward.facts, (by_row.differences(mode.point) / by_row.sds).tolist(), strict=True)
+    scores = {id(fact.row): z for fact, z in fitted if " CI " not in fact.row.statistic}
+    plain = residuals_among(frozen.resampler.printed(frozen.patients), forward.rows)
+    return [replace(each, z=scores.get(id(each.row), each.z)) for each in plain]
 
 
 def judge_range(frozen: Frozen, point: Floats, residuals: list[Residual]) -> None:
@@ -79,10 +76,7 @@ def judge_fit(frozen: Frozen, mode: Mode, residuals: list[Residual], layer: bool
 
 
 def judge_viability(frozen: Frozen) -> tuple[float, list[Notice]]:
-    """The share of patients who are viable, in the arm that has fewest."""
-    if (chances := frozen.patients.chances) is None:
-        return 1.0, []
-    share = float(chances.mean(1).min())
+    share = frozen.patients.viable
     message = (
         f"only {share:.0%} of this population's patients are viable, so its centres and spreads say little of them"
     )

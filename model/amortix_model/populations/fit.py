@@ -53,6 +53,7 @@ def fit_population(dataset: Dataset | DatasetFile, question: Question, report: R
         noiseless=unknowns.noiseless,
         discrepancy=question.discrepancy,
         assay=unknowns.assay or UNSET,
+        assay_scales=unknowns.assay_scales or UNSET,
         viable=viable if viability else UNSET,
         minor=unknowns.minor or UNSET,
     )

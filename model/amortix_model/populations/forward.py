@@ -5,6 +5,7 @@ Values are in units of their outputs' knees, so that float32 is enough whatever 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,7 +27,8 @@ from amortix_model.populations.pool import Pool
 from amortix_model.populations.summary_statistics import Cell, ExpectedStatistics
 from amortix_model.populations.unknowns import Unknowns
 
-LEAST_CLOUD, MOST_CLOUD, LEAST_CROWD = 256, 2048, 8192
+LEAST_CLOUD, MOST_CLOUD, LEAST_FEW, LEAST_CROWD = 256, 2048, 2048, 8192
+MOST_ENLARGED = 4
 # A cloud is larger than the least only while it has fewer values than this. An arm costs as much as so many series.
 CLOUD_VALUES, ARM_SERIES = 2**17, 64
 # The cloud's log odds of viability rise by no more in a population's SD, so that members enter and leave it smoothly.
@@ -51,6 +53,11 @@ class Patients(NamedTuple):
     values: Array
     chances: Array | None
     inputs: Array
+
+    @property
+    def viable(self) -> float:
+        """The share who are, in the arm that has fewest."""
+        return 1.0 if self.chances is None else float(self.chances.mean(1).min())
 
 
 class Forward:
@@ -78,16 +85,30 @@ class Forward:
         self.settings = np.array([pool.settings(dict(each)) for each in arms], np.float32)
         self._series = [slice(*np.searchsorted(self.arm, [i, i + 1])) for i in range(len(arms))]
         self._readout = np.array([self.unknowns.readouts.index(pool.outputs[output][0]) for output in self.output])
+        scales = np.array([self.unknowns.assay_scales.get(name, 0) for name in self.unknowns.readouts])
+        self._added = scales > 0
+        self._scales = (scales[self._readout] / emulator.knees[self.output]).astype(np.float32)[:, None]
         self._noisy = bool(emulator.noisy[self.output].any())
         self._networks = [emulator.network.giving(self._given(series)) for series in self._series]
 
-        rng = np.random.default_rng([question.seed, 1])
+        self._affordable = CLOUD_VALUES // (len(series) + ARM_SERIES * len(arms))
+        self._seed = question.seed
+        self._draw(np.zeros(self.size))
+
+    def adapt(self, point: Floats, stretch: Floats) -> None:
+        """Those who are not viable take up places too, so there are more members if populations near this have many."""
+        if self.emulator.viability:
+            near = point + np.random.default_rng(0).standard_normal((32, self.size)) @ stretch
+            shares = [self.patients(each, self.cloud)[0].viable for each in near]
+            least, usual = np.quantile(shares, [0.1, 0.5]).clip(1 / MOST_ENLARGED)
+            self._draw(point, 2 ** round(-math.log2(least)), 2 ** round(-math.log2(usual)))
+
+    def _draw(self, point: Floats, larger: int = 1, more: int = 1) -> None:
+        """The cloud is so many times `larger` than it would be if all were viable, and the crowd `more`."""
+        emulator, rng = self.emulator, np.random.default_rng([self._seed, 1])
         most = max(row.n for row in self.rows)
-        # Those who are not viable take up places too.
-        more = 4 if emulator.viability else 1
-        self.affordable = CLOUD_VALUES // (len(series) + ARM_SERIES * len(arms))
-        wanted = min(max(3 * most // 2, 64 * self.unknowns.inputs), self.affordable // 2, MOST_CLOUD // more)
-        normals = _normals(self.unknowns.inputs + 2, more * max(wanted, LEAST_CLOUD), rng).astype(np.float32)
+        wanted = min(max(3 * most // 2, 64 * self.unknowns.inputs), self._affordable // 2, MOST_CLOUD // larger)
+        normals = _normals(self.unknowns.inputs + 2, larger * max(wanted, LEAST_CLOUD), rng).astype(np.float32)
         # Only each series' own distribution matters here, so all share their noise.
         noise = normals[-2] * emulator.noisy[self.output, None]
         self.cloud = Cloud(self.unknowns.factor @ normals[:-2], noise, np.broadcast_to(normals[-1], noise.shape))
@@ -95,19 +116,22 @@ class Forward:
         # Whole patients are resampled from a far larger one, whose noise is the simulator's own.
         crowd = _normals(self.unknowns.inputs, max(32 * most, more * LEAST_CROWD), rng)
         if emulator.viability:
-            crowd = rng.permutation(crowd, axis=1)  # Neighbours stand in for each other, and Sobol's are unlike.
-        chosen = rng.integers(len(emulator.noise), size=(len(arms), crowd.shape[1]))
+            # Neighbours stand in for each other, and Sobol's are unlike.
+            crowd = crowd.reshape(len(crowd), -1, LEAST_FEW)[..., rng.permutation(LEAST_FEW)].reshape(crowd.shape)
+        chosen = rng.integers(len(emulator.noise), size=(len(self.settings), crowd.shape[1]))
         noise = emulator.noise.astype(np.float32)[chosen[self.arm], self.output[:, None]]
         self.crowd = Cloud(self.unknowns.factor @ crowd, noise, rng.standard_normal(noise.shape, np.float32))
-        self.softness = self._softness()
+        # How studies change with the population takes only the first few of those.
+        self.few = self.crowd.first(more << (max(8 * most, 4 * self._affordable, LEAST_FEW) - 1).bit_length())
+        self.softness = self._softness(point)
         self._soft = emulator.viability and emulator.viability.giving(slice(None), self.softness)
 
-    def _softness(self) -> float:
+    def _softness(self, point: Floats) -> float:
         if not (viability := self.emulator.viability):
             return 1.0
         logits, pull = viability(self.emulator.held_out.T)
         slopes = pull(np.ones_like(logits))[: self.unknowns.inputs, np.abs(logits[0]).argsort()[:16]]
-        (centres, log_spreads, _, _), _ = self.unknowns.values(np.zeros(self.size))
+        (centres, log_spreads, _, _), _ = self.unknowns.values(point)
         sds = self.unknowns.to_inputs(centres[:, None] + np.exp(log_spreads[:, None]) * self.cloud.normals)[0].std(1)
         steepness = np.linalg.norm(slopes * sds[:, None], axis=0)
         return STEEPEST / max(float(np.median(steepness[steepness > 0])) if steepness.any() else 0, STEEPEST)
@@ -142,10 +166,7 @@ class Forward:
             logits, pull_logits = viability(given) if viability else (np.zeros(1), pull_arm)
             chances[arm] = chance_from(logits) if viability else 1
             pulls += [(pull_arm, pull_logits)] * pulled
-        squares = np.exp(2 * log_cvs.clip(max=2))
-        sds = np.sqrt(np.log1p(squares))
-        factors = np.exp(sds.astype(np.float32)[self._readout, None] * cloud.assay) if self.unknowns.assay else 1
-        values *= factors
+        values, pull_assay = self._with_assay(values, log_cvs, cloud.assay)
         patients = Patients(values, chances if viability else None, inputs)
         if layer.size:
             by_series = layer.reshape(2, -1)[:, self._readout, None]
@@ -157,8 +178,7 @@ class Forward:
             if layer.size:
                 rest = [np.bincount(self._readout, part) for part in pull_layer(gradient)]
                 gradient = pull_values(gradient).astype(np.float32)
-            by_sd = np.bincount(self._readout, np.vecdot(gradient * values, cloud.assay))
-            gradient = gradient * factors
+            gradient, by_cv = pull_assay(gradient)
             by_input = np.zeros_like(inputs)
             for series, chance, (pull_arm, pull_logits) in zip(self._series, chances, pulls, strict=True):
                 by_input += pull_arm(gradient[series])[: len(inputs)]
@@ -166,10 +186,28 @@ class Forward:
                     by_logit = by_weight[series].sum(0) * chance_slope(chance)
                     by_input += pull_logits(by_logit[None].astype(np.float32))[: len(inputs)]
             by_input *= slopes
-            by_cv = by_sd * squares / (1 + squares) / np.maximum(sds, 1e-30) * (log_cvs < 2)
             return pull_point(np.concatenate([by_input.sum(1), np.vecdot(by_input, deviations), by_cv, *rest]))
 
         return patients, pull
+
+    def _with_assay(
+        self, values: Array, log_cvs: Floats, standard: Array
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+        """The pull gives the gradients of the values and of the log CVs."""
+        if not self.unknowns.assay:
+            return values, lambda gradient: (gradient, np.zeros_like(log_cvs))
+        cvs = np.exp(log_cvs.clip(-30, 2))
+        sds = np.where(self._added, cvs, np.sqrt(np.log1p(cvs**2)))
+        slopes = np.where(self._added, cvs, cvs**2 / (1 + cvs**2) / sds) * (log_cvs < 2)
+        noise = sds.astype(np.float32)[self._readout, None] * standard
+        factors = np.exp(noise * (self._scales == 0))
+        measured = values * factors + noise * self._scales
+
+        def pull(gradient: Array) -> tuple[Array, Array]:
+            by_noise = gradient * np.where(self._scales, self._scales, measured)
+            return gradient * factors, slopes * np.bincount(self._readout, np.vecdot(by_noise, standard))
+
+        return measured, pull
 
     def _given(self, series: slice) -> Array:
         links = self.output[series]

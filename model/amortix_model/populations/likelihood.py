@@ -20,6 +20,8 @@ ERROR_FIELDS = 128
 # Each row gets an error of its own, of this share of its SD. Rows that follow each other exactly at one population do
 # not quite do so elsewhere, and would pin the population to it.
 NUGGET = 0.1
+# Of the finite differences, in prior SDs: wide enough to step over the kinks that sorting leaves.
+STEP = 0.005
 
 
 class Likelihood:
@@ -45,6 +47,19 @@ class Likelihood:
         """Independent and standard normal at the true population."""
         return self.whitening @ self.differences(point)
 
+    def potential(self, point: Floats) -> tuple[float, Floats]:
+        """Minus the log of the posterior density, and its gradient."""
+        expected, pull = self.forward(point)
+        residuals = self.whitening @ (self.target - self.transform(expected))
+        gradient = point - pull(self.transform.pull(expected, residuals @ self.whitening))
+        return float(residuals @ residuals + point @ point) / 2, gradient
+
+    def jacobian(self, point: Floats) -> Floats:
+        """Of the residuals."""
+        here = self.differences(point)
+        slopes = [(self.differences(point + step) - here) / STEP for step in STEP * np.eye(len(point))]
+        return self.whitening @ np.transpose(slopes)
+
 
 class Frozen:
     """Studies resampled at the population `point`, and the likelihood that they give.
@@ -60,7 +75,7 @@ class Frozen:
         self.point = point
         self.resampler = resampler or Resampler(forward, seed)
         self.patients = forward.patients(point, forward.crowd)[0]
-        self._rounded = self.resampler.rounded(self.resampler.studies(self.patients))
+        self._rounded = self.resampler.studies(self.patients)
 
         cloud = forward.patients(point, forward.cloud)[0]
         self.values = np.sort(cloud.values)

@@ -79,11 +79,10 @@ class Pool:
     def latents(self) -> int:
         return len(self.logs)
 
-    @property
-    def signed(self) -> set[str]:
-        """The readouts that are negative by more than a solver's error, so that a CV says little of their noise."""
-        negative = np.nanmin(self.values, 0) < -1e-6 * np.nanmax(np.abs(self.values), 0)
-        return {name for (name, _), each in zip(self.outputs, negative, strict=True) if each}
+    def values_of(self, readout: str) -> Floats:
+        """[viable simulations, times]"""
+        values: Floats = self.values[:, [name == readout for name, _ in self.outputs]]
+        return values[~np.isnan(values[:, 0])]
 
     def settings(self, given: Mapping[str, float | str]) -> Floats:
         """A cohort's settings, as the last of the inputs."""

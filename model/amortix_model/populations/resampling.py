@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from amortix.populations.network import Array
-from amortix.populations.rows import block_of, places_in_block, samples_of
+from amortix.populations.rows import block_of, blocks_of, places_in_block, samples_of
 from amortix.populations.statistics import Statistic
 from amortix.spec.arrays import Floats
 from amortix_model.populations.forward import Forward, Patients
@@ -37,7 +37,7 @@ class Resampler:
     def __init__(self, forward: Forward, seed: int) -> None:
         self._forward = forward
         self._seed = seed
-        self.blocks = _blocks(forward.cells)
+        self.blocks = blocks_of(cell.row for cell in forward.cells)
         rounding = np.array([fact.rounding for fact in forward.facts])
         self.rounding: Floats = np.maximum(rounding / forward.units(forward.cells), FINEST)
         self._count = max(RESAMPLES, RESAMPLES_PER_ROW * max(map(len, self.blocks)))
@@ -45,16 +45,17 @@ class Resampler:
         self._quick = min(max(QUICK_VALUES // values, LEAST_QUICK), RESAMPLES)
         self._luck = np.random.default_rng([seed, 6]).random(len(forward.crowd.normals.T))
         self._fitted = self._plan(forward.cells)
-        most = max(row.n for row in forward.rows)
-        few = max(8 * most, 4 * forward.affordable, 2048)
-        self._few = forward.crowd if forward.emulator.viability else forward.crowd.first(1 << (few - 1).bit_length())
+        # Errors as large as rounding's.
+        digits = np.random.default_rng([seed, 4]).uniform(-0.5, 0.5, (self._count, len(rounding)))
+        self._errors: Floats = self.rounding * digits
 
     def studies(self, patients: Patients) -> Floats:
-        """[resamples, fitted cells]"""
-        return self._studies(patients, self._fitted, self._count)
+        """[resamples, fitted cells], rounded."""
+        return self._studies(patients, self._fitted, self._count) + self._errors
 
     def quick_studies(self, point: Floats) -> Floats:
-        return self._studies(self._forward.patients(point, self._few)[0], self._fitted, self._quick)
+        patients, _ = self._forward.patients(point, self._forward.few)
+        return self._studies(patients, self._fitted, self._quick) + self._errors[: self._quick]
 
     def printed(self, patients: Patients) -> Floats:
         """[resamples, the table's rows], in the user's units."""
@@ -66,12 +67,12 @@ class Resampler:
         members = np.arange(patients.values.shape[1])
         if patients.chances is None:
             return members
-        viable = self._luck < patients.chances[np.unique(self._forward.arm[list(series)])].min(0)
+        viable = self._luck[members] < patients.chances[np.unique(self._forward.arm[list(series)])].min(0)
         return members[viable] if viable.sum() > 1 else members
 
     def _plan(self, cells: Sequence[Cell]) -> list[Block]:
         plan = []
-        for block in _blocks(cells):
+        for block in blocks_of(cell.row for cell in cells):
             places = places_in_block(
                 [row for row in self._forward.rows if block_of(row) == block_of(cells[block[0]].row)]
             )
@@ -91,17 +92,13 @@ class Resampler:
                 used = [series for each in block.values() for cells in each.values() for _, series in cells]
                 # The next viable member stands in, so that few of them change when the population does.
                 viable = self.viable(patients, used)
-                chosen = viable[np.searchsorted(viable, np.arange(self._luck.size)) % len(viable)][chosen]
+                chosen = viable[np.searchsorted(viable, np.arange(patients.values.shape[1])) % len(viable)][chosen]
             for places, statistics in block.items():
                 members = chosen[:, places].astype(np.intp)
                 for ordered in (False, True):
                     alike = {each: cells for each, cells in statistics.items() if each.needs_order == ordered}
                     columns.update(_printed_by(members, patients.values, alike, ordered))
         return np.array([columns[i] for i in range(len(columns))], np.float64).T
-
-    def rounded(self, studies: Floats) -> Floats:
-        """With errors as large as rounding's."""
-        return studies + self.rounding * np.random.default_rng([self._seed, 4]).uniform(-0.5, 0.5, studies.shape)
 
     def transform(self, patients: Patients, studies: Floats) -> SpacingTransform:
         """The one that makes these studies, of these patients, most nearly Gaussian."""
@@ -155,10 +152,3 @@ def _printed_by(members: Array, values: Array, wanted: Wanted, ordered: bool) ->
             taken = cohorts if list(found.values()) == list(range(len(some))) else cohorts[list(found.values())]
             taken = np.maximum(taken, FLOOR) if statistic.needs_positive else taken
             yield from zip(found, statistic.of_sorted(taken), strict=True)
-
-
-def _blocks(cells: Sequence[Cell]) -> list[list[int]]:
-    blocks: dict[Hashable, list[int]] = defaultdict(list)
-    for i, cell in enumerate(cells):
-        blocks[block_of(cell.row)].append(i)
-    return list(blocks.values())

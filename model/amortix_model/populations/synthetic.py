@@ -7,10 +7,12 @@ covariance knows neither. The moments are resampled to either side of the mode a
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, special
 
+from amortix.populations.network import Array
 from amortix.spec.arrays import Floats
 from amortix_model.populations.likelihood import Frozen
 
@@ -45,6 +47,12 @@ class Straightened:
         bends[self._bent] = (1 - rise - rise / variance) * self._stretch
         return point, slopes, bends
 
+    def prior(self, place: Floats, of_points: bool = False) -> tuple[float, Floats]:
+        """Minus the log of its density, of places or else `of_points`, and its gradient."""
+        point, slopes, bends = self.to_point(place)
+        value, gradient = point @ point / 2, point * slopes
+        return (float(value), gradient) if of_points else (float(value - np.log(slopes).sum()), gradient - bends)
+
     def from_point(self, point: Floats) -> Floats:
         place = point.copy()
         soft = _unsoften(self._ratios * np.exp((point[self._bent] - self._anchor) * self._rates))
@@ -60,23 +68,26 @@ class SyntheticLikelihood:
     """It takes places in its `coordinates`.
 
     `information` is the posterior's, roughly. It sets the axes, so that every population resampled is plausible.
+    A `sketch` only shows where the peak lies, for a quarter of the work: it steps to one side, and not along centres.
     """
 
-    def __init__(self, frozen: Frozen, information: Floats) -> None:
+    def __init__(self, frozen: Frozen, information: Floats, sketch: bool = False) -> None:
         self._frozen = frozen
         likelihood = frozen.likelihood
         self.coordinates = Straightened(frozen.point, frozen.forward.unknowns.log_sds, information)
         # Triangular, so that a step in a centre leaves the spreads alone.
         self._root = linalg.cholesky(information, lower=True)
-        self._whitening = (likelihood.whitening * likelihood.sds).astype(np.float32)
+        self._whitening = (likelihood.whitening * likelihood.sds).astype(np.float32, order="C")
         self._whitening[np.abs(self._whitening) < 1e-12] = 0
         self._squares = self._whitening**2
         base = self._moments(frozen.point)
         # The terms that are odd in each axis, then the even ones.
-        terms = np.empty((2, len(information), *base.shape), np.float32)
+        terms = np.zeros((2, len(information), *base.shape), np.float32)
         for axis, step in enumerate(STEP * np.linalg.inv(self._root)):
+            if sketch and not frozen.forward.unknowns.log_sds[axis]:
+                continue
             above = self._moments(frozen.point + step)
-            below = self._moments(frozen.point - step)
+            below = 2 * base - above if sketch else self._moments(frozen.point - step)
             terms[0, axis] = (above - below) / (2 * STEP)
             terms[1, axis] = ((above + below) / 2 - base) / (math.hypot(STEP, STEP) - STEP)
         self._terms = terms.reshape(2 * len(information), -1)
@@ -87,31 +98,37 @@ class SyntheticLikelihood:
         slopes = self._terms[: len(self._root)].reshape(len(self._root), 3, -1)[:, 1:].sum(1)
         return np.asarray(math.sqrt(2) * (self._root @ slopes).T)
 
-    def along_axes(self, place: Floats) -> Floats:
-        """In posterior SDs."""
-        return np.asarray((place - self._frozen.point) @ self._root)
-
     def potential(self, place: Floats, of_points: bool = False) -> tuple[float, Floats]:
         """Minus the log of the posterior density, of places or else `of_points`, and its gradient."""
+        residuals, rest, gradient = self._evaluate(place)
+        prior, by_prior = self.coordinates.prior(place, of_points)
+        return float(residuals @ residuals / 2 + rest + prior), gradient() + by_prior
+
+    def residuals(self, place: Floats) -> tuple[Floats, float]:
+        """Minus the log likelihood is half of their squares, and the number that comes with them."""
+        return self._evaluate(place)[:2]
+
+    def _evaluate(self, place: Floats) -> tuple[Floats, float, Callable[[], Floats]]:
         likelihood = self._frozen.likelihood
-        point, slopes, bends = self.coordinates.to_point(place)
+        point, slopes, _ = self.coordinates.to_point(place)
         expected, pull = self._frozen.forward(point)
-        along = self.along_axes(place).clip(-REACH, REACH)
+        along = ((place - self._frozen.point) @ self._root).clip(-REACH, REACH)
         arc = np.hypot(STEP, along)
         weights = np.concatenate([along, arc - STEP], dtype=np.float32)
         bias, log_sds, log_partial_sds = (weights @ self._terms).reshape(3, -1).astype(np.float64)
         precisions, partial_precisions = np.exp(-log_sds), np.exp(-log_partial_sds)
         scores = ((likelihood.target - likelihood.transform(expected)) / likelihood.sds - bias) * precisions
-        residuals = (self._whitening @ scores.astype(np.float32)) * partial_precisions
-        value = (residuals @ residuals + point @ point) / 2 + log_sds.sum() + log_partial_sds.sum()
+        residuals: Array = (self._whitening @ scores.astype(np.float32)) * partial_precisions
 
-        by_score = (residuals * partial_precisions).astype(np.float32) @ self._whitening
-        by_term = np.concatenate([-by_score * precisions, 1 - by_score * scores, 1 - residuals**2], dtype=np.float32)
-        odd, even = (self._terms @ by_term).reshape(2, -1)
-        by_axis = (odd + even * along / arc) * (np.abs(along) < REACH)
-        by_point = point - pull(likelihood.transform.pull(expected, by_score * precisions / likelihood.sds))
-        gradient = by_point * slopes + self._root @ by_axis
-        return (float(value), gradient) if of_points else (float(value - np.log(slopes).sum()), gradient - bends)
+        def gradient() -> Floats:
+            by_score = (residuals * partial_precisions).astype(np.float32) @ self._whitening
+            by_term = [-by_score * precisions, 1 - by_score * scores, 1 - residuals**2]
+            odd, even = (self._terms @ np.concatenate(by_term, dtype=np.float32)).reshape(2, -1)
+            by_axis = (odd + even * along / arc) * (np.abs(along) < REACH)
+            by_point = pull(likelihood.transform.pull(expected, by_score * precisions / likelihood.sds))
+            return np.asarray(self._root @ by_axis - by_point * slopes)
+
+        return residuals, float(log_sds.sum() + log_partial_sds.sum()), gradient
 
     def _moments(self, place: Floats) -> Floats:
         """[3, rows], in a form that is a valid Gaussian however it is interpolated.
@@ -122,12 +139,13 @@ class SyntheticLikelihood:
         frozen = self._frozen
         likelihood, resampler = frozen.likelihood, frozen.resampler
         point = self.coordinates.to_point(place)[0]
-        resampled = likelihood.transform(resampler.rounded(resampler.quick_studies(point)))
+        resampled = likelihood.transform(resampler.quick_studies(point))
         mean = resampled.mean(0)
         # If the nugget shrank with the population, rows that repeat each other would reward a narrow one.
         parts = np.vstack([(resampled - mean) / math.sqrt(len(resampled)), frozen.shifts])
         sds = np.sqrt((parts**2).sum(0) + frozen.nugget**2)
-        left = (((parts / sds).astype(np.float32) @ self._whitening.T) ** 2).sum(0)
+        whitened = linalg.blas.strmm(1, self._whitening.T, (parts / sds).astype(np.float32, order="F"), side=True)
+        left = np.einsum("ij,ij->j", whitened, whitened)
         left += self._squares @ ((frozen.nugget / sds) ** 2).astype(np.float32)
         bias = (mean - likelihood.transform(frozen.forward(point)[0])) / likelihood.sds
         return np.array([bias, np.log(sds), np.log(left) / 2])

@@ -10,7 +10,7 @@ import numpy as np
 
 from amortix.populations.inputs import FARTHEST_INPUT, InputScale
 from amortix.populations.network import Array, Pull
-from amortix.populations.parameters import Variation, assay_priors, centre_correlation, centre_quantiles
+from amortix.populations.parameters import Variation, assay_priors, assay_scales, centre_correlation, centre_quantiles
 from amortix.populations.wire import LAST_SCORE, Normal, Question
 from amortix.spec.arrays import Floats
 from amortix.spec.errors import InvalidInput
@@ -35,7 +35,9 @@ class Unknowns:
         self._scale = InputScale([parameters[i] for i in selected], pool.logs[selected])
         self.readouts = list(dict.fromkeys(row.readout for row in question.rows))
         noisy = {name for (name, _), has in zip(pool.outputs, emulator.noisy, strict=True) if has}
-        self.assay = assay_priors(question, set(self.readouts) - noisy - pool.signed)
+        exact = {name: pool.values_of(name) for name in self.readouts if name not in noisy}
+        self.assay = assay_priors(question, exact)
+        self.assay_scales = assay_scales(question, exact)
         self.noiseless = [name for name in self.readouts if name not in noisy and name not in self.assay]
         self.minor = [p.name for i, p in enumerate(parameters) if i not in selected]
         self._centres = np.array([(p.centre.mean, p.centre.sd) for p in parameters]).T

@@ -1,5 +1,7 @@
 """The fit's parts against brute force, and the whole against populations that are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -236,7 +238,8 @@ def test_chains_in_separate_modes_are_a_failure(monkeypatch):
     assert failure.value.code == "not_converged"
 
 
-def test_the_sampler_draws_from_a_bent_and_skewed_density():
+@pytest.mark.parametrize("route", ["true gradient", "second tries", "stand-in"])
+def test_the_sampler_draws_from_a_bent_and_skewed_density(route, monkeypatch):
     """x is the log of a Gamma(3), and y is normal about x squared."""
 
     def potential(place):
@@ -244,9 +247,20 @@ def test_the_sampler_draws_from_a_bent_and_skewed_density():
         gap = y - x**2 / 2
         return np.exp(x) - 3 * x + gap**2 / 2, np.array([np.exp(x) - 3 - gap * x, gap])
 
-    chains = sampling.Chains(potential, [Mode(np.zeros(2), 0, np.diag([3.0, 0.0]))], 4, 0)
-    chains.warm_up(0.8, 1)
-    x, y = np.concatenate([[chains.advance(), [state.place for state in chains.states]][1] for _ in range(600)]).T
+    def too_wide(place):
+        return place @ place / 8, place / 4
+
+    wrong = SimpleNamespace(potential=too_wide, error=lambda x: potential(x)[0] - too_wide(x)[0], refit=list)
+    monkeypatch.setattr(sampling, "LEAST_HELD", 0)
+    chains = sampling.Chains(
+        potential, [Mode(np.zeros(2), 0, np.diag([3.0, 0.0]))], 4, 0, wrong if route == "stand-in" else None
+    )
+    chains.warm_up()
+    if route == "second tries":
+        monkeypatch.setattr(sampling, "RELUCTANCE", 1)
+        chains._step = 9
+    draws = [[chains.advance(), list(chains.places)][1] for _ in range(2000 if route == "stand-in" else 600)]
+    x, y = np.concatenate(draws).T
     assert stats.kstest(np.exp(x), stats.gamma(3).cdf).statistic < 0.04
     assert stats.kstest(y - x**2 / 2, "norm").statistic < 0.04
 
@@ -259,7 +273,7 @@ def test_assay_noise_that_is_stated_or_unknown_is_not_taken_for_spread():
     stated, unknown, ignored = (fit(each).summary() for each in asked)
     assert stated["rate_spread"].low < 0.2 < stated["rate_spread"].high < 0.27 < ignored["rate_spread"].low
     # The rows fix only the sum of the two variances, so the priors divide it.
-    spreads, cvs = rng.lognormal(np.log(np.log(100) / 12), 0.7, 10**6), rng.lognormal(np.log(0.07), 1.1, 10**6)
+    spreads, cvs = rng.lognormal(np.log(np.log(100) / 12), 0.7, 10**6), rng.lognormal(np.log(0.15), 1.0, 10**6)
     total = ignored["rate_spread"]
     kept = np.abs(np.sqrt(spreads**2 + np.log1p(cvs**2)) - total.median) < (total.high - total.low) / 2
     found = unknown["rate_spread"].low, unknown["rate_spread"].median, unknown["cleared_assay_cv"].high

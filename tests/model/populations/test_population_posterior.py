@@ -9,15 +9,15 @@ from amortix.populations.study import Study
 from amortix_model.populations.fit import fit_population, forward_for
 from amortix_model.populations.modes import find_posterior
 from benchmarks.population import priors_of, simulator_of
-from benchmarks.population_rejection import CASES, QUARTILES, Case, direct, rejection_sample
+from benchmarks.population_rejection import CASES, QUARTILES, Case, direct, rejection_sample, symmetric
 
 LEVELS = [0.05, 0.5, 0.95]
 
 
-def fitted(case, table):
+def fitted(case, table, **given):
     simulator = simulator_of(case)
     options = priors_of(case) | {"simulations": 1024, "emulator_steps": 1000, "chains": 2, "progress": False}
-    study = Study(simulator, simulator.schema, case.rows(table), options)
+    study = Study(simulator, simulator.schema, case.rows(table), options | given)
     return study.pool(), study.question
 
 
@@ -71,6 +71,13 @@ def test_a_single_tables_posterior_is_that_of_rejection_sampling(title):
     reference = np.log(rejection_sample(case, table, 60_000)[..., 0])
     errors = (posterior_quantiles(case, table) - np.quantile(reference, LEVELS, axis=0)) / reference.std(0)
     assert np.abs(errors).max() < 0.3
+
+
+def test_unknown_noise_of_a_readout_that_can_be_negative_is_not_taken_for_spread():
+    """The readout is log(a / 10), which varies by 0.3 between patients and by 0.4 between measurements."""
+    case = Case(symmetric, 2000, ("mean", "SD"), values=(0.01, 0.5), spread=(0.299, 0.301))
+    found = fit_population(*fitted(case, case.table(0), assay_cv=None, draws=100)).summary()
+    assert found["y0_assay_sd"].median == pytest.approx(0.4, abs=0.015)
 
 
 def exact_posterior(case, table):
