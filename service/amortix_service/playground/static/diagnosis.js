@@ -22,7 +22,8 @@ export function diagnosis(card) {
   const words = latents.length
     ? [
         isBlind && h("strong", { class: "problem" }, "This model has learned nothing from its data. "),
-        `From ${counted(quality.recovery.cases, "simulation")} with ${quality.recovery.observations.join(" to ")} observations. `,
+        `From ${counted(quality.recovery.cases, card.field ? "recording" : "simulation")}`,
+        card.field ? ". " : ` with ${quality.recovery.observations.join(" to ")} observations. `,
         "Medians and 90% intervals should lie on the diagonal, and the truth's ranks should be flat. ",
         training?.advice && sentence(training.advice),
       ]
