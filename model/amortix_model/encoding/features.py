@@ -82,6 +82,7 @@ class Features:
         root = scales.get(PRECISION_ROOT)
         self._precision = None if root is None else root.astype(np.float64) @ root.T
         self._is_linear = not pooled and bool(self._slopes.any())
+        self.is_wholly_linear = root is not None and bool(self._slopes.any(0).all())
         var = data_variables(layout, pooled)
         self.data = Columns(var, layout.label_counts[var], scales[CENTRES], scales[SPREADS], scales[KNEES])
         self.observed: Observed = (

@@ -68,6 +68,8 @@ class ChainBatches(Batches):
         is_dear = features.observed.row_size and not config.network.long_tables
         fewest = POOLED_LINKS if is_dear else min(len(features.data), 2 if features.latents else 4)
         self.links = min(max(features.latents, fewest), MOST_LINKS)
+        # Where a linear fit answers whole contexts from the start, it is the partial ones that need learning.
+        self._whole_share = config.whole_share ** (4 if features.is_wholly_linear else 1)
         self._emulated: Table | None = None
         self._emulated_share = 0.0
         layout = codec.layout
@@ -133,7 +135,7 @@ class ChainBatches(Batches):
         row = np.arange(len(column))[:, None]
         if isinstance(observed, FixedShape):
             focus = column[row, rng.integers(column.shape[1], size=row.shape)]
-            seen = fixed_shape_mask(observed, self.codec.layout, focus, self.config.whole_share, self.limits, rng)
+            seen = fixed_shape_mask(observed, self.codec.layout, focus, self._whole_share, self.limits, rng)
             states = np.where(seen, observed.columns.squashed(table.data), NAN)
             truths = np.where(seen[row, column] | _is_repeated(column), NAN, table.data[row, column])
             return Asked(states, np.zeros((len(row), 0, 0), np.float32), observed.beside(states, row, column), truths)
@@ -141,7 +143,7 @@ class ChainBatches(Batches):
         assert isinstance(observed, PooledRows)
         count = table.data.shape[1]
         data = table.data[row, rng.random(table.data.shape[:2]).argsort(1)]
-        sizes = context_sizes(len(row), length, length == self.lengths[0], self.config.whole_share, rng)
+        sizes = context_sizes(len(row), length, length == self.lengths[0], self._whole_share, rng)
         context = with_gaps(data[:, :length], observed.outputs, sizes, rng)
         # Each link asks in a row of its own, from the table's other end.
         new = count - 1 - np.arange(self.links) % count
