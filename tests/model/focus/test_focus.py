@@ -47,7 +47,7 @@ def model(store):
     in_dry_run = sum(CALLS)
     CALLS.clear()
     with one_thread(), amortix.local(store, device="cpu") as client:
-        trained = client.train(folded, focus=OBSERVED, simulations=12_000, steps=900, progress=False)
+        trained = client.train(folded, focus=OBSERVED, simulations=12_000, steps=1800, progress=False)
         assert 12_000 <= sum(CALLS) - in_dry_run < 12_200  # A few more identify the simulator.
         yield trained
 
@@ -82,7 +82,10 @@ def test_the_card_says_what_it_was_focused_on(model):
         ({"y": [4.0, 1.9]}, "other data"),
         ({"y": [4.0, None]}, "2 observations, and 1 may allow"),
         ({"shift": 2.0}, "other priors, known values or settings"),
-        ({"signed": amortix.Prior(interval=(6, 7))}, "other priors, known values or settings|no answer can be trusted"),
+        (
+            {"signed": amortix.Prior(interval=(6, 6.5))},
+            "other priors, known values or settings|no answer can be trusted",
+        ),
         ({"gain": 1.5}, "other priors, known values or settings"),
     ],
 )
