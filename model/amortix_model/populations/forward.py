@@ -29,6 +29,8 @@ from amortix_model.populations.unknowns import Unknowns
 
 LEAST_CLOUD, MOST_CLOUD, LEAST_FEW, LEAST_CROWD = 256, 2048, 2048, 8192
 MOST_ENLARGED = 4
+# With a viability. In a posterior's tail few members may be viable, however many are at its mode.
+WEIGHTED_CLOUD = 1024
 # A cloud is larger than the least only while it has fewer values than this. An arm costs as much as so many series.
 CLOUD_VALUES, ARM_SERIES = 2**17, 64
 # The cloud's log odds of viability rise by no more in a population's SD, so that members enter and leave it smoothly.
@@ -107,7 +109,8 @@ class Forward:
         """The cloud is so many times `larger` than it would be if all were viable, and the crowd `more`."""
         emulator, rng = self.emulator, np.random.default_rng([self._seed, 1])
         most = max(row.n for row in self.rows)
-        wanted = min(max(3 * most // 2, 64 * self.unknowns.inputs), self._affordable // 2, MOST_CLOUD // larger)
+        wanted = max(3 * most // 2, 64 * self.unknowns.inputs, WEIGHTED_CLOUD if emulator.viability else 0)
+        wanted = min(wanted, self._affordable // 2, MOST_CLOUD // larger)
         normals = _normals(self.unknowns.inputs + 2, larger * max(wanted, LEAST_CLOUD), rng).astype(np.float32)
         # Only each series' own distribution matters here, so all share their noise.
         noise = normals[-2] * emulator.noisy[self.output, None]

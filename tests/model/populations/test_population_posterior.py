@@ -73,6 +73,16 @@ def test_a_single_tables_posterior_is_that_of_rejection_sampling(title):
     assert np.abs(errors).max() < 0.3
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_tail_in_which_few_are_viable_is_that_of_rejection_sampling(seed):
+    case = CASES["new: viable by a product"]
+    table = case.table(0)
+    reference = np.log(rejection_sample(case, table)[:, 0])
+    draws = fit_population(*fitted(case, table, simulations=4096, draws=1200, seed=seed)).draws
+    found = np.quantile(np.log([draws["a_centre"], draws["b_centre"]]), 0.95, axis=(1, 2))
+    assert np.abs((found - np.quantile(reference, 0.95, axis=0)) / reference.std(0)).max() < 0.5
+
+
 def test_unknown_noise_of_a_readout_that_can_be_negative_is_not_taken_for_spread():
     """The readout is log(a / 10), which varies by 0.3 between patients and by 0.4 between measurements."""
     case = Case(symmetric, 2000, ("mean", "SD"), values=(0.01, 0.5), spread=(0.299, 0.301))
