@@ -58,8 +58,7 @@ def largest_shift(name, dtype):
         latents = np.zeros((len(unknown), model.layout.point_size))
         latents[:, 0] = unknown
         answers = model.marginals(model.encode([context]), [np.vstack([latents, context.points])])
-        [(_, numbers)] = answers.numeric(np.arange(len(answers.var)))
-        found.append(np.array(numbers.moments()))
+        found.append(np.hstack([numbers.moments() for _, numbers in answers.numeric(np.arange(len(answers.var)))]))
     return (np.abs(found[1] - found[0]) / found[0][1]).max()
 
 

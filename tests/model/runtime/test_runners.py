@@ -15,7 +15,7 @@ from amortix_model.loading import load_model, load_module
 from amortix_model.runtime import device, graphs
 from amortix_model.runtime.base import finish
 from amortix_model.runtime.device_graphs import bucket
-from benchmarks.precision import with_rounded_products
+from benchmarks.precision import largest_shift, with_rounded_products
 
 CARD, WEIGHTS = random_card_and_weights(period=3.0, neighbours=3, rows=True)
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
@@ -128,6 +128,11 @@ def test_tf32_hardly_moves_answers_or_draws(name):
         draws.append(finish(drawing(model, random_tokens(6), QUERIES, 300)))
     np.testing.assert_allclose(*answers, rtol=2e-3, atol=2e-3)
     assert share_equal(*draws) >= 0.9
+
+
+@pytest.mark.parametrize("name", ["epidemic", "incidence", "optimize"])
+def test_tf32_hardly_moves_a_shipped_models_moments(name):
+    assert 0 < largest_shift(name, torch.float16) < 0.01
 
 
 def test_draws_that_take_turns_do_not_disturb_each_other(other):
