@@ -1,9 +1,11 @@
 """When a network begins to learn its dataset by heart, an emulator's rows join the real ones.
 
-Not before: where the real rows suffice, an emulator's errors would only blur the posterior.
+Not before, and not if they differ from real rows: an emulator's errors would then only blur the posterior.
 """
 
 from __future__ import annotations
+
+import copy
 
 import numpy as np
 
@@ -24,6 +26,8 @@ MOST_GAP = 0.1
 # Over a small part of the prior an emulator is accurate, so there it starts at once if a run has so many passes left.
 MOST_PASSES = 40
 SHARE = 0.85
+# It is not used if the network does so many nats worse on so many of its rows than on held-out ones.
+MOST_EXCESS, JUDGED_ROWS = 0.4, 2048
 # The emulator's steps, as a share of those that the run has left, and within these.
 STEP_SHARE, FEWEST_STEPS, MOST_STEPS = 0.3, 100, 4000
 # It draws a row for every so many that the run will take, up to this number.
@@ -53,23 +57,41 @@ class Emulation(Callback):
         is_scored = bool(record.held_out_losses) and record.held_out_losses[-1][0] == record.step
         if record.emulator_steps or not is_scored or left < record.step or STEP_SHARE * left < FEWEST_STEPS:
             return
-        gap = record.held_out_losses[-1][1] - float(np.mean(self._stopping.score(self._trained_on)))
+        held_out = record.held_out_losses[-1][1]
+        gap = held_out - float(np.mean(self._stopping.score(self._trained_on)))
         # Part of a gap is the chance of which rows were held out, and that is there from the start.
         record.least_gap = min(gap, np.inf if record.least_gap is None else record.least_gap)
         passes = left * self._batches.rows[0] / self._training_data.trained_rows
         if gap - record.least_gap > MOST_GAP or (self._training_data.proposal and passes > MOST_PASSES):
             record.emulator_steps = min(int(STEP_SHARE * left), MOST_STEPS)
-            record.emulated_rows = min(left * self._batches.rows[0] // REUSE, MOST_ROWS)
-            self.emulate(record)
+            emulator = self._train(record.emulator_steps)
+            if self._loss_on(emulator) - (held_out - record.least_gap) < MOST_EXCESS:
+                record.emulated_rows = min(left * self._batches.rows[0] // REUSE, MOST_ROWS)
+                self._mix_in(emulator, record.emulated_rows)
 
-    def emulate(self, record: Record) -> None:
-        """It follows from the seed and the record, so a resumed run makes the same rows again."""
+    def resume(self, record: Record) -> None:
+        """The rows follow from the seed and the record, so they are the same again."""
+        if record.emulated_rows and record.step < record.total_steps:
+            self._mix_in(self._train(record.emulator_steps), record.emulated_rows)
+
+    def _train(self, steps: int) -> Emulator:
         data = self._training_data
         real = self._table(self._batches.source, min(data.trained_rows, MOST_ROWS))
         emulator = Emulator(self._batches, real, self._stopping.learner.device)
-        emulator.train(self._table(data.unseen(), data.held_out), record.emulator_steps, self._report)
-        self._batches.mix_in(emulator.draw(record.emulated_rows, not data.failed, data.proposal), SHARE)
+        emulator.train(self._table(data.unseen(), data.held_out), steps, self._report)
+        return emulator
+
+    def _loss_on(self, emulator: Emulator) -> float:
+        emulated = copy.copy(self._batches)
+        emulated.mix_in(self._draw(emulator, JUDGED_ROWS), 1.0)
+        return float(np.mean(self._stopping.score(emulated.held_out(JUDGED_ROWS))))
+
+    def _mix_in(self, emulator: Emulator, rows: int) -> None:
+        self._batches.mix_in(self._draw(emulator, rows), SHARE)
         self._stopping.expect_recovery()
+
+    def _draw(self, emulator: Emulator, rows: int) -> Table:
+        return emulator.draw(rows, not self._training_data.failed, self._training_data.proposal)
 
     def _table(self, source: Source, count: int) -> Table:
         stored = source.table(count, 0, np.random.default_rng([self._batches.config.seed, 2, STREAM]))

@@ -153,8 +153,7 @@ class Run(Trainer[AnyBatch]):
         batches = self.batches
         if self._stopping and self._training_data.rows and isinstance(batches, ChainBatches) and can_emulate(batches):
             callbacks.append(emulation := Emulation(batches, self._training_data, self._stopping, report))
-            if record.emulator_steps and record.step < record.total_steps:
-                emulation.emulate(record)
+            emulation.resume(record)
         super().train(report, [*callbacks, Deadline(record, self.processes)])
 
     def weights(self) -> dict[str, np.ndarray]:

@@ -228,9 +228,28 @@ def test_a_run_with_an_emulator_resumes_to_the_same_weights(tmp_path, monkeypatc
     train_here(dataset, settings, store, "whole", device="cpu")
     with pytest.raises(Stop):
         train_here(dataset, settings, store, "broken", device="cpu", report=stop_at(128))
-    assert load_checkpoint(tmp_path / ".checkpoints" / "broken.safetensors")[0].emulator_steps
+    assert load_checkpoint(tmp_path / ".checkpoints" / "broken.safetensors")[0].emulated_rows
     train_here(dataset, settings, store, "broken", device="cpu")
     assert weights_of(tmp_path, "broken") == weights_of(tmp_path, "whole")
+
+
+def test_an_emulator_whose_rows_are_unlike_real_ones_changes_no_weight(tmp_path, monkeypatch):
+    dataset = linear.simulate(150, progress=False)
+    settings = TINY | {"steps": 224, "batch_size": 64}
+    store = Store(tmp_path)
+    train_here(dataset, settings, store, "without", device="cpu")
+
+    def blurred(*arguments, draw=emulator.Emulator.draw):
+        table = draw(*arguments)
+        return table._replace(data=np.roll(table.data, 1, 0))
+
+    monkeypatch.setattr(emulation, "FEWEST_STEPS", 8)
+    monkeypatch.setattr(emulator.Emulator, "draw", blurred)
+    with pytest.raises(Stop):
+        train_here(dataset, settings, store, "with", device="cpu", report=stop_at(128))
+    assert load_checkpoint(tmp_path / ".checkpoints" / "with.safetensors")[0].emulator_steps
+    train_here(dataset, settings, store, "with", device="cpu")
+    assert weights_of(tmp_path, "with") == weights_of(tmp_path, "without")
 
 
 def test_heavy_tails_are_answered_and_not_refused(client):
