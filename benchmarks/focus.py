@@ -62,7 +62,7 @@ def sir(beta, gamma, rng):
 
 def trained(task, budget, **options):
     client = amortix.local(tempfile.mkdtemp(), device="cpu")
-    return client.train(task, simulations=SIMULATIONS, progress=False, **dict([budget]), **options)
+    return client.train(task, name="benchmark", simulations=SIMULATIONS, progress=False, **dict([budget]), **options)
 
 
 def draws_of(model, task, x):
