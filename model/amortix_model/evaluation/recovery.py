@@ -125,7 +125,7 @@ def _of_numbers(answers: Answers, rows: Ints, truth: Floats, shown: Ints) -> _Po
     turns = np.arange(DRAWS) + 0.5
     chosen = head.choose(turns[:, None] / DRAWS).T
     mean, scale = (np.take_along_axis(each[:, 0], chosen, 1) for each in (head.mean, head.scale))
-    draws = transform.to_user(head.component_quantile(mean, scale, (turns * 27 % DRAWS) / DRAWS))
+    draws = transform.to_user(head.component_draw(mean, scale, (turns * 27 % DRAWS) / DRAWS))
     z = transform.forward(draws)
     edges = np.quantile(draws, np.arange(1, BINS) / BINS, method="lower")[None]
     masses = np.diff(head.tails(mixtures.cell(edges)[1])[0], prepend=0.0, append=1.0).clip(min=0)

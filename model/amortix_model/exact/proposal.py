@@ -100,7 +100,7 @@ def _number(links: Links, j: int, raw: Floats, places: Floats, sources: Ints, no
     own = heads.mixture(both.log_weight[copy, row], both.mean[row], both.scale[copy, row], 1.0)
     mean, scale = own.component(noise[:, 0])
     # Levels count from the nearer bound, which is part of what a seed repeats.
-    z = own.component_quantile(mean, scale, np.where(mean < 0, noise[:, 1], 1 - noise[:, 1]))
+    z = own.component_draw(mean, scale, np.where(mean < 0, noise[:, 1], 1 - noise[:, 1]))
     places[:] = np.where(sources == PRIOR, places.clip(MARGIN, 1 - MARGIN), links.spread(j, (z + 1) / 2, noise[:, 2]))
     return links.number_log_density(j, both, places)
 

@@ -206,14 +206,18 @@ class Mixture(Head):
         return self.partial_moments(-self.edge, self.edge)
 
     def draw(self, pick: Array, level: Array) -> Array:
-        return self.component_quantile(*self.component(pick), level)
+        return self.component_draw(*self.component(pick), level)
 
     def component(self, pick: Array) -> tuple[Array, Array]:
         """The mean and scale of the component that each row's uniform number falls on."""
         chosen = self.choose(pick)
         return self.xp.asarray(self._take(self.mean, chosen), dtype=pick.dtype), self._take(self.scale, chosen)
 
-    def component_quantile(self, mean: Array, scale: Array, level: Array) -> Array:
+    def component_quantile(self, mean: Floats, scale: Floats, level: Floats) -> Floats:
+        return np.asarray(self.component_draw(mean, scale, np.where(mean < -self.edge, 1 - level, level)))
+
+    def component_draw(self, mean: Array, scale: Array, level: Array) -> Array:
+        """From a uniform number, which counts from the upper bound where the mean is below the bounds."""
         if not self.is_cut:
             return mean + scale * self.standard_quantile(level)
         # Mirrored where the mean is below the bounds, so that the CDF is taken in its precise, lower tail.

@@ -14,7 +14,7 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.inference import beliefs, joint, stated
-from amortix_model.inference.distributions import Mixtures
+from amortix_model.inference.distributions import SLIGHT, Mixtures
 from amortix_model.network.heads import OutputHeads
 from amortix_model.runtime.base import finish
 from amortix_model.simulations.sources import Fresh
@@ -23,6 +23,25 @@ from amortix_service.engine.catalog import ModelRegistry
 
 CODEC = Codec([*EVERY_KIND, latent("wild", prior=stats.cauchy())], SCALING)
 FIXTURES = [(V1, "clinic"), (V1, "guided"), *((V1.with_name("v2"), name) for name in ("fixed", "pooled", "attention"))]
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize("name", ["shift", "rate"])
+def test_a_mixture_that_piles_up_at_a_bound_keeps_its_draws_and_moments(name, side):
+    rng, rows = np.random.default_rng(0), 16
+    var = np.full(rows, CODEC.layout.index[name])
+    scales = 10 ** rng.uniform(-1.7, -0.3, (rows, 3))
+    means = side * (1 + scales * rng.uniform(-1, 4, (rows, 3)))
+    raw = np.c_[np.full((rows, 3), -np.log(3)), means, scales]
+    mixtures = Mixtures(CODEC.transform[var], np.ones(rows, bool), OutputHeads(3, 0), raw)
+    cut = stats.truncnorm((-1 - means) / scales, (1 - means) / scales, means, scales)
+    z = cut.ppf((np.arange(20_000)[:, None, None] + 0.5) / 20_000)
+    values = mixtures.transform.to_user(z.swapaxes(0, 1).reshape(rows, -1))
+    fenced = values.clip(*mixtures.fences())
+    assert (values != fenced).mean(1).max() < 0.002
+    mean, sd = mixtures.moments()
+    assert (np.abs(mean - values.mean(1)) < 0.01 * sd).all()
+    np.testing.assert_allclose(sd, fenced.std(1), rtol=SLIGHT - 1)
 
 
 @pytest.mark.parametrize("name", ["level", "mass", "cases", "defects", "shift", "rate", "units", "wild"])

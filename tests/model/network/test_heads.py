@@ -54,3 +54,9 @@ def test_quantiles_of_wide_mixtures_do_not_stick_at_a_bound(kind, edge):
     head = kind(rng.normal(size=shape), rng.normal(0, 0.7, shape), rng.uniform(0.2, 1.6, shape), edge)
     levels = np.tile([0.001, 0.05, 0.5, 0.95, 0.999], (2000, 1))
     np.testing.assert_allclose(head.tails(head.quantiles(levels))[0], levels, atol=1e-6)
+
+
+@pytest.mark.parametrize("mean", [-1.5, 0.2, 1.5])
+def test_a_components_quantiles_invert_its_cdf_wherever_its_mean_lies(kind, edge, mean):
+    head, levels = kind(np.zeros(1), np.array([mean]), np.array([0.2]), edge), np.array([0.001, 0.3, 0.999])
+    np.testing.assert_allclose(head.tails(head.component_quantile(head.mean, head.scale, levels))[0], levels, rtol=1e-6)
