@@ -34,7 +34,9 @@ def metropolis(frame, start, rng):
         return likelihood(*np.exp(logs))[0] - 0.5 * (((logs - CENTRES) / SDS) ** 2).sum()
 
     mode = optimize.minimize(lambda logs: -log_density(logs), start)
-    moves = rng.multivariate_normal(0 * start, 2.38**2 / len(start) * mode.hess_inv, STEPS)
+    # The optimizer's own estimate of the curvature can be so poor that the chain never moves.
+    curvature = -optimize.approx_fprime(mode.x, lambda logs: optimize.approx_fprime(logs, log_density, 1e-4), 1e-4)
+    moves = rng.multivariate_normal(0 * start, 2.38**2 / len(start) * np.linalg.inv(curvature), STEPS)
     chain = [mode.x]
     density = -mode.fun
     began = time.perf_counter()
