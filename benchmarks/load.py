@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from amortix.tables import format_table
-from amortix_service.settings import MIB, RequestLimits
+from amortix_service.settings import MIB
 from benchmarks.callers import drive, encoded
 from benchmarks.workload import curve, observations, seconds
 from tests.processes import amortix_server, http_client
@@ -30,9 +30,9 @@ def resident(server):
     return psutil.Process(server.pid).memory_info().rss / MIB
 
 
-def mixed_load(model, context, longest=12):
-    """Four callers predict during the first `longest` seconds of the largest allowed draw, which is then abandoned."""
-    body = {"context": observations(context), "queries": curve(128), "n": RequestLimits().values // 128}
+def mixed_load(model, context, draws, longest=12):
+    """Four callers predict during the first `longest` seconds of a draw near the limits, which is then abandoned."""
+    body = {"context": observations(context), "queries": curve(128), "n": draws}
     with amortix_server() as server, http_client(server.url) as http, ThreadPoolExecutor(1) as pool:
         start = time.perf_counter()
         large = pool.submit(http.post, f"/v1/models/{model}/sample", json=body, timeout=longest + 1)
@@ -89,6 +89,6 @@ if __name__ == "__main__":
         ["  1,000 draws", *scaled("sample", 50, 12, n=1000)],
     ]
     print(format_table(["regression", "ms", "peak MB"], rows), flush=True)
-    mixed_load("gp1d", 32)
-    mixed_load("regression", 512)
+    mixed_load("gp1d", 32, 10_000)
+    mixed_load("regression", 512, 7500)
     soak()
