@@ -1,13 +1,12 @@
 """The time from a step of a drag in the playground until the frame with its new bands and estimates, on each model."""
 
 import argparse
-import shutil
 
 import httpx
 import numpy as np
-from playwright.sync_api import sync_playwright
 
 from amortix.tables import format_table
+from tests.browsers import DESKTOP, launched
 from tests.processes import amortix_server
 
 WARM_UP = 3
@@ -51,9 +50,8 @@ def main():
     parser.add_argument("--models", help="A folder of further models.")
     options = parser.parse_args()
     rows = []
-    with amortix_server(*["--models", options.models] * bool(options.models)) as server, sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
+    with amortix_server(*["--models", options.models] * bool(options.models)) as server, launched() as browser:
+        page = browser.new_page(**DESKTOP)
         for card in httpx.get(f"{server.url}/v1/models", trust_env=False).json()["models"]:
             page.goto(f"{server.url}/#/models/{card['name']}")
             page.locator(".model-page[aria-busy=false]", has=page.locator("h1", has_text=card["name"])).wait_for()
