@@ -1,5 +1,6 @@
 """The fit's parts against brute force, and the whole against populations that are known."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -263,6 +264,28 @@ def test_the_sampler_draws_from_a_bent_and_skewed_density(route, monkeypatch):
     x, y = np.concatenate(draws).T
     assert stats.kstest(np.exp(x), stats.gamma(3).cdf).statistic < 0.04
     assert stats.kstest(y - x**2 / 2, "norm").statistic < 0.04
+
+
+def test_a_chain_that_the_stand_in_holds_fast_is_soon_freed(monkeypatch):
+    """The stand-in is far too high at one place, which a chain meets long after the warm-up, until its next refit."""
+
+    def potential(place):
+        return place @ place / 2, place
+
+    calls, trap = itertools.count(), []
+
+    def error(place):
+        if next(calls) == 750:
+            trap.append(place)
+        return -50.0 * any(np.array_equal(place, each) for each in trap)
+
+    stand_in = SimpleNamespace(potential=potential, error=error, refit=trap.clear)
+    monkeypatch.setattr(sampling, "Interpolant", lambda *_: stand_in)
+    likelihood = SimpleNamespace(potential=potential, coordinates=SimpleNamespace(to_point=lambda place: [place]))
+    question = SimpleNamespace(seed=0, chains=2, draws=300)
+    draws, _, _ = sampling.sample(likelihood, [Mode(np.zeros(2), 0, np.eye(2))], question, lambda progress: None)
+    longest = max(np.unique(chain[:, 0], return_counts=True)[1].max() for chain in draws)
+    assert sampling.STUCK <= longest < 2 * sampling.STUCK
 
 
 def test_assay_noise_that_is_stated_or_unknown_is_not_taken_for_spread():
