@@ -161,18 +161,23 @@ class Answers:
             heads = replace(heads, components=raw.shape[1] // 3, labels=0)
         return Mixtures(self.transform[rows], self.layout.is_bounded[self.var[rows]], heads, raw)
 
-    def log_density(self, values: Floats, rows: Ints | None = None) -> Floats:
-        """Of one value for each of `rows`, which are all the queries unless given."""
-        rows = np.arange(len(self.var)) if rows is None else rows
-        result = np.empty(len(rows))
-        labelled = self.layout.is_categorical[self.var[rows]]
-        values = self.layout.positions(self.var[rows], values)
-        result[labelled] = self.label_log_probs[rows[labelled], values[labelled].astype(np.int64)]
+    def log_density(self, values: Floats) -> Floats:
+        """Of one value for each query."""
+        return self.log_densities(values[:, None], np.arange(len(self.var)))[:, 0]
+
+    def log_densities(self, values: Floats, rows: Ints) -> Floats:
+        """Of values [rows, n] of these queries."""
+        var = self.var[rows]
+        result = np.empty(values.shape)
+        labelled = self.layout.is_categorical[var]
+        values = self.layout.positions(var[:, None], values)
+        result[labelled] = self.label_log_probs[rows[labelled, None], values[labelled].astype(np.int64)]
         lacks = values == NO_VALUE
         for places, distributions in self.numeric(rows):
-            result[places] = distributions.log_density(np.where(lacks, 1.0, values)[places, None])[:, 0]
-        if len(own := np.flatnonzero(self.layout.may_lack_number[self.var[rows]])):
-            result[own] = np.where(lacks[own], 0.0, result[own]) + self.label_log_probs[rows[own], 1 * lacks[own]]
+            result[places] = distributions.log_density(np.where(lacks, 1.0, values)[places])
+        if len(own := np.flatnonzero(self.layout.may_lack_number[var])):
+            outcome = self.label_log_probs[rows[own, None], 1 * lacks[own]]
+            result[own] = np.where(lacks[own], 0.0, result[own]) + outcome
         return result
 
     def p_nan(self, row: int) -> float:

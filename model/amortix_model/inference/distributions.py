@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -55,12 +56,15 @@ class Distributions(ABC):
         """Each row's mean and standard deviation. Either all the rows have declared priors or compressions, or none."""
         if not self.is_curved:
             return self._closed_moments()
-        values, weights = self._nodes()
-        fences = self._near_bulk(priors.fences_of(values, weights, self.is_count))
-        return priors.weighted_moments(values.clip(*fences), weights)
+        values, weights = self._nodes
+        return priors.weighted_moments(values.clip(*self._node_fences), weights)
 
     def fences(self) -> Fences:
-        return self._near_bulk(priors.fences_of(*self._nodes(), self.is_count))
+        return self._node_fences
+
+    @cached_property
+    def _node_fences(self) -> Fences:
+        return self._near_bulk(priors.fences_of(*self._nodes, self.is_count))
 
     def _near_bulk(self, fences: Fences) -> Fences:
         """Only a network hedges."""
@@ -106,6 +110,7 @@ class Distributions(ABC):
         low, high = self.transform.cell(values)
         return np.where(self.is_count & (values <= 0) & ~self.transform.warp.is_declared, -np.inf, low), high
 
+    @cached_property
     def _nodes(self) -> tuple[Floats, Floats]:
         """As `z_nodes`, in the user's units."""
         z, weights = self.z_nodes()

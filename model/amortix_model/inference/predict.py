@@ -132,24 +132,26 @@ def _add_summaries(marginals: list[Marginal], answers: Answers, levels: list[tup
 def _add_densities(
     marginals: list[Marginal], answers: Answers, queries: list[Query], variables: list[Variable]
 ) -> Steps[None]:
-    asked = {row: query.at for row, query in enumerate(queries) if query.at is not None}
-    if not asked:
-        return
-    values = [
-        [variables[row].labels.index(str(v)) for v in at] if variables[row].labels else at for row, at in asked.items()
-    ]
-    rows = np.repeat(list(asked), [len(at) for at in values])
-    flat = np.concatenate(values).astype(np.float64)
-    densities = []
-    for start in range(0, len(flat), PIECE_DENSITIES):
-        if start:
-            yield
-        part = slice(start, start + PIECE_DENSITIES)
-        densities += nullable(answers.log_density(flat[part], rows[part]))
-    end = 0
-    for row, at in asked.items():
-        marginals[row].log_density = densities[end : end + len(at)]
-        end += len(at)
+    # A query's values are taken together, since setting up its mixture can cost more than its densities.
+    # Lists within a factor of two in length share a table, in which the shorter ones repeat.
+    by_length: defaultdict[int, dict[int, list[float | str]]] = defaultdict(dict)
+    for row, query in enumerate(queries):
+        if query.at is not None:
+            labels = variables[row].labels
+            values = [labels.index(str(value)) for value in query.at] if labels else query.at
+            by_length[len(values).bit_length()][row] = list(values)
+    for number, asked in enumerate(by_length.values()):
+        rows = np.array(list(asked))
+        longest = max(map(len, asked.values()))
+        table = np.array([at + at[: longest - len(at)] for at in asked.values()], np.float64)
+        step = max(1, PIECE_DENSITIES // len(rows))
+        densities = np.empty(table.shape)
+        for start in range(0, longest, step):
+            if number or start:
+                yield
+            densities[:, start : start + step] = answers.log_densities(table[:, start : start + step], rows)
+        for (row, at), own in zip(asked.items(), densities, strict=True):
+            marginals[row].log_density = nullable(own[: len(at)])
 
 
 def _certain(query: Query, variable: Variable, known: float, levels: int) -> Marginal:

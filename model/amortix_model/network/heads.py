@@ -214,7 +214,9 @@ class Mixture(Head):
         return self.xp.asarray(self._take(self.mean, chosen), dtype=pick.dtype), self._take(self.scale, chosen)
 
     def component_quantile(self, mean: Floats, scale: Floats, level: Floats) -> Floats:
-        return np.asarray(self.component_draw(mean, scale, np.where(mean < -self.edge, 1 - level, level)))
+        if self.is_cut:
+            level = np.where(mean < -self.edge, 1 - level, level)
+        return np.asarray(self.component_draw(mean, scale, level))
 
     def component_draw(self, mean: Array, scale: Array, level: Array) -> Array:
         """From a uniform number, which counts from the upper bound where the mean is below the bounds."""

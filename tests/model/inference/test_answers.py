@@ -47,6 +47,19 @@ def test_query_order_changes_only_the_order_of_the_answers(http, name):
     assert forward["draws"] == backward["draws"][::-1]
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_densities_asked_together_in_lists_of_any_length_are_those_of_each_value_alone(http, name):
+    context, queries = example(http, name)
+    drawn = ask(http, name, "sample", context=context, queries=queries, n=7, seed=0)["draws"]
+    lists = [query | {"at": own[:n]} for n in (7, 0, 4, 1, 5) for query, own in zip(queries, drawn, strict=True)]
+    together = ask(http, name, "predict", context=context, queries=lists)["predictions"]
+    alone = [query | {"at": [value]} for query in lists for value in query["at"]]
+    expected = ask(http, name, "predict", context=context, queries=alone)["predictions"]
+    assert [len(each["log_density"]) for each in together] == [len(query["at"]) for query in lists]
+    found = [value for each in together for value in each["log_density"]]
+    np.testing.assert_allclose(found, [each["log_density"][0] for each in expected], atol=1e-3)
+
+
 def test_batch_mates_and_a_restart_change_nothing(http):
     bodies = [
         {
