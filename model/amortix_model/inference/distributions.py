@@ -180,7 +180,7 @@ class Mixtures(Distributions):
         return self._near_bulk(priors.fences_beyond(low, high, self.is_count))
 
     def _near_bulk(self, fences: Fences) -> Fences:
-        if not (hedges := self._hedges()).any():
+        if not self._hedges_may_decide() or not (hedges := self._hedges()).any():
             return fences
         z, weights = self.z_nodes(COARSE)
         values = self.transform.to_user(z).clip(*fences)
@@ -191,6 +191,17 @@ class Mixtures(Distributions):
         ends = np.array([mean - reach, mean + reach])[..., None]
         low, high = np.where(self.is_count, ends.round(), ends).clip(*fences)
         return low, high
+
+    def _hedges_may_decide(self) -> bool:
+        """A quick screen where values are linear in z. The bulk varies at least as much as its heavy components do."""
+        head = self.head
+        if self.is_curved or head.is_cut or (self.transform.warp.is_log | self.is_count).any():
+            return True
+        shares = np.exp(head.log_share)
+        both = np.array([shares, shares * (shares > HEDGES)])
+        means = (both * head.mean).sum(-1, keepdims=True) / (both.sum(-1, keepdims=True) + 1e-300)
+        whole, heavy = (both * ((head.mean - means) ** 2 + head.scale**2)).sum(-1)
+        return bool((whole > (DECISIVE / SLIGHT) ** 2 * heavy).any())
 
     def _hedges(self) -> Bools:
         """[rows, components]"""

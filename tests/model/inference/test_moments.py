@@ -99,6 +99,21 @@ def test_hedges_no_more_than_double_an_sd(name, faint):
     assert found[1] < 2 * sd
 
 
+def test_the_screen_for_hedges_changes_no_fence(monkeypatch):
+    rng = np.random.default_rng(0)
+    mixtures = []
+    for _ in range(1000):
+        weights = np.r_[rng.dirichlet([0.5] * 3), 10 ** rng.uniform(-4, -1.3, 3)]
+        scales = 10 ** np.r_[rng.uniform(-2, -1, 3), rng.uniform(-1.5, 0.5, 3)]
+        mixtures.append(mixture_of("level", weights / weights.sum(), scales * rng.normal(0, 1, 6), scales))
+    assert 200 < sum(each._hedges_may_decide() for each in mixtures) < 800
+    screened = [each.fences() for each in mixtures]
+    monkeypatch.setattr(Mixtures, "_hedges_may_decide", lambda self: True)
+    np.testing.assert_array_equal(screened, [each.fences() for each in mixtures])
+    monkeypatch.setattr(Mixtures, "_hedges_may_decide", lambda self: False)
+    assert np.not_equal(screened, [each.fences() for each in mixtures]).mean() > 0.1
+
+
 @pytest.mark.parametrize(
     "mixture",
     [
