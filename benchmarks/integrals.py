@@ -19,7 +19,7 @@ from amortix.spec.space import Space
 from amortix.spec.weights import log_sum
 from amortix.spec.wire import Belief
 from amortix.tables import format_table
-from amortix_model.exact.proposal import SHARES, WIDENING
+from amortix_model.inference.proposal import SHARES, WIDENING
 
 SIZE = 5
 PARTS = vector(latent("x", (-1, 1)), SIZE)

@@ -16,7 +16,7 @@ from amortix.exact.run import Aim
 from amortix.exact.target import Target
 from amortix.tables import format_table
 from amortix_model.encoding.pairing import observations_of
-from amortix_model.exact.setup import space_of
+from amortix_model.inference.proposal import space_of
 from amortix_model.store import SHIPPED_FOLDER
 from amortix_model.tasks import SHIPPED
 from amortix_service.engine.catalog import ModelRegistry

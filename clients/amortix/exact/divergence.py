@@ -12,17 +12,15 @@ from msgspec.structs import replace
 from amortix.client.conditioned import model_path
 from amortix.client.exchange import Exchange, ask, blocking
 from amortix.client.tokens import to_tokens
-from amortix.exact.target import Target
 from amortix.simulate.dataset import Dataset
+from amortix.simulate.likelihoods import divergence_from_exact
 from amortix.simulate.simulators import Simulator
 from amortix.spec import wire
-from amortix.spec.arrays import NO_VALUE, Floats
+from amortix.spec.arrays import NO_VALUE
 from amortix.spec.cards import Card
 from amortix.spec.declarations import as_declared
 from amortix.spec.errors import AmortixError, InvalidInput
-from amortix.spec.space import MARGIN, Space
-from amortix.spec.transforms import Transform
-from amortix.spec.weights import divergence
+from amortix.spec.space import Space, place_of
 
 CASES, FEWEST_CASES, DRAWS = 48, 8, 256
 # A slow likelihood gets fewer cases.
@@ -71,29 +69,20 @@ def _request(card: Card, simulator: Simulator, rng: np.random.Generator) -> wire
     tries = (Dataset.of(*simulator.run(1, rng, points)) for _ in range(MOST_TRIES))
     if (made := next((each for each in tries if each.usable), None)) is None:
         raise InvalidInput(f"{MOST_TRIES} simulations in a row failed", "simulator")
-    named: dict[str, Any] = {}
-    places = []
-    for variable, value in zip(card.parameters, made.rows[0], strict=False):
-        if variable.role == "setting":
-            named[variable.name] = as_declared(variable, value[None]).item()
-        elif variable.labels:
-            places.append((value + 0.5) / len(variable.labels))
-        else:
-            places.append((float(Transform.of(variable).forward(value)) + 1) / 2)
+    truth = list(zip(card.parameters, made.rows[0], strict=False))
+    first = [place_of(v, value) for v, value in truth if v.role != "setting"]
+    named: dict[str, Any] = {v.name: as_declared(v, value[None]).item() for v, value in truth if v.role == "setting"}
     for variable, [values], [x] in made.schema.series(made.rows):
         lacks = values[:points] == NO_VALUE
         column = np.where(lacks, np.array(None), as_declared(variable, np.where(lacks, 0, values[:points]))).tolist()
         if variable.trials:
             named |= {c.name: as_declared(c, x[:points, d]) for d, c in enumerate(variable.covariates)}
         named[variable.name] = (x[:points], column) if variable.covariates and not variable.trials else column
-    first = np.clip(places, MARGIN, 1 - MARGIN).tolist()
     return wire.ProposeRequest(context=to_tokens(card, None, named), n=DRAWS, seed=wire.next_seed(rng), first=first)
 
 
 def _divergence(card: Card, simulator: Simulator, reply: wire.ProposeReply) -> float:
     assert simulator.log_likelihood
     score = simulator.log_likelihood.bind(card.variables, reply.observations)
-    exact: Floats = Target(Space(card.variables, reply.beliefs), score, DRAWS).log_density(np.array(reply.places))
-    if exact[0] == -np.inf:
-        raise InvalidInput("it takes a simulation to be impossible under its own latents", "likelihood")
-    return divergence(exact, np.array(reply.network_log_density), np.array(reply.log_density))
+    proposed = map(np.array, (reply.places, reply.log_density, reply.network_log_density))
+    return divergence_from_exact(Space(card.variables, reply.beliefs), score, *proposed)

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from amortix.spec.arrays import Floats, as_floats
 from amortix.spec.declarations import as_arguments, as_declared, by_name, covariates_of, one_draw
 from amortix.spec.errors import InvalidInput, RefinementFailed
+from amortix.spec.space import Space
 from amortix.spec.variables import Covariate, Variable
+from amortix.spec.weights import divergence
 from amortix.spec.wire import Series
 
 # The log likelihood of one context's observations, under each row of latents and settings.
@@ -186,3 +188,17 @@ def observed_arguments(
         for array in value if isinstance(value, list) else [value]:
             array.flags.writeable = False  # Every call gets the same arrays.
     return {name: value for name, value in named.items() if name in wanted}
+
+
+def divergence_from_exact(space: Space, score: Score, places: Floats, proposal: Floats, network: Floats) -> float:
+    """KL(exact || network) in nats, from places with their log densities under a proposal and under the network.
+
+    The first place is the true one, so mass that the proposal misses counts too. The estimate cannot exceed the log of
+    their number by much.
+    """
+    exact = space.log_density(places)
+    possible = exact > -np.inf
+    exact[possible] += score(space.parameters(places[possible]))
+    if not exact[0] > -np.inf or not (exact < np.inf).all():
+        raise InvalidInput("it gave NaN, or took a simulation to be impossible under its own latents", "likelihood")
+    return divergence(exact, network, proposal)

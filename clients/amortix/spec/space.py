@@ -14,7 +14,7 @@ from amortix.spec.declarations import by_name
 from amortix.spec.dependence import Dependence
 from amortix.spec.errors import InvalidInput
 from amortix.spec.priors import Joined, LatentPrior, default_places
-from amortix.spec.transforms import from_place
+from amortix.spec.transforms import Transform, from_place
 from amortix.spec.variables import Variable, base_name
 from amortix.spec.wire import Belief
 
@@ -126,6 +126,12 @@ class Cube:
 
     def log_density(self, places: Floats) -> Floats:
         return np.where(inside(places), 0.0, -np.inf)
+
+
+def place_of(latent: Variable, value: float) -> float:
+    """A label lies in the middle of its stretch."""
+    place = (value + 0.5) / len(latent.labels) if latent.labels else (Transform.of(latent).forward(value) + 1) / 2
+    return float(np.clip(place, MARGIN, 1 - MARGIN))
 
 
 def inside(places: Floats) -> np.ndarray:

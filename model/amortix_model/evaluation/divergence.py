@@ -5,20 +5,17 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from amortix.simulate.likelihoods import Likelihood
-from amortix.spec.errors import AmortixError, InvalidInput
-from amortix.spec.priors import Contaminated
-from amortix.spec.weights import divergence
+from amortix.simulate.likelihoods import Likelihood, divergence_from_exact
+from amortix.spec.errors import AmortixError
+from amortix.spec.space import place_of
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.pairing import observations_of
 from amortix_model.evaluation.cases import Case
-from amortix_model.inference.distributions import Priors
-from amortix_model.inference.joint import joint_log_density, sample
 from amortix_model.inference.model import Model
+from amortix_model.inference.proposal import propose_from, space_of
 from amortix_model.runtime.base import finish
 
 DRAWS = 128
@@ -49,40 +46,9 @@ def mean_divergence(
 
 
 def joint_divergence(model: Model, likelihood: Likelihood, case: Case, seed: int) -> float:
-    """KL(exact || network) in nats, by importance sampling from the network.
-
-    The true latents are one of the draws, so mass that the network misses counts too. The estimate
-    cannot exceed log(DRAWS).
-    """
     layout = model.layout
     context = case.encoded.context
+    space = space_of(layout, context)
+    truth = list(map(place_of, space.latents, case.latents[:, col.POINT_VALUE]))
     score = likelihood.bind(layout.variables, observations_of(layout, context))
-    var = case.latents[:, col.POINT_VAR].astype(np.int64)
-    draws = finish(sample(model, case.encoded, case.latents, DRAWS, seed))
-    draws[0] = case.latents[:, col.POINT_VALUE]
-    targets = case.latents[None].repeat(DRAWS, 0)
-    targets[..., col.POINT_VALUE] = draws
-    log_proposal = joint_log_density(model, [case.encoded] * DRAWS, list(targets))
-
-    parameters = np.tile(context.beliefs.known, (DRAWS, 1))
-    parameters[:, var] = draws
-    named = {layout.variables[i].name: parameters[:, i] for i in layout.parameters}
-    log_target = score(named)
-    given = np.tile(context.beliefs.known, (DRAWS, 1))
-    # Each part of a vector tells whether to believe the priors on its later parts.
-    doubts: dict[int, Any] = {}
-    for i, values in zip(var, draws.T, strict=True):
-        if i in layout.dependence:
-            log_target += layout.dependence.conditional(i, given).log_density(values)
-            given[:, i] = values
-        elif layout.is_categorical[i]:
-            log_target += np.log(context.beliefs.label_probs(i)[values.astype(np.int64)])
-        else:
-            prior = Contaminated(context.beliefs.priors[i], doubts.get(layout.vector[i], layout.doubt[i]))
-            log_target += (logs := Priors(model.codec.transform[[i]], prior).log_density(values[None])[0])
-            if layout.doubt[i]:
-                default = Priors(model.codec.transform[[i]], prior.fallback).log_density(values[None])[0]
-                doubts[layout.vector[i]] = np.minimum(prior.doubt * np.exp(default - logs), 1)
-    if not log_target[0] > -np.inf or not (log_target < np.inf).all():
-        raise InvalidInput("it gave NaN, or took a simulation to be impossible under its own latents", "likelihood")
-    return divergence(log_target, log_proposal, log_proposal)
+    return divergence_from_exact(space, score, *finish(propose_from(truth, model, case.encoded, DRAWS, seed)))

@@ -193,15 +193,15 @@ class Mixtures(Distributions):
         return low, high
 
     def _hedges_may_decide(self) -> bool:
-        """A quick screen where values are linear in z. The bulk varies at least as much as its heavy components do."""
+        """A quick screen where values are linear in z. The bulk varies at least as much as its main components do."""
         head = self.head
         if self.is_curved or head.is_cut or (self.transform.warp.is_log | self.is_count).any():
             return True
         shares = np.exp(head.log_share)
         both = np.array([shares, shares * (shares > HEDGES)])
         means = (both * head.mean).sum(-1, keepdims=True) / (both.sum(-1, keepdims=True) + 1e-300)
-        whole, heavy = (both * ((head.mean - means) ** 2 + head.scale**2)).sum(-1)
-        return bool((whole > (DECISIVE / SLIGHT) ** 2 * heavy).any())
+        whole, main = (both * ((head.mean - means) ** 2 + head.scale**2)).sum(-1)
+        return bool((whole > (DECISIVE / SLIGHT) ** 2 * main).any())
 
     def _hedges(self) -> Bools:
         """[rows, components]"""

@@ -22,10 +22,9 @@ from amortix_model.encoding.layout import Floats
 from amortix_model.encoding.pairing import observations_of
 from amortix_model.exact import predictions
 from amortix_model.exact.likelihoods import Likelihoods, essence, read_option
-from amortix_model.exact.proposal import propose_from
-from amortix_model.exact.setup import beliefs_of
 from amortix_model.inference import joint
 from amortix_model.inference.model import Encoded, Model
+from amortix_model.inference.proposal import propose_from
 from amortix_model.runtime.base import Steps
 from amortix_model.tasks import is_shipped
 from amortix_service.engine import work
@@ -113,7 +112,7 @@ class ExactAnswers:
             places=places,
             log_density=log_density,
             network_log_density=UNSET if request.first is None else network.clip(min=LOG_ZERO),
-            beliefs=beliefs_of(model.layout, context),
+            beliefs=context.beliefs.to_wire(model.layout, model.layout.latents),
             observations=observations_of(model.layout, context),
             seed=seed,
             **verdict(model, context, encoded),

@@ -23,9 +23,8 @@ from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.encoding.pairing import observations_of
 from amortix_model.exact import predictions
-from amortix_model.exact.proposal import propose
-from amortix_model.exact.setup import space_of
 from amortix_model.inference.model import Model
+from amortix_model.inference.proposal import propose, space_of
 from amortix_service.engine import work
 from amortix_service.engine.engine import Engine
 from amortix_service.exact.executor import ExactRun

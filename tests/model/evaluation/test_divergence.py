@@ -1,21 +1,39 @@
-"""The KL from the exact posterior, where a model is exact by construction."""
+"""The KL from the exact posterior, against that of two normal distributions."""
 
 import numpy as np
 import pytest
-from random_models import encode, random_card_and_weights
+from random_models import encode
 
-from amortix import Likelihood, data, latent, vector
-from amortix.spec.wire import Prior, Token
+from amortix import Likelihood
+from amortix.spec.errors import InvalidInput
+from amortix.spec.wire import Token
 from amortix_model.evaluation.cases import Case
 from amortix_model.evaluation.divergence import joint_divergence
 from amortix_model.inference.rows import points_of
 from amortix_model.loading import load_model
+from amortix_model.store import SHIPPED_FOLDER, Store
+
+# With a noise of 0.5, these leave mu normal around 0, with this SD.
+VALUES, SD = (-0.5, -0.2, 0.2, 0.5), 0.25
 
 
-def test_doubted_priors_on_the_parts_of_a_vector_hold_or_fail_together():
-    variables = (*vector(latent("w", (0, 1), trust=0.5), 3), data("y"))
-    model = load_model(*random_card_and_weights(variables, {"y": (0.0, 1.0)}))
-    [unobserved] = encode(model, [Token(f"w[{part}]", prior=Prior(mean=0.3, sd=0.05)) for part in range(3)])
-    latents = points_of(model.layout, model.layout.latents, np.full(3, 0.3))
-    likelihood = Likelihood(lambda w, y: 0.0)
-    assert joint_divergence(model, likelihood, Case(unobserved, latents, latents[:0]), 0) == pytest.approx(0, abs=1e-9)
+def divergence(function, truth, seed=0):
+    store = Store(SHIPPED_FOLDER)
+    model = load_model(store.card("gaussian", "3"), store.weights("gaussian", "3"))
+    [encoded] = encode(model, [Token("log_sigma", value=np.log(0.5)), *(Token("y", value=y) for y in VALUES)])
+    latents = points_of(model.layout, [model.layout.index["mu"]], np.array([truth]))
+    return joint_divergence(model, Likelihood(function, vectorized=True), Case(encoded, latents, latents[:0]), seed)
+
+
+@pytest.mark.parametrize("sds", [0, 1])
+def test_a_posterior_that_is_shifted_is_half_the_squared_shift_away(sds):
+    def shifted(mu, log_sigma, y):
+        return -0.5 * ((y + sds * SD - mu) / np.exp(log_sigma)) ** 2
+
+    found = [divergence(shifted, sds * SD, seed) for seed in range(8)]
+    assert np.mean(found) == pytest.approx(sds**2 / 2, rel=0.15, abs=0.01)
+
+
+def test_a_likelihood_that_rules_out_the_truth_is_refused():
+    with pytest.raises(InvalidInput, match="impossible under its own latents"):
+        divergence(lambda mu, log_sigma, y: np.where(mu > 0, 0.0, -np.inf) + 0 * y, -0.1)

@@ -14,10 +14,9 @@ from amortix import Covariate, data, latent, vector
 from amortix.spec.wire import Query, Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
-from amortix_model.exact import proposal
-from amortix_model.exact.setup import space_of
-from amortix_model.inference import joint
+from amortix_model.inference import joint, proposal
 from amortix_model.inference.model import Model
+from amortix_model.inference.proposal import space_of
 from amortix_model.loading import load_model, load_module
 from amortix_model.publishing.plan import make_plan
 from amortix_model.runtime.base import finish

@@ -14,10 +14,10 @@ from amortix.spec.errors import BadModel
 from amortix.spec.wire import Prior, Query, Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Beliefs, Context
-from amortix_model.exact.proposal import propose
 from amortix_model.inference import joint
 from amortix_model.inference.model import Model
 from amortix_model.inference.predict import Question, predict
+from amortix_model.inference.proposal import propose
 from amortix_model.loading import load_model, load_module
 from amortix_model.runtime.base import finish
 from amortix_model.runtime.chain import ChainRunner

@@ -12,8 +12,8 @@ from processes import amortix_server, call_amortix, free_port, http_client
 from random_models import QUERIES, encode, mixtures_of, random_card_and_weights, random_tokens
 
 from amortix.spec.errors import InvalidInput, Unavailable
-from amortix_model.exact.proposal import propose
 from amortix_model.inference import joint
+from amortix_model.inference.proposal import propose
 from amortix_model.loading import load_model
 from amortix_model.nanoace.importing import make_card, read_checkpoint
 from amortix_model.nanoace.tasks import BASE_TASKS

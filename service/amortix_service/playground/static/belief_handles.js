@@ -1,5 +1,5 @@
 // The handles under a marginal: the two ends of a prior's 95% interval and the bar between them, or a pin.
-import { part, set } from "./chart.js";
+import { dragIn, part, set } from "./chart.js";
 import { rounded, valueText } from "./format.js";
 import { FLAT, towards } from "./intervals.js";
 import { ARROWS } from "./points.js";
@@ -47,18 +47,14 @@ export function beliefHandles(svg, session) {
     if (to) session.believe(latent.name, intervalBelief(latent, to));
   }
 
-  const drag = d3
-    .drag()
-    .container(svg.node())
+  const drag = dragIn(svg, session)
     .subject((event, kind) => ({ x: event.x, y: event.y, from: places(kind) }))
     .on("start", function () {
       this.focus({ preventScroll: true });
-      session.drag(true);
     })
     .on("drag", (event, kind) =>
       move(kind, event.subject.from, (event.x - event.subject.x) / (x.range()[1] - x.range()[0])),
-    )
-    .on("end", () => session.drag(false));
+    );
 
   function press(event, kind) {
     if (!ARROWS.has(event.key)) return;

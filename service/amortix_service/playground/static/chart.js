@@ -35,6 +35,14 @@ export function set(selection, attributes) {
   return selection;
 }
 
+/** A drag in the plot's pixels, which is one step to undo. Its own listeners come after these. */
+export const dragIn = (svg, session) =>
+  d3
+    .drag()
+    .container(svg.node())
+    .on("start.session", () => session.drag(true))
+    .on("end.session", () => session.drag(false));
+
 /** A layer that shows nothing outside the scales' ranges. */
 export function clipped(parent, x, y) {
   const [[left, right], [top, bottom]] = [x, y].map((scale) => d3.extent(scale.range()));

@@ -1,5 +1,5 @@
 // Observations that can be added, moved and removed, by pointer, touch or keyboard, on any plot.
-import { dots, part, set } from "./chart.js";
+import { dots, dragIn, part, set } from "./chart.js";
 import { placeText, valueText } from "./format.js";
 import { hiddenHere } from "./hidden.js";
 import { addMeasurement } from "./measurement_form.js";
@@ -50,21 +50,17 @@ export function points(svg, session) {
       .node()
       ?.focus({ preventScroll: true });
 
-  const drag = d3
-    .drag()
-    .container(svg.node())
+  const drag = dragIn(svg, session)
     .subject(nearest)
     .on("start", ({ subject }) => {
       current = subject.id;
       focus();
-      session.drag(true);
     })
     .on("drag", ({ subject, x, y }) => {
       subject.moved ||= Math.hypot(x - subject.x, y - subject.y) > 2;
       if (subject.moved && isMovable()) session.change(subject.id, readAt([x, y], subject.each));
     })
     .on("end", ({ subject }) => {
-      session.drag(false);
       const again = lastClick?.id === subject.id && performance.now() - lastClick.time < DOUBLE_CLICK_MILLISECONDS;
       lastClick = subject.moved ? null : { id: subject.id, time: performance.now() };
       if (again && !subject.moved) session.remove(subject.id);

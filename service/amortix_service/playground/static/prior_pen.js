@@ -1,5 +1,5 @@
 // A prior that is drawn by hand over a latent's plot. Its heights, from 0 to 1, are on the latent's own scale.
-import { part, parts, set } from "./chart.js";
+import { dragIn, part, parts, set } from "./chart.js";
 import { percent, valueText } from "./format.js";
 import { ARROWS } from "./points.js";
 import { clamp, evenly } from "./ranges.js";
@@ -45,17 +45,13 @@ export function priorPen(svg, session, latent) {
     state(heights().map((height, i) => ((i - from[0]) * (i - to[0]) <= 0 ? line(i) : height)));
   }
 
-  const drag = d3
-    .drag()
-    .container(svg.node())
+  const drag = dragIn(svg, session)
     .subject((event) => ({ x: event.x, y: event.y }))
     .on("start", function (event) {
       this.focus({ preventScroll: true });
-      session.drag(true);
       stroke(event);
     })
-    .on("drag", stroke)
-    .on("end", () => session.drag(false));
+    .on("drag", stroke);
 
   function press(event) {
     if (!ARROWS.has(event.key)) return;

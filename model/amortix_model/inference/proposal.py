@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.space import MARGIN
+from amortix.spec.space import MARGIN, Space
 from amortix.spec.weights import log_sum
-from amortix_model.encoding.layout import Floats, Ints
-from amortix_model.exact.setup import space_of
+from amortix_model.encoding.context import Context
+from amortix_model.encoding.layout import Floats, Ints, Layout
 from amortix_model.inference.links import Links, on_scale
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.network.heads import Categorical
@@ -21,6 +21,10 @@ NETWORK, WIDENED, PRIOR = range(3)
 SHARES = np.array([0.7, 0.25, 0.05])
 # The widened copy multiplies each scale by this, and divides log weights by it.
 WIDENING = 2.0
+
+
+def space_of(layout: Layout, context: Context) -> Space:
+    return Space(layout.variables, context.beliefs.to_wire(layout, layout.latents))
 
 
 def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tuple[Floats, Floats]]:

@@ -9,11 +9,11 @@ from scipy import stats
 
 from amortix.spec.wire import Prior, Query, Token
 from amortix_model.encoding import layout as col
-from amortix_model.exact import predictions, proposal
+from amortix_model.exact import predictions
 from amortix_model.exact.likelihoods import Likelihoods
-from amortix_model.exact.setup import space_of
-from amortix_model.inference import joint
+from amortix_model.inference import joint, proposal
 from amortix_model.inference.model import Model
+from amortix_model.inference.proposal import space_of
 from amortix_model.loading import load_model, load_module
 from amortix_model.nanoace.importing import make_card, read_checkpoint
 from amortix_model.nanoace.tasks import BASE_TASKS
