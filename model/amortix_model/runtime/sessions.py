@@ -58,7 +58,9 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     # The allocator's own choice of memory is more often in the processor's cache than a planned one.
     options.enable_mem_reuse = False
     options.add_session_config_entry("session.use_env_allocators", "1")
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    session._model_bytes = None  # A second copy of the weights, which it keeps only to fall back on another provider.
+    return session
 
 
 @cache
