@@ -16,6 +16,7 @@ from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout, Tokens
 from amortix_model.encoding.scaling import Frame
 from amortix_model.inference.distributions import Distributions, Mixtures, Priors
+from amortix_model.inference.merging import merged
 from amortix_model.network.heads import Categorical, OutputHeads
 
 # Labels whose log probability is below this were ruled out, not just found unlikely.
@@ -74,7 +75,7 @@ class Answers:
             numbers.log_weight[:, own] += self._heads.categories(raw[:, own]).log_weight[..., :1]
         parts = raw[..., : 3 * count].reshape(len(raw), len(rows), 3, count)
         for row, joined in zip(rows[~labelled].tolist(), parts.transpose(1, 2, 0, 3)[~labelled], strict=True):
-            self._averages[row] = joined.ravel()
+            self._averages[row] = merged(*joined.reshape(3, -1))
 
     def use_priors(self, rows: Ints, beliefs: Sequence[Beliefs]) -> None:
         """Answer these queries from the priors of their owners."""

@@ -32,8 +32,8 @@ HEDGES, WIDER = WITHIN_FENCES, 3.0
 CLAIM = 0.005
 # Where hedges raise the SD by this factor, fences are so many SDs from the bulk's mean: then they cannot.
 DECISIVE, BULK_SDS = 2.0, 10.0
-# Every eighth node is enough to weigh hedges, and for a mixture of more than DENSE components.
-COARSE, DENSE = slice(None, None, 8), 2048
+# Every eighth node is enough to weigh hedges.
+COARSE = slice(None, None, 8)
 
 # The lowest and highest values [rows, 1], in the user's units.
 Fences = tuple[Floats, Floats]
@@ -167,7 +167,6 @@ class Mixtures(Distributions):
 
     def z_nodes(self, taken: slice = slice(None)) -> tuple[Floats, Floats]:
         head = self.head
-        taken = COARSE if head.mean.shape[-1] > DENSE else taken
         nodes = NODES[taken]
         mean, scale, log_weight = (np.tile(each[:, 0], len(nodes)) for each in (head.mean, head.scale, head.log_weight))
         levels, weights = (each.repeat(head.mean.shape[-1]) for each in (special.ndtr(nodes), WEIGHTS[taken]))
