@@ -96,7 +96,7 @@ class Distributions(ABC):
         with np.errstate(all="ignore"):
             z = self.transform.forward(values)
             possible = (values >= warp.lowest) & (values <= warp.highest) & (~self.bounded | (np.abs(z) <= 1 + 1e-9))
-            result = self.z_log_density(z) + self.transform.log_jacobian(values)
+            result = z if self.is_count.all() else self.z_log_density(z) + self.transform.log_jacobian(values)
             if self.is_count.any():
                 result = np.where(self.is_count, self.z_log_mass(*self.cell(values)), result)
                 possible &= ~self.is_count | (values % 1 == 0)
@@ -218,7 +218,9 @@ class Mixtures(Distributions):
     def _closed_moments(self) -> tuple[Floats, Floats]:
         mean, sd = self._moments_within(None)
         if len(rows := np.flatnonzero(self._is_heavy())):
-            heavy = Mixtures(self.transform[rows, 0], self.bounded[rows, 0], self._heads, self._raw[rows])
+            heavy = self
+            if len(rows) < len(mean):
+                heavy = Mixtures(self.transform[rows, 0], self.bounded[rows, 0], self._heads, self._raw[rows])
             fenced = heavy._moments_within(heavy.fences())
             mean[rows], sd[rows] = np.where(sd[rows] <= SLIGHT * fenced[1], [mean[rows], sd[rows]], fenced)
         return mean, sd
@@ -251,8 +253,12 @@ class Mixtures(Distributions):
 
     def _moments_within(self, fences: Fences | None) -> tuple[Floats, Floats]:
         edge = self.head.edge
-        is_plain = not (fences or self.transform.warp.is_log.any())
-        first, second = self.head.moments() if is_plain else self._fenced_moments(-edge, edge, fences)
+        if self.transform.warp.is_log.any():
+            first, second = self._fenced_moments(-edge, edge, fences)
+        elif fences:
+            first, second = self.head.clipped_moments(self.transform.forward(np.array(fences)).clip(-edge, edge))
+        else:
+            first, second = self.head.moments()
         origin, unit = self.transform.as_affine()
         sd = unit * np.sqrt(np.maximum(second - first**2, 0.0))
         return self._round_moments((origin + unit * first)[:, 0], sd[:, 0], fences)

@@ -205,6 +205,13 @@ class Mixture(Head):
         """The means of z and z^2."""
         return self.partial_moments(-self.edge, self.edge)
 
+    def clipped_moments(self, ends: Floats) -> tuple[Floats, Floats]:
+        """As `moments`, with what lies beyond the two `ends` counted as at them."""
+        first, second = self.partial_moments(*ends)
+        below, above = self.tails(ends)
+        beyond = np.array([below[0], above[1]])
+        return first + (beyond * ends).sum(0), second + (beyond * ends**2).sum(0)
+
     def draw(self, pick: Array, level: Array) -> Array:
         return self.component_draw(*self.component(pick), level)
 
@@ -281,11 +288,26 @@ class NormalMixture(Mixture):
         share = np.exp(self.log_share)
         return (share * self.mean).sum(-1), (share * (self.mean**2 + self.scale**2)).sum(-1)
 
+    def clipped_moments(self, ends: Floats) -> tuple[Floats, Floats]:
+        """Where nothing is cut, no share is large, and logs are not needed."""
+        if self.is_cut:
+            return super().clipped_moments(ends)
+        share = np.exp(self.log_share)
+        t = self._standard(ends)
+        t[1] *= -1  # Mirrored, the upper end is a lower one too.
+        beyond = self.standard_cdf(t)
+        one = t * beyond + np.exp(self.standard_log_density(t))
+        two = t * one - beyond
+        return self._unscaled(share, share * (one[0] - one[1]), share * (1 + two[0] + two[1]))
+
     def partial_moments(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         a, b = self._finite_ends(low, high)
         mass = np.exp(self.log_share + self.standard_log_mass(a, b))
         at_a, at_b = (np.exp(self.log_share + self.standard_log_density(end)) for end in (a, b))
-        one, two = at_a - at_b, mass + a * at_a - b * at_b
+        return self._unscaled(mass, at_a - at_b, mass + a * at_a - b * at_b)
+
+    def _unscaled(self, mass: Floats, one: Floats, two: Floats) -> tuple[Floats, Floats]:
+        """The integrals of z and z^2, from each component's of 1, t and t^2 on its standard scale."""
         first = (self.mean * mass + self.scale * one).sum(-1)
         return first, (self.mean**2 * mass + 2 * self.mean * self.scale * one + self.scale**2 * two).sum(-1)
 

@@ -19,6 +19,8 @@ def test_masses_quantiles_and_moments_are_those_of_the_density(kind, edge):
     mass = np.exp(head.log_density(z)) * 2 * reach / CELLS
     assert mass.sum() == pytest.approx(1, abs=1e-6)
     np.testing.assert_allclose(head.moments(), [mass @ z, mass @ z**2], atol=1e-6)
+    held = z.clip(-0.95, 0.9)
+    np.testing.assert_allclose(head.clipped_moments(np.array([-0.95, 0.9])), [mass @ held, mass @ held**2], atol=1e-6)
     assert head.partial_exponential(-head.edge, head.edge, np.array(0.7)) == pytest.approx(mass @ np.exp(0.7 * z))
     assert np.exp(head.log_mass(-0.6, 0.3)) == pytest.approx(mass[(z > -0.6) & (z < 0.3)].sum(), abs=1e-6)
     levels = np.array([0.01, 0.5, 0.9])
