@@ -100,6 +100,37 @@ def test_an_optimizer_starts_from_a_prior_in_its_own_bounds(client):
     assert told.suggest(goal="minimize", seed=0).x[0, 0] > 55
 
 
+@pytest.mark.parametrize("rates", [(0.38, 0.6), (0.38, 0.48, 0.6)])
+def test_humps_combine_only_as_the_data_allow(client, rates):
+    days, y = np.array([2.0, 4.0, 6.0, 8.0]), np.array([0.02, 0.025, 0.06, 0.085])
+    grids = {"beta": np.linspace(0.1, 0.8, 400), "gamma": np.linspace(0.04, 0.4, 400)}
+    heights = {
+        name: stats.norm.pdf(grids[name][:, None], centres, 0.012).sum(1)
+        for name, centres in (("beta", rates), ("gamma", (0.1, 0.3)))
+    }
+    curves = curve(BETA, GAMMA, np.tile([*days, 12.0], (len(BETA), 1)))
+    mass = stats.norm.pdf(y, curves[:, :-1], NOISE).prod(1)
+    mass *= np.interp(BETA, grids["beta"], heights["beta"]) * np.interp(GAMMA, grids["gamma"], heights["gamma"])
+    mass /= mass.sum()
+    priors = {name: Prior(grid=grids[name], density=heights[name]) for name in grids}
+    post = client.model("sir").condition(priors, y=(days, y))
+
+    draws = post.sample(10_000, seed=0)
+    edges = [0.1, 0.43, 0.54, 0.8], [0.04, 0.2, 0.4]
+    exact = np.histogram2d(BETA, GAMMA, edges, weights=mass)[0]
+    drawn = np.histogram2d(draws["beta"], draws["gamma"], edges)[0] / 10_000
+    assert drawn == pytest.approx(exact, abs=0.04)
+    assert drawn[exact < 1e-4].sum() < 1e-3
+    forecast = post.predict(y=12.0)
+    assert_near(forecast.mean, forecast.sd, mass, curves[:, -1], NOISE)
+    assert post.log_prob(beta=0.6, gamma=0.1).joint < post.log_prob(beta=0.6, gamma=0.3).joint - 8
+    # Given the faster infection, recovery is fast too, and the curve is the one of that pair.
+    at = np.linspace(0.06, 0.22, 9)
+    given = special.softmax([post.log_prob(beta=0.6, y=([12.0], [value])).joint for value in at])
+    near = mass * (np.abs(BETA - 0.6) < 0.004)
+    assert given @ at == pytest.approx(near @ curves[:, -1] / near.sum(), abs=0.01)
+
+
 def test_a_prior_far_narrower_than_the_posterior_gives_fresh_draws(post):
     narrow = stats.multivariate_normal([0.42, 0.17], [[3e-7, 1.9e-7], [1.9e-7, 1.3e-7]])
     draws = post.condition({("gamma", "beta"): stats.multivariate_normal(narrow.mean[::-1], narrow.cov[::-1, ::-1])})

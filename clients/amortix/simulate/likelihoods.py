@@ -196,7 +196,7 @@ def divergence_from_exact(space: Space, score: Score, places: Floats, proposal: 
     The first place is the true one, so mass that the proposal misses counts too. The estimate cannot exceed the log of
     their number by much.
     """
-    exact = space.log_density(places)
+    exact = space.log_density(places, by_counts=True)
     possible = exact > -np.inf
     exact[possible] += score(space.parameters(places[possible]))
     if not exact[0] > -np.inf or not (exact < np.inf).all():

@@ -76,11 +76,21 @@ class Space:
             places[:, j] = prior.quantiles(places[:, j])
         return places.clip(MARGIN, 1 - MARGIN)
 
-    def log_density(self, places: Floats) -> Floats:
-        """Of the prior."""
+    def log_density(self, places: Floats, by_counts: bool = False) -> Floats:
+        """Of the prior. `by_counts` spreads each count's probability over its stretch as the network's is spread."""
+
+        def own(j: int) -> Floats:
+            prior = self.priors[j]
+            at = places[:, j].clip(MARGIN, 1 - MARGIN)
+            if not (by_counts and self.latents[j].type == "count"):
+                return prior.log_density(at)
+            start, end, within = count_stretch(Transform.of(self.latents[j]), self._defaults[j], at)
+            with np.errstate(divide="ignore"):
+                return np.asarray(np.log(prior.mass(start, end)) + within)
+
         total = np.where(inside(places), 0.0, -np.inf)
         for parts in self._vectors:
-            stated = {j: self.priors[j].log_density(places[:, j].clip(MARGIN, 1 - MARGIN)) for j in parts}
+            stated = {j: own(j) for j in parts}
             default = {j: self._defaults[j].log_density(places[:, j]) for j in parts}
             # Between two levels of trust, the toss leaves the same parts believed.
             levels = sorted({0.0, 1.0, *(self.latents[j].trust for j in parts)})
@@ -132,6 +142,12 @@ def place_of(latent: Variable, value: float) -> float:
     """A label lies in the middle of its stretch."""
     place = (value + 0.5) / len(latent.labels) if latent.labels else (Transform.of(latent).forward(value) + 1) / 2
     return float(np.clip(place, MARGIN, 1 - MARGIN))
+
+
+def count_stretch(transform: Transform, default: LatentPrior, places: Floats) -> tuple[Floats, Floats, Floats]:
+    """Where each place's count starts and ends, and the place's log density within that under the default prior."""
+    start, end = (np.clip(transform.cell(transform.to_user(2 * places - 1)), -1, 1) + 1) / 2
+    return start, end, default.log_density(places) - np.log(default.mass(start, end))
 
 
 def inside(places: Floats) -> np.ndarray:

@@ -21,6 +21,7 @@ from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
+from amortix_model.inference.humps import Copulas, valleys, without_spill
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.links import Links, without_faint
 from amortix_model.inference.model import Encoded, Model, Reweighted
@@ -77,6 +78,7 @@ class Reweighting:
             return Reweighted(self.var, found[0], self._far_tail(found[1])), found[1]
         self._draw(FROM_NETWORK, FOR_MOMENTS)
         tables = [self._table(j) for j in range(size)]
+        posterior: Copula | Copulas
         if size == 1 or not (self.is_observed or self.prior.joined or self._has_doubt()):
             posterior = Copula(tables, Normals.standard(size))
             places = posterior.at_levels(spread_levels(ROUND, size + 1)).clip(MARGIN, 1 - MARGIN)
@@ -133,7 +135,7 @@ class Reweighting:
     def _log_ratio(self, places: Floats) -> Floats:
         return self.prior.log_density(places) - self.default.log_density(places)
 
-    def _adapt(self, tables: list[Tabulated]) -> tuple[Copula, Weighed, str]:
+    def _adapt(self, tables: list[Tabulated]) -> tuple[Copula | Copulas, Weighed, str]:
         size = len(tables)
         enough, fewest = (base + each * size for base, each in (ENOUGH, FEWEST))
         places = np.concatenate([self.from_network, self.from_prior[:FROM_PRIOR]])
@@ -151,7 +153,8 @@ class Reweighting:
             sources = [network + math.log(FROM_NETWORK), prior + math.log(FROM_PRIOR)]
             sources += [proposal.log_density(places) + math.log(ROUND) for proposal in proposals]
             target = network + prior - default
-            logs = np.nan_to_num(target - np.logaddexp.reduce(sources), nan=-np.inf, neginf=-1e300)
+            drawn = np.logaddexp.reduce(sources)
+            logs = np.nan_to_num(target - drawn, nan=-np.inf, neginf=-1e300)
             weights = shares_of(logs)
             flat = shares_of(tempered(logs, fewest))
             mean = flat @ places
@@ -161,10 +164,19 @@ class Reweighting:
                 break
         held = weights > 1e-8
         weighed = Weighed(places[held], links[held], prior[held], weights[held])
-        misfit = weights[held] @ (target[held] - posterior.log_density(places[held])) - log_sum(logs)
         if not effective >= fewest:
             return posterior, weighed, f"only {effective:.0f} of {len(logs)} weighted draws count, and {fewest} must"
-        return posterior, weighed, "" if misfit < MOST_MISFIT else "the posterior has a shape too intricate to follow"
+        target -= log_sum(logs)
+        fitted = without_spill(posterior, list(map(self._cuts, range(size), tables)), places, target, drawn)
+        if fitted and weights[held] @ (target[held] - fitted.log_density(places[held])) < MOST_MISFIT:
+            return fitted, weighed, ""
+        return posterior, weighed, "the posterior has a shape too intricate to follow"
+
+    def _cuts(self, j: int, table: Tabulated) -> Floats:
+        """The places between a latent's labels or humps."""
+        if count := int(self.links.plan.labels[j]):
+            return np.arange(1, count) / count
+        return np.zeros(0) if j in self.prior.joined else valleys(table)
 
     def _table(self, j: int) -> Tabulated:
         """A latent's posterior if only its own prior were stated."""

@@ -1,14 +1,17 @@
-"""The KL from the exact posterior, against that of two normal distributions."""
+"""The KL from the exact posterior, against closed forms and sums."""
 
 import numpy as np
 import pytest
-from random_models import encode
+from random_models import encode, random_card_and_weights
+from scipy import special, stats
 
-from amortix import Likelihood
+from amortix import Likelihood, data, latent
 from amortix.spec.errors import InvalidInput
-from amortix.spec.wire import Token
+from amortix.spec.wire import Prior, Token
 from amortix_model.evaluation.cases import Case
 from amortix_model.evaluation.divergence import joint_divergence
+from amortix_model.inference.distributions import Priors
+from amortix_model.inference.joint import joint_log_density
 from amortix_model.inference.rows import points_of
 from amortix_model.loading import load_model
 from amortix_model.store import SHIPPED_FOLDER, Store
@@ -32,6 +35,20 @@ def test_a_posterior_that_is_shifted_is_half_the_squared_shift_away(sds):
 
     found = [divergence(shifted, sds * SD, seed) for seed in range(8)]
     assert np.mean(found) == pytest.approx(sds**2 / 2, rel=0.15, abs=0.01)
+
+
+@pytest.mark.parametrize("count", [latent("k", (0, 6), count=True), latent("k", prior=stats.poisson(3))])
+def test_a_count_is_judged_by_its_probabilities_however_narrow_its_prior(count):
+    model = load_model(*random_card_and_weights((count, data("y")), {"y": (0.0, 1.0)}))
+    [encoded] = encode(model, [Token("k", prior=Prior(mean=3.4, sd=0.2)), Token("y", value=0.3)])
+    latents = points_of(model.layout, [0], np.array([3.0]))
+    counts = np.arange(7.0)
+    network = [joint_log_density(model, [encoded], [points_of(model.layout, [0], k[None])])[0] for k in counts]
+    prior = Priors(model.codec.transform[[0]], encoded.context.beliefs.priors[0]).log_density(counts[None])[0]
+    exact = special.softmax(prior + stats.norm.logpdf(0.3, counts / 10))
+    likelihood = Likelihood(lambda k, y: stats.norm.logpdf(y, k / 10), vectorized=True)
+    found = [joint_divergence(model, likelihood, Case(encoded, latents, latents[:0]), seed) for seed in range(8)]
+    assert np.mean(found) == pytest.approx(special.rel_entr(exact, np.exp(network)).sum(), rel=0.15, abs=0.02)
 
 
 def test_a_likelihood_that_rules_out_the_truth_is_refused():
