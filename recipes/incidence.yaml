@@ -1,11 +1,13 @@
-steps: 21092
-batch_size: 112
+steps: 5000
+start_from: 1
+seed: 5
+batch_size: 48
 shortest_row: 64
 longest_row: 464
-query_share: 1.0
-short_bias: 0.8
-learning_rate: 0.005
-warmup_steps: 200
+query_share: 0.6
+short_bias: 1.3
+learning_rate: 0.0007
+warmup_steps: 100
 network:
   layers: 5
   hidden: 160

@@ -1,12 +1,14 @@
-steps: 15130
-start_from: 3
-batch_size: 384
+steps: 13000
+start_from: 4
+seed: 5
+batch_size: 192
 shortest_row: 16
-query_share: 0.5
+query_share: 0.75
 short_bias: 1.8
 buffer_share: 0.4
-learning_rate: 0.002
-warmup_steps: 200
+learning_rate: 0.0004
+weight_decay: 0.0
+warmup_steps: 100
 network:
   layers: 5
   hidden: 96

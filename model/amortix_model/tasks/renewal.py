@@ -34,9 +34,10 @@ def outbreaks(mean: Floats, sd: Floats, reported: Floats, days: int, rng: np.ran
     steps = LEAD + days
     weights = generation_weights(mean, sd)[::-1].astype(np.float32)
 
-    # R may jump, swing, drift, and fall as the susceptible run out. Many outbreaks have just one of these.
-    kind = rng.choice(5, count, p=[0.2, 0.14, 0.1, 0.1, 0.46])
+    # R may jump, swing, drift, fall as the susceptible run out, or keep to a trend. Many outbreaks have just one.
+    kind = rng.choice(6, count, p=[0.18, 0.13, 0.09, 0.09, 0.41, 0.1])
     jumps, swings, drifts, depletes = ((kind == own) | ((kind == 4) & draw.chance(0.55)) for own in range(4))
+    trend = ((kind == 5) | ((kind == 4) & draw.chance(0.25))) * _trend(steps, draw)
     size = draw.size(0.15, 0.7)
     hazard = jumps * draw.size(1 / 120, 1 / 15)
     easing = np.where(draw.chance(0.55), 1.0, 1 / draw.size(1.3, 10))
@@ -55,6 +56,7 @@ def outbreaks(mean: Floats, sd: Floats, reported: Floats, days: int, rng: np.ran
     # Half are seen from their first cases, and half are under way.
     is_new = draw.chance(0.5)
     rises = draw.chance(np.where(is_new, 0.85, 0.3) * np.where(jumps | depletes, 1.0, 0.25)) | (kind == 3)
+    rises |= (kind == 5) & draw.chance(0.7)
     target = np.where(rises, 0.62 + 0.3 * draw.normal(), 0.08 + 0.5 * size * draw.normal())
     target += (is_new & draw.chance(0.05)) * rng.uniform(0, 1.8, count)
     infections = np.zeros((LAGS + steps, count), np.float32)
@@ -82,7 +84,7 @@ def outbreaks(mean: Floats, sd: Floats, reported: Floats, days: int, rng: np.ran
         eased = eased + easing * (target - eased)
         level = level + easing * (eased - level)
         wander = memory * wander + drift[day]
-        log_r[day] = own = (level + wander + swing[day] - damping * concern + np.log1p(-immune)).clip(
+        log_r[day] = own = (level + wander + swing[day] + trend[day] - damping * concern + np.log1p(-immune)).clip(
             np.log(LEAST_R), np.log(MOST_R)
         )
         variance = np.minimum(superspreading / pressure, 1e3) + daily_variance
@@ -109,6 +111,13 @@ def _waves(steps: int, draw: Chances) -> Floats:
         )
         total += height.astype(np.float32) * np.sin(angle.astype(np.float32))
     return total.astype(np.float64)
+
+
+def _trend(steps: int, draw: Chances) -> Floats:
+    """[steps, outbreaks]: from some day, log R moves steadily for weeks or months. Mostly control tightens."""
+    since = (np.arange(steps)[:, None] - LEAD - draw.size(5, 150)).clip(0, draw.size(20, 200))
+    moved = draw.size(0.008, 0.09) * since
+    return np.where(draw.chance(0.85), -moved, np.minimum(moved / 2, 0.7))
 
 
 def _arrivals(steps: int, is_new: Bools, reported: Floats, draw: Chances) -> Floats:
