@@ -117,7 +117,7 @@ def _trend(steps: int, draw: Chances) -> Floats:
     """[steps, outbreaks]: from some day, log R moves steadily for weeks or months. Mostly control tightens."""
     since = (np.arange(steps)[:, None] - LEAD - draw.size(5, 150)).clip(0, draw.size(20, 200))
     moved = draw.size(0.008, 0.09) * since
-    return np.where(draw.chance(0.85), -moved, np.minimum(moved / 2, 0.7))
+    return np.asarray(np.where(draw.chance(0.85), -moved, np.minimum(moved / 2, 0.7)))
 
 
 def _arrivals(steps: int, is_new: Bools, reported: Floats, draw: Chances) -> Floats:
