@@ -16,18 +16,17 @@ LINK_GROUP = 1024
 DEVICE_LINK_GROUP = 16384
 # And at most so many through attention.
 BUFFER_GROUP = 256
-# So many draws through links repay waking another thread, and half as many along a long chain.
-THREAD_DRAWS, LONG_CHAIN = 1000, 5
 
 
 def link_group(runner: Runner) -> int:
     return LINK_GROUP if runner.device == "cpu" else DEVICE_LINK_GROUP
 
 
-def draw_in_groups(runner: Runner, memory: Memory, plan: DrawPlan, noise: Floats, smallest: int = 0) -> Steps[Floats]:
+def draw_in_groups(
+    runner: Runner, memory: Memory, plan: DrawPlan, noise: Floats, smallest: int = 1000
+) -> Steps[Floats]:
     """On a CPU, groups of draws advance side by side. A group under the `smallest` is not worth another thread."""
     count = len(noise)
-    smallest = smallest or (THREAD_DRAWS if len(plan.queries) < LONG_CHAIN else THREAD_DRAWS // 2)
     threads = min(THREADS, max(1, count // smallest)) if runner.device == "cpu" else 1
     groups = threads * -(-count // (runner.group_size(memory, plan) * threads))
     group = -(-count // groups)
