@@ -75,7 +75,7 @@ class BoundedConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()  # After a reset uvicorn leaves its timer, which holds this object.
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._refused:
             return
         self._idle.pop(self, None)
