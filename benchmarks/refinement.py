@@ -16,7 +16,6 @@ from amortix.exact.run import Aim
 from amortix.exact.target import Target
 from amortix.tables import format_table
 from amortix_model.encoding.pairing import observations_of
-from amortix_model.inference.proposal import space_of
 from amortix_model.store import SHIPPED_FOLDER
 from amortix_model.tasks import SHIPPED
 from amortix_service.engine.catalog import ModelRegistry
@@ -60,7 +59,7 @@ def costs(client, name, steps=STEPS):
     registry = ModelRegistry(SHIPPED_FOLDER)
     model, post = registry.load(registry.card(name), "cpu"), example(client, name)
     context = model.reader.context(post.tokens)
-    space = space_of(model.layout, context)
+    space = context.beliefs.space(model.layout)
     score = SHIPPED[name].log_likelihood.bind(model.card.variables, observations_of(model.layout, context))
     draws, rng = post.sample(DRAWS, seed=0, refine=True), np.random.default_rng(0)
 

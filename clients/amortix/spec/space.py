@@ -84,9 +84,9 @@ class Space:
             at = places[:, j].clip(MARGIN, 1 - MARGIN)
             if not (by_counts and self.latents[j].type == "count"):
                 return prior.log_density(at)
-            start, end, within = count_stretch(Transform.of(self.latents[j]), self._defaults[j], at)
+            stretch = count_stretch(Transform.of(self.latents[j]), at)
             with np.errstate(divide="ignore"):
-                return np.asarray(np.log(prior.mass(start, end)) + within)
+                return np.asarray(np.log(prior.mass(*stretch)) + log_density_within(self._defaults[j], stretch, at))
 
         total = np.where(inside(places), 0.0, -np.inf)
         for parts in self._vectors:
@@ -144,10 +144,18 @@ def place_of(latent: Variable, value: float) -> float:
     return float(np.clip(place, MARGIN, 1 - MARGIN))
 
 
-def count_stretch(transform: Transform, default: LatentPrior, places: Floats) -> tuple[Floats, Floats, Floats]:
-    """Where each place's count starts and ends, and the place's log density within that under the default prior."""
-    start, end = (np.clip(transform.cell(transform.to_user(2 * places - 1)), -1, 1) + 1) / 2
-    return start, end, default.log_density(places) - np.log(default.mass(start, end))
+def stretch_of(transform: Transform, values: Floats) -> Floats:
+    """[2, values]: the places where each starts and ends. They differ only for a count."""
+    return np.asarray((np.clip(transform.cell(values), -1, 1) + 1) / 2)
+
+
+def count_stretch(transform: Transform, places: Floats) -> Floats:
+    """The stretch of the count at each place."""
+    return stretch_of(transform, transform.to_user(2 * places - 1))
+
+
+def log_density_within(prior: LatentPrior, stretch: Floats, places: Floats) -> Floats:
+    return np.asarray(prior.log_density(places) - np.log(prior.mass(*stretch)))
 
 
 def inside(places: Floats) -> np.ndarray:

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from amortix.spec.priors import LatentPrior
+from amortix.spec.space import Space
 from amortix.spec.wire import Belief
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Bools, Floats, Ints, Layout
@@ -47,8 +48,13 @@ class Beliefs:
     def knowing(self, known: Floats) -> Beliefs:
         return Beliefs(known, self.priors, self.features, self.domain)
 
-    def to_wire(self, layout: Layout, unknown: Iterable[int]) -> list[Belief]:
-        """Every known value, and these latents' priors."""
+    def space(self, layout: Layout, unknown: Iterable[int] | None = None) -> Space:
+        """The prior on these latents, or on all that are unknown."""
+        return Space(layout.variables, self.to_wire(layout, unknown))
+
+    def to_wire(self, layout: Layout, unknown: Iterable[int] | None = None) -> list[Belief]:
+        """Every known value, and the priors of these latents, or of all."""
+        unknown = layout.latents if unknown is None else unknown
         beliefs = {var: self.priors[var].to_wire(layout.variables[var].name) for var in unknown}
         for var in np.flatnonzero(~np.isnan(self.known)).tolist():
             beliefs[var] = Belief(layout.variables[var].name, value=float(self.known[var]))

@@ -15,7 +15,7 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.pairing import observations_of
 from amortix_model.evaluation.cases import Case
 from amortix_model.inference.model import Model
-from amortix_model.inference.proposal import propose_from, space_of
+from amortix_model.inference.proposal import propose_from
 from amortix_model.runtime.base import finish
 
 DRAWS = 128
@@ -48,7 +48,7 @@ def mean_divergence(
 def joint_divergence(model: Model, likelihood: Likelihood, case: Case, seed: int) -> float:
     layout = model.layout
     context = case.encoded.context
-    space = space_of(layout, context)
+    space = context.beliefs.space(layout)
     truth = list(map(place_of, space.latents, case.latents[:, col.POINT_VALUE]))
     score = likelihood.bind(layout.variables, observations_of(layout, context))
     return divergence_from_exact(space, score, *finish(propose_from(truth, model, case.encoded, DRAWS, seed)))

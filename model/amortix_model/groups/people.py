@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.space import Space
 from amortix_model.encoding.context import Context
 from amortix_model.encoding.layout import Floats
 from amortix_model.inference.links import Links, without_faint
@@ -42,7 +41,7 @@ class NetworkPerson:
         self._pooled = pooled
         self._known = encoded.context.beliefs.known
         self.others = [var for var in model.layout.latents if np.isnan(self._known[var]) and var not in pooled]
-        self._prior = Space(model.layout.variables, encoded.context.beliefs.to_wire(model.layout, pooled))
+        self._prior = encoded.context.beliefs.space(model.layout, pooled)
         # No draws share a step, which would roughen a thin ridge.
         self._links = replace(Links.of(model, encoded, np.array(pooled)), together=0.0)
         self._transform = self._links.plan.transform

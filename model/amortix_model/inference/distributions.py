@@ -279,13 +279,9 @@ class Mixtures(Distributions):
         if not fences:
             return self._partial_moments(low, high)
         both = np.array(fences)
-        start, end = np.minimum(np.maximum(self.transform.forward(both), low), high)
-        first, second = self._partial_moments(start, end)
-        nothing = np.zeros(start.shape)
-        beyond = np.exp(self.z_log_mass(np.array([low + nothing, end]), np.array([start, high + nothing])))
+        ends = np.minimum(np.maximum(self.transform.forward(both), low), high)
         origin, unit = self.transform.as_affine()
-        t = (both - origin) / unit
-        return first + (beyond * t).sum(0), second + (beyond * t**2).sum(0)
+        return self.head.with_beyond(self._partial_moments(*ends), low, high, ends, (both - origin) / unit)
 
     def _partial_moments(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The integrals of t and t^2 over z from low to high, with t as `Transform.as_affine` has it."""

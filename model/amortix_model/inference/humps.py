@@ -70,9 +70,10 @@ class Copulas:
             warps = [own[number] for own, number in zip(humps, combinations[each], strict=True)]
             within = weights[member == each] / shares[each]
             # Too few draws to show a shape leave each latent its hump.
-            is_fitted = 1 / (within @ within) >= 2 * DRAWS_EACH * len(warps)
-            independent = Copula(warps, Normals.standard(len(warps)))
-            parts.append(Copula.fit(warps, places[member == each], within) if is_fitted else independent)
+            if 1 / (within @ within) < 2 * DRAWS_EACH * len(warps):
+                parts.append(Copula(warps, Normals.standard(len(warps))))
+            else:
+                parts.append(Copula.fit(warps, places[member == each], within))
         shares = np.r_[shares[kept], 1 + REMAINDER - shares[kept].sum()]
         return Copulas(shares / shares.sum(), [*parts, whole])
 
@@ -96,9 +97,6 @@ class Copulas:
             places[chosen == each] = self.parts[each].at_levels(own, given)
         return places
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.at_levels(rng.random((count, 1 + len(self.warps))))
-
     def part(self, latents: Sequence[int]) -> Copulas:
         return Copulas(self.weights, [each.part(latents) for each in self.parts])
 
@@ -112,18 +110,20 @@ class Copulas:
         return np.asarray(np.log(self.weights)[:, None] + [each.log_density(places) for each in self.parts])
 
 
+Fitted = Copula | Copulas
+
+
 def without_spill(
-    whole: Copula, cuts: Sequence[Floats], places: Floats, target: Floats, drawn: Floats
-) -> Copula | Copulas | None:
+    whole: Copula, cuts: Sequence[Floats], places: Floats, weights: Floats, target: Floats, drawn: Floats
+) -> Fitted | None:
     """The better fit to the log density `target`, if one will do. `drawn` is the log of the places' own intensity."""
 
-    def spill(fitted: Copula | Copulas) -> float:
+    def spill(fitted: Fitted) -> float:
         own = fitted.log_density(places)
         return float(np.exp(own - drawn)[own > target + SPILLED].sum())
 
     if not any(map(len, cuts)) or (spilled := spill(whole)) < LITTLE:
         return whole
-    weights = np.nan_to_num(np.exp(target - drawn))
     if apart := Copulas.fit(whole, cuts, places[weights > 1e-8], weights[weights > 1e-8]):
         return apart if spill(apart) < spilled else whole
     return whole if spilled < MUCH else None

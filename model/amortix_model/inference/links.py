@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from amortix.spec.priors import DECLARED, UNIFORM, LatentPrior
-from amortix.spec.space import MARGIN, count_stretch
+from amortix.spec.space import MARGIN, count_stretch, log_density_within
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.plans import latent_plan
@@ -100,7 +100,7 @@ class Links:
     def spread(self, j: int, places: Floats, levels: Floats) -> Floats:
         """The network learned only each count's total, so a count's place is drawn afresh within its stretch."""
         if self.plan.is_count[j]:
-            start, end = map(self.defaults[j].cdf, count_stretch(self.plan.transform[j], self.defaults[j], places)[:2])
+            start, end = map(self.defaults[j].cdf, count_stretch(self.plan.transform[j], places))
             places = self.defaults[j].quantiles(start + (end - start) * levels)
         return np.asarray(places.clip(MARGIN, 1 - MARGIN))
 
@@ -116,5 +116,5 @@ class Links:
     def number_log_density(self, j: int, head: Mixture, places: Floats) -> Floats:
         if not self.plan.is_count[j]:
             return np.asarray(head.log_density(2 * places - 1) + np.log(2))
-        start, end, within = count_stretch(self.plan.transform[j], self.defaults[j], places)
-        return np.asarray(head.log_mass(2 * start - 1, 2 * end - 1) + within)
+        stretch = count_stretch(self.plan.transform[j], places)
+        return np.asarray(head.log_mass(*2 * stretch - 1) + log_density_within(self.defaults[j], stretch, places))

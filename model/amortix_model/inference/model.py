@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from amortix.spec.cards import Card
-from amortix.spec.copula import Copula
 from amortix.spec.wire import Fit, Notice
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
@@ -20,7 +19,7 @@ from amortix_model.encoding.scaling import Frame
 from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import SCORE
-from amortix_model.inference.humps import Copulas
+from amortix_model.inference.humps import Fitted
 from amortix_model.inference.rows import PASS_TOKENS, in_passes, points_of, stack_points, staged
 from amortix_model.inference.table_fit import check_for
 from amortix_model.network.config import NetworkConfig
@@ -38,7 +37,7 @@ class Reweighted:
     """The posterior of the latents `var`, whose priors the network was not told. A `fault` is why to refuse it."""
 
     var: Ints
-    posterior: Copula | Copulas
+    posterior: Fitted
     fault: str
 
 

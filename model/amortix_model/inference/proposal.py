@@ -8,10 +8,9 @@ import numpy as np
 from scipy import special
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.space import MARGIN, Space
+from amortix.spec.space import MARGIN
 from amortix.spec.weights import log_sum
-from amortix_model.encoding.context import Context
-from amortix_model.encoding.layout import Floats, Ints, Layout
+from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference.links import Links, on_scale
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.network.heads import Categorical
@@ -21,10 +20,6 @@ NETWORK, WIDENED, PRIOR = range(3)
 SHARES = np.array([0.7, 0.25, 0.05])
 # The widened copy multiplies each scale by this, and divides log weights by it.
 WIDENING = 2.0
-
-
-def space_of(layout: Layout, context: Context) -> Space:
-    return Space(layout.variables, context.beliefs.to_wire(layout, layout.latents))
 
 
 def propose(model: Model, encoded: Encoded, count: int, seed: int) -> Steps[tuple[Floats, Floats]]:
@@ -37,7 +32,7 @@ def propose_from(
     first: Sequence[float] | None, model: Model, encoded: Encoded, count: int, seed: int
 ) -> Steps[tuple[Floats, Floats, Floats]]:
     """As `propose`, with the network's own log densities too. `first` takes the place of the first draw."""
-    space = space_of(model.layout, encoded.context)
+    space = encoded.context.beliefs.space(model.layout)
     rng = np.random.default_rng(seed)
     places = space.draw(count, rng)
     if first is not None:
@@ -60,9 +55,8 @@ def propose_from(
     if encoded.reweighted:
         copies = [encoded.reweighted.posterior.widened(factor) for factor in (1.0, WIDENING)]
         for source, copy in enumerate(copies):
-            places[sources == source, : len(stated)] = copy.draw((sources == source).sum(), rng).clip(
-                MARGIN, 1 - MARGIN
-            )
+            levels = rng.random(((sources == source).sum(), 1 + len(stated)))
+            places[sources == source, : len(stated)] = copy.at_levels(levels).clip(MARGIN, 1 - MARGIN)
         logs[:PRIOR] = [copy.log_density(places[:, : len(stated)]) for copy in copies]
     assert plan.first is not None
     group = model.runner.group_size(encoded.memory, plan)

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from amortix.spec.copula import Copula
 from amortix.spec.errors import UntrustedPrior
-from amortix.spec.space import MARGIN
+from amortix.spec.space import MARGIN, stretch_of
 from amortix.spec.weights import effective_size, log_sum
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference import stated
-from amortix_model.inference.humps import Copulas
+from amortix_model.inference.humps import Fitted
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import passes, points_of
@@ -77,14 +76,14 @@ def _average(
     return float(log_sum(logs) - np.log(count)), effective
 
 
-def _of_own(model: Model, encoded: Encoded, posterior: Copula | Copulas, targets: Floats) -> tuple[float, list[float]]:
+def _of_own(model: Model, encoded: Encoded, posterior: Fitted, targets: Floats) -> tuple[float, list[float]]:
     """The log density of reweighted latents, and their places. A label or a count has the mass of its stretch."""
     var = targets[:, col.POINT_VAR].astype(np.int64)
     values = targets[:, col.POINT_VALUE]
     transform = model.frame([encoded]).transform(0, var)
     labels = model.layout.label_counts[var]
     of_labels = np.array([values, values + 1]) / np.maximum(labels, 1)
-    start, end = np.where(labels, of_labels, (np.clip(transform.cell(values), -1, 1) + 1) / 2)
+    start, end = np.where(labels, of_labels, stretch_of(transform, values))
     places = (start + (end - start) * spread_levels(stated.DRAWS, len(var))).clip(MARGIN, 1 - MARGIN)
     with np.errstate(divide="ignore"):
         slopes = np.where(end > start, np.log(end - start), transform.log_jacobian(values) - np.log(2))

@@ -16,12 +16,12 @@ from scipy import special
 from amortix.spec.copula import Copula
 from amortix.spec.normals import Normals
 from amortix.spec.priors import LatentPrior, Normal, Tabulated, weighted_moments
-from amortix.spec.space import MARGIN, Space, inside
+from amortix.spec.space import MARGIN, inside
 from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
-from amortix_model.inference.humps import Copulas, valleys, without_spill
+from amortix_model.inference.humps import Fitted, valleys, without_spill
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.links import Links, without_faint
 from amortix_model.inference.model import Encoded, Model, Reweighted
@@ -64,8 +64,8 @@ class Reweighting:
         layout = model.layout
         self.var = var
         self.names = [layout.variables[each].name for each in var]
-        self.prior = Space(layout.variables, beliefs.to_wire(layout, var))
-        self.default = Space(layout.variables, base.context.beliefs.to_wire(layout, var))
+        self.prior = beliefs.space(layout, var)
+        self.default = base.context.beliefs.space(layout, var)
         self.links = Links.of(model, base, var)
         self.is_observed = len(base.context.points) > 0
         self._marginals = without_faint(self.links.plan.heads, base.probed[np.searchsorted(layout.latents, var)])
@@ -78,7 +78,7 @@ class Reweighting:
             return Reweighted(self.var, found[0], self._far_tail(found[1])), found[1]
         self._draw(FROM_NETWORK, FOR_MOMENTS)
         tables = [self._table(j) for j in range(size)]
-        posterior: Copula | Copulas
+        posterior: Fitted
         if size == 1 or not (self.is_observed or self.prior.joined or self._has_doubt()):
             posterior = Copula(tables, Normals.standard(size))
             places = posterior.at_levels(spread_levels(ROUND, size + 1)).clip(MARGIN, 1 - MARGIN)
@@ -135,7 +135,7 @@ class Reweighting:
     def _log_ratio(self, places: Floats) -> Floats:
         return self.prior.log_density(places) - self.default.log_density(places)
 
-    def _adapt(self, tables: list[Tabulated]) -> tuple[Copula | Copulas, Weighed, str]:
+    def _adapt(self, tables: list[Tabulated]) -> tuple[Fitted, Weighed, str]:
         size = len(tables)
         enough, fewest = (base + each * size for base, each in (ENOUGH, FEWEST))
         places = np.concatenate([self.from_network, self.from_prior[:FROM_PRIOR]])
@@ -167,7 +167,7 @@ class Reweighting:
         if not effective >= fewest:
             return posterior, weighed, f"only {effective:.0f} of {len(logs)} weighted draws count, and {fewest} must"
         target -= log_sum(logs)
-        fitted = without_spill(posterior, list(map(self._cuts, range(size), tables)), places, target, drawn)
+        fitted = without_spill(posterior, list(map(self._cuts, range(size), tables)), places, weights, target, drawn)
         if fitted and weights[held] @ (target[held] - fitted.log_density(places[held])) < MOST_MISFIT:
             return fitted, weighed, ""
         return posterior, weighed, "the posterior has a shape too intricate to follow"

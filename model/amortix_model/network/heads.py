@@ -207,10 +207,15 @@ class Mixture(Head):
 
     def clipped_moments(self, ends: Floats) -> tuple[Floats, Floats]:
         """As `moments`, with what lies beyond the two `ends` counted as at them."""
-        first, second = self.partial_moments(*ends)
-        below, above = self.tails(ends)
-        beyond = np.array([below[0], above[1]])
-        return first + (beyond * ends).sum(0), second + (beyond * ends**2).sum(0)
+        return self.with_beyond(self.partial_moments(*ends), -self.edge, self.edge, ends, ends)
+
+    def with_beyond(
+        self, between: tuple[Floats, Floats], low: Floats, high: Floats, ends: Floats, values: Floats
+    ) -> tuple[Floats, Floats]:
+        """Two moments `between` the `ends`, plus those of the rest from low to high, which has the two `values`."""
+        low, start, end, high = np.broadcast_arrays(low, *ends, high)
+        beyond = np.exp(self.log_mass(np.array([low, end]), np.array([start, high])))
+        return between[0] + (beyond * values).sum(0), between[1] + (beyond * values**2).sum(0)
 
     def draw(self, pick: Array, level: Array) -> Array:
         return self.component_draw(*self.component(pick), level)

@@ -112,7 +112,7 @@ class ExactAnswers:
             places=places,
             log_density=log_density,
             network_log_density=UNSET if request.first is None else network.clip(min=LOG_ZERO),
-            beliefs=context.beliefs.to_wire(model.layout, model.layout.latents),
+            beliefs=context.beliefs.to_wire(model.layout),
             observations=observations_of(model.layout, context),
             seed=seed,
             **verdict(model, context, encoded),

@@ -24,7 +24,7 @@ from amortix_model.encoding.layout import Floats
 from amortix_model.encoding.pairing import observations_of
 from amortix_model.exact import predictions
 from amortix_model.inference.model import Model
-from amortix_model.inference.proposal import propose, space_of
+from amortix_model.inference.proposal import propose
 from amortix_service.engine import work
 from amortix_service.engine.engine import Engine
 from amortix_service.exact.executor import ExactRun
@@ -88,7 +88,7 @@ class Refiner:
         return terms(exact_run.check) if self.runs_here else self._apart(exact_run, discreetly, terms)
 
     def target(self, exact_run: ExactRun) -> Target:
-        space = space_of(self.model.layout, self.context)
+        space = self.context.beliefs.space(self.model.layout)
         score = self._score(exact_run, observations_of(self.model.layout, self.context))
         return Target(space, score if len(self.context.points) else None, self.evaluations, exact_run.check)
 

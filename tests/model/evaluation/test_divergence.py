@@ -5,7 +5,7 @@ import pytest
 from random_models import encode, random_card_and_weights
 from scipy import special, stats
 
-from amortix import Likelihood, data, latent
+from amortix import Likelihood, data, latent, vector
 from amortix.spec.errors import InvalidInput
 from amortix.spec.wire import Prior, Token
 from amortix_model.evaluation.cases import Case
@@ -49,6 +49,23 @@ def test_a_count_is_judged_by_its_probabilities_however_narrow_its_prior(count):
     likelihood = Likelihood(lambda k, y: stats.norm.logpdf(y, k / 10), vectorized=True)
     found = [joint_divergence(model, likelihood, Case(encoded, latents, latents[:0]), seed) for seed in range(8)]
     assert np.mean(found) == pytest.approx(special.rel_entr(exact, np.exp(network)).sum(), rel=0.15, abs=0.02)
+
+
+def test_doubted_priors_on_the_parts_of_a_vector_hold_or_fail_together():
+    variables = (*vector(latent("w", (0, 1), trust=0.5), 2), data("y"))
+    model = load_model(*random_card_and_weights(variables, {"y": (0.0, 1.0)}))
+    priors = [Token(f"w[{part}]", prior=Prior(mean=0.3, sd=0.08)) for part in range(2)]
+    [encoded] = encode(model, [*priors, Token("y", value=0.7)])
+    axis = (np.arange(40) + 0.5) / 40
+    grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    points = [points_of(model.layout, [0, 1], each) for each in grid]
+    network = special.softmax(joint_log_density(model, [encoded] * len(grid), points))
+    believed = encoded.context.beliefs.priors[0].log_density(grid).sum(1)
+    exact = special.softmax(np.logaddexp(believed, 0) + stats.norm.logpdf(0.7, grid.sum(1), 0.5))
+    likelihood = Likelihood(lambda w, y: stats.norm.logpdf(y, w.sum(), 0.5).sum())
+    truths = np.random.default_rng(0).choice(len(grid), 32, p=exact)
+    found = [joint_divergence(model, likelihood, Case(encoded, points[at], points[at][:0]), at) for at in truths]
+    assert np.mean(found) == pytest.approx(special.rel_entr(exact, network).sum(), rel=0.1)
 
 
 def test_a_likelihood_that_rules_out_the_truth_is_refused():

@@ -28,7 +28,7 @@ def refitted(centres, count=4000):
     places = np.r_[places, whole.draw(count, rng)]
     target = special.logsumexp(stats.norm.logpdf(places[:, None], centres, SD).sum(2), 1) - np.log(len(centres))
     drawn = np.logaddexp(target, whole.log_density(places)) + np.log(count)
-    return without_spill(whole, list(map(valleys, tables)), places, target, drawn)
+    return without_spill(whole, list(map(valleys, tables)), places, np.exp(target - drawn), target, drawn)
 
 
 @pytest.mark.parametrize(("centres", "expected"), [((0.5,), []), ((0.5, 0.55), []), ((0.2, 0.5, 0.7), [0.35, 0.6])])
@@ -40,7 +40,9 @@ def test_draws_and_densities_keep_to_the_combinations_that_there_are():
     fitted = refitted(np.array([[0.3, 0.3], [0.7, 0.7], [0.3, 0.7]]))
     assert isinstance(fitted, Copulas)
     expected = np.array([[1, 1], [0, 1]]) / 3
-    drawn = np.histogram2d(*fitted.draw(20_000, np.random.default_rng(1)).T, 2, [(0, 1)] * 2)[0] / 20_000
+    drawn = (
+        np.histogram2d(*fitted.at_levels(np.random.default_rng(1).random((20_000, 3))).T, 2, [(0, 1)] * 2)[0] / 20_000
+    )
     axis = (np.arange(200) + 0.5) / 200
     grid = np.stack(np.meshgrid(axis, axis, indexing="ij"), -1).reshape(-1, 2)
     summed = np.exp(fitted.log_density(grid)).reshape(2, 100, 2, 100).mean((1, 3)) / 4

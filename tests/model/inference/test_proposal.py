@@ -13,7 +13,6 @@ from amortix_model.exact import predictions
 from amortix_model.exact.likelihoods import Likelihoods
 from amortix_model.inference import joint, proposal
 from amortix_model.inference.model import Model
-from amortix_model.inference.proposal import space_of
 from amortix_model.loading import load_model, load_module
 from amortix_model.nanoace.importing import make_card, read_checkpoint
 from amortix_model.nanoace.tasks import BASE_TASKS
@@ -31,7 +30,7 @@ def model():
 
 def proposed(model, tokens, count):
     [encoded] = encode(model, tokens)
-    return encoded, space_of(model.layout, encoded.context), *finish(proposal.propose(model, encoded, count, 0))
+    return encoded, encoded.context.beliefs.space(model.layout), *finish(proposal.propose(model, encoded, count, 0))
 
 
 def assert_weights_recover_the_prior(space, places, log_density):

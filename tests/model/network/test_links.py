@@ -16,7 +16,6 @@ from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.inference import joint, proposal
 from amortix_model.inference.model import Model
-from amortix_model.inference.proposal import space_of
 from amortix_model.loading import load_model, load_module
 from amortix_model.publishing.plan import make_plan
 from amortix_model.runtime.base import finish
@@ -137,7 +136,7 @@ def test_a_proposal_has_the_density_of_one_pass(monkeypatch):
     monkeypatch.setattr(proposal, "SHARES", np.array([1.0, 1e-300, 1e-300]))
     [encoded] = encode(MODEL, CONTEXT)
     places, log_density = finish(proposal.propose(MODEL, encoded, 40, 0))
-    values = space_of(MODEL.layout, encoded.context).parameters(places)
+    values = encoded.context.beliefs.space(MODEL.layout).parameters(places)
     points = MODEL.reader.queries(UNKNOWN[:4], encoded.context)
     targets = with_values(points, np.array([values[query.var] for query in UNKNOWN[:4]]).T)
     log_scale = np.log(3 * 8 * values["rate"] * np.log(20 / 0.01) * 7)
