@@ -48,13 +48,18 @@ def advised(card: Card, record: Record, rows: int) -> Card:
 
     lacks_time = _is_short(record) or _was_gaining(record)
     more = "more simulations" if rows and not lacks_time else "more time"
+    is_exact = (joint := card.quality.joint) and joint.kl is not None and joint.kl < NEARLY_EXACT
     sentences = [card.training.advice]
-    shortfalls = {"nothing about": named("not learned"), "only roughly about": named("partly recovered")}
-    if learns := ", and ".join(f"{what} {names}" for what, names in shortfalls.items() if names):
-        cure = f"Try {more}; if that changes nothing, it" if lacks_time or rows else "To learn more, it"
-        if (joint := card.quality.joint) and joint.kl is not None and joint.kl < NEARLY_EXACT:
-            cure = "It is close to exact, so to learn more it"
-        sentences.append(f"The model learns {learns}. {cure} takes other data: more outputs, places or conditions.")
+    if is_exact:
+        sentences = ["Its posteriors are close to exact, so more training would mainly improve its predictions."]
+    if unlearned := named("not learned"):
+        sentences.append(f"The model learns nothing about {unlearned}.")
+        if (lacks_time or rows) and not is_exact:
+            sentences.append(f"Try {more}; if that changes nothing, the data are the limit.")
+    if wide := named("partly recovered"):
+        sentences.append(f"The posteriors of {wide} stay wide, as exact ones do where the data say little.")
+    if unlearned or wide:
+        sentences.append("Beyond training, only other data tell more: more outputs, places or conditions.")
     if names := named("several modes"):
         sentences.append(f"The data leave separate modes of {names}, so read draws and not means.")
     for fault in ("too narrow", "too wide"):

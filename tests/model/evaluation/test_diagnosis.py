@@ -2,6 +2,7 @@
 
 import asyncio
 import warnings
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ import amortix
 from amortix import Prior, data, latent
 from amortix.client.training import notices, outcome_of
 from amortix_model.evaluation.failed_regions import regions_of
+from amortix_model.publishing.advice import advice, advised
 from amortix_model.tasks import SHIPPED
 from amortix_service.cli import fit_answer
 
@@ -54,12 +56,24 @@ def test_each_latent_gets_its_figures_and_verdict(model):
     for name, exact in {"sharp": 1 / 1.04, "vague": 0.5, "idle": 0.0}.items():
         assert diagnosis[name].contraction == pytest.approx(exact, abs=0.1)
         assert diagnosis[name].recovery == pytest.approx(exact, abs=0.2)
-    assert "learns nothing about idle, and only roughly about vague" in diagnosis.advice
+    assert "learns nothing about idle." in diagnosis.advice
+    assert "The posteriors of vague stay wide" in diagnosis.advice
     assert "nothing learned about idle" in str(diagnosis)
     assert diagnosis.to_pandas()["verdict"].tolist() == verdicts
     titles = [axes.get_title() for axes in diagnosis.plot("idle", figure=Figure()).axes]
     assert titles[0] == "idle: not learned"
     assert 0 < diagnosis.kl < 0.3
+
+
+@pytest.mark.parametrize(("kl", "wants_time"), [(0.01, False), (0.2, True), (None, True)])
+def test_more_time_is_not_advised_where_the_data_are_known_to_be_the_limit(model, kl, wants_time):
+    replace, card = msgspec.structs.replace, model.card
+    quality = replace(card.quality, joint=replace(card.quality.joint, kl=kl))
+    record = SimpleNamespace(step=150, stopped_early=False, levelled_off=None)
+    card = replace(card, quality=quality, training=replace(card.training, advice=advice(record, 0)))
+    said = advised(card, record, 0).training.advice
+    assert ("More time would help" in said, "Try more time" in said) == (wants_time, wants_time)
+    assert "only other data tell more" in said
 
 
 def test_a_model_that_ignores_its_data_is_never_just_calibrated(model):
