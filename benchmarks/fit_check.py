@@ -9,14 +9,17 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from scipy import special
 
 from amortix.spec.wire import Token
 from amortix.tables import format_table
 from amortix_model.evaluation.cases import simulate_cases
 from amortix_model.evaluation.fit_calibration import calibrate_fit
+from amortix_model.inference.fit import ALARM_LEVEL, surprise
 from amortix_model.optimize.domain import x_opt
 from amortix_model.simulations.sources import Fresh
 from amortix_model.tasks import SHIPPED
+from amortix_model.tasks.gp1d import KERNELS, cholesky
 from amortix_service.engine.catalog import ModelRegistry
 from benchmarks.outbreaks import HIGH, LOW, columns, named
 
@@ -90,9 +93,37 @@ def by_region(model, cases):
         yield [model.layout.variables[var].name, *(f"{np.mean(alarms, where=end):.1%}" for end in ends)]
 
 
+def beside_exact(model, designs=60, each=300):
+    """gp1d's false alarms in each fifth of the output scales, and those of the same score on exact predictions."""
+    rng, kernels, found = np.random.default_rng(5), np.array(list(KERNELS)), []
+    low, high = np.transpose([variable.bounds for variable in model.layout.variables[2:]])
+
+    def factors(places, x):
+        scales = low + (high - low) * places[:, 1:]
+        return cholesky(kernels[(len(kernels) * places[:, :1]).astype(int)], scales[:, :1], scales[:, 1:], x)
+
+    grid = np.reshape(np.meshgrid(*((np.arange(n) + 0.5) / n for n in (len(kernels), 16, 10))), (3, -1)).T
+    for size in rng.integers(16, 33, designs):
+        x, truths = np.sort(rng.uniform(-1, 1, size)), rng.random((each, 3))
+        curves = (factors(truths, x) @ rng.normal(size=(each, size, 1)))[..., 0]
+        roots = factors(grid, x)
+        white = np.linalg.solve(roots, curves.T[None])
+        logs = -(white**2) / 2 - np.log(roots.diagonal(0, 1, 2))[..., None]
+        levels = (special.softmax(logs.cumsum(1) - logs, 0) * special.ndtr(white)).sum(0)
+        scores = surprise(special.ndtri(levels.T.clip(1e-15, 1 - 1e-15)), np.full(each, size))
+        found.append([truths[:, 2], scores, alarms_of(model, [tokens("y", x, curve) for curve in curves])])
+    scales, scores, alarms = np.hstack(found)
+    for name, own in (("gp1d", alarms), ("exact", scores > np.quantile(scores, 1 - ALARM_LEVEL))):
+        yield [name, *(f"{own[(5 * scales).astype(int) == fifth].mean():.1%}" for fifth in range(5))]
+
+
+def alarms_of(model, contexts):
+    read = [model.reader.context(msgspec.convert(context, list[Token])) for context in contexts]
+    return [not each.fit.ok for each in model.encode(read)]
+
+
 def failed(model, make, cases):
-    contexts = [msgspec.convert(make(np.random.default_rng(seed)), list[Token]) for seed in range(cases)]
-    return f"{np.mean([not each.fit.ok for each in model.encode([model.reader.context(c) for c in contexts])]):.1%}"
+    return f"{np.mean(alarms_of(model, [make(np.random.default_rng(seed)) for seed in range(cases)])):.1%}"
 
 
 if __name__ == "__main__":
@@ -109,6 +140,8 @@ if __name__ == "__main__":
     print(format_table(["false alarms", "default prior", "stated prior", "known latent"], rows), end="\n\n")
     rows = [[name, *row] for name, m in models.items() if m.layout.latents for row in by_region(m, options.cases)]
     print(format_table(["by region", "", "lowest fifth", "highest fifth"], rows), end="\n\n")
+    if "gp1d" in models:
+        print(format_table(["by fifth of output scale", *"12345"], list(beside_exact(models["gp1d"]))), end="\n\n")
     for corner in CORNERS if "epidemic" in models else ():
         share = failed(models["epidemic"], partial(long_outbreak, *corner), options.cases // 8)
         print(f"epidemic fails {share} of its own 120 days with population {corner[0]:g} and dispersion {corner[1]}")
