@@ -110,15 +110,15 @@ class Copulas:
         return np.asarray(np.log(self.weights)[:, None] + [each.log_density(places) for each in self.parts])
 
 
-Fitted = Copula | Copulas
+AnyCopula = Copula | Copulas
 
 
 def without_spill(
     whole: Copula, cuts: Sequence[Floats], places: Floats, weights: Floats, target: Floats, drawn: Floats
-) -> Fitted | None:
+) -> AnyCopula | None:
     """The better fit to the log density `target`, if one will do. `drawn` is the log of the places' own intensity."""
 
-    def spill(fitted: Fitted) -> float:
+    def spill(fitted: AnyCopula) -> float:
         own = fitted.log_density(places)
         return float(np.exp(own - drawn)[own > target + SPILLED].sum())
 

@@ -19,7 +19,7 @@ from amortix_model.encoding.scaling import Frame
 from amortix_model.inference import notices
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import SCORE
-from amortix_model.inference.humps import Fitted
+from amortix_model.inference.humps import AnyCopula
 from amortix_model.inference.rows import PASS_TOKENS, in_passes, points_of, stack_points, staged
 from amortix_model.inference.table_fit import check_for
 from amortix_model.network.config import NetworkConfig
@@ -37,7 +37,7 @@ class Reweighted:
     """The posterior of the latents `var`, whose priors the network was not told. A `fault` is why to refuse it."""
 
     var: Ints
-    posterior: Fitted
+    posterior: AnyCopula
     fault: str
 
 

@@ -13,7 +13,7 @@ from amortix.spec.weights import effective_size, log_sum
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.layout import Floats, Ints
 from amortix_model.inference import stated
-from amortix_model.inference.humps import Fitted
+from amortix_model.inference.humps import AnyCopula
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.rows import passes, points_of
@@ -76,7 +76,7 @@ def _average(
     return float(log_sum(logs) - np.log(count)), effective
 
 
-def _of_own(model: Model, encoded: Encoded, posterior: Fitted, targets: Floats) -> tuple[float, list[float]]:
+def _of_own(model: Model, encoded: Encoded, posterior: AnyCopula, targets: Floats) -> tuple[float, list[float]]:
     """The log density of reweighted latents, and their places. A label or a count has the mass of its stretch."""
     var = targets[:, col.POINT_VAR].astype(np.int64)
     values = targets[:, col.POINT_VALUE]

@@ -21,7 +21,7 @@ from amortix.spec.weights import log_sum, shares_of, tempered
 from amortix_model.encoding.context import Beliefs
 from amortix_model.encoding.layout import Bools, Floats, Ints
 from amortix_model.encoding.shaped_priors import steps
-from amortix_model.inference.humps import Fitted, valleys, without_spill
+from amortix_model.inference.humps import AnyCopula, valleys, without_spill
 from amortix_model.inference.levels import spread_levels
 from amortix_model.inference.links import Links, without_faint
 from amortix_model.inference.model import Encoded, Model, Reweighted
@@ -78,7 +78,7 @@ class Reweighting:
             return Reweighted(self.var, found[0], self._far_tail(found[1])), found[1]
         self._draw(FROM_NETWORK, FOR_MOMENTS)
         tables = [self._table(j) for j in range(size)]
-        posterior: Fitted
+        posterior: AnyCopula
         if size == 1 or not (self.is_observed or self.prior.joined or self._has_doubt()):
             posterior = Copula(tables, Normals.standard(size))
             places = posterior.at_levels(spread_levels(ROUND, size + 1)).clip(MARGIN, 1 - MARGIN)
@@ -135,7 +135,7 @@ class Reweighting:
     def _log_ratio(self, places: Floats) -> Floats:
         return self.prior.log_density(places) - self.default.log_density(places)
 
-    def _adapt(self, tables: list[Tabulated]) -> tuple[Fitted, Weighed, str]:
+    def _adapt(self, tables: list[Tabulated]) -> tuple[AnyCopula, Weighed, str]:
         size = len(tables)
         enough, fewest = (base + each * size for base, each in (ENOUGH, FEWEST))
         places = np.concatenate([self.from_network, self.from_prior[:FROM_PRIOR]])
