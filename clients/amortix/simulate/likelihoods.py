@@ -22,6 +22,8 @@ from amortix.spec.wire import Series
 Score = Callable[[Mapping[str, Floats]], Floats]
 # A vectorized function gets so many draws at once that it has up to this many terms.
 CALL_TERMS = 2**20
+# A log likelihood of exactly 0 under so many draws is a sum of no terms. Under fewer, they may all be certain.
+MANY_DRAWS = 32
 
 
 class Likelihood:
@@ -31,6 +33,7 @@ class Likelihood:
         function: It is given what it names: latents and settings as a simulator gets them, each output's observed
             values, and their covariates. It returns a number, or one for each observation; -inf means impossible.
             Paired outputs come row for row, with NaN where a row lacks a number or its outcome is NaN.
+            An output that was not observed at all is an empty array.
         vectorized: It gets latents and settings as [draws, 1], and returns [draws] or [draws, observations].
         takes_missing: It takes a missing count as NaN and a missing label as None. Otherwise those are refused, since
             comparisons pass over them unnoticed.
@@ -87,6 +90,7 @@ class Likelihood:
                 "context",
             )
         observed = observed_arguments(variables, {series.var: series for series in observations}, wanted)
+        slip = _broadcast_terms(observations)
 
         def score(parameters: Mapping[str, Floats]) -> Floats:
             logs = logs_of(parameters)
@@ -96,7 +100,15 @@ class Likelihood:
                     "leave those rows out, or have it score the values that they do have",
                     code="likelihood_failed",
                 )
+            if slip == 0 and len(logs) >= MANY_DRAWS and not logs.any():
+                raise _broadcast_failure(observations)
             return logs
+
+        def call(drawn: dict[str, Any], shape: tuple[int, ...]) -> Floats:
+            logs = self._call(observed | drawn, shape, terms)
+            if logs.shape == (*shape, slip):
+                raise _broadcast_failure(observations)
+            return logs.sum(-1) if logs.ndim > len(shape) and not terms else logs
 
         def logs_of(parameters: Mapping[str, Floats]) -> Floats:
             count = len(next(iter(parameters.values()), [0]))
@@ -106,11 +118,11 @@ class Likelihood:
             if self.vectorized:
                 for part in (slice(start, start + step) for start in range(0, count, step)):
                     drawn = {name: array[..., part, None] for name, array in named.items()}
-                    logs[part] = self._call(observed | drawn, logs[part].shape[:1], terms)
+                    logs[part] = call(drawn, logs[part].shape[:1])
                 return logs
             for i in range(count):
                 check()
-                logs[i] = self._call(observed | one_draw(named, i), (), terms)
+                logs[i] = call(one_draw(named, i), ())
             return logs
 
         return score
@@ -129,7 +141,25 @@ class Likelihood:
         if terms and logs.shape != (*shape, terms):
             message = f"the likelihood must give one term for each of the {terms} observations, and not their sum"
             raise RefinementFailed(message, code="likelihood_failed")
-        return logs.sum(-1) if logs.ndim > len(shape) and not terms else logs
+        return logs
+
+
+def _broadcast_terms(observations: Sequence[Series]) -> int | None:
+    """How many terms are left where NumPy adds those of outputs that differ in length, if it does so silently."""
+    lengths = {len(series.values) for series in observations}
+    if len(lengths) < 2 or min(lengths) > 1:
+        return None
+    return min(lengths) and max(lengths)
+
+
+def _broadcast_failure(observations: Sequence[Series]) -> RefinementFailed:
+    by_length = sorted(observations, key=lambda series: len(series.values))
+    sizes = " and ".join(f"{series.var} has {len(series.values)}" for series in (by_length[0], by_length[-1]))
+    return RefinementFailed(
+        f"the likelihood does not score each observation once. Of those, {sizes}, so adding their terms drops or "
+        "repeats some; sum each output's terms by themselves",
+        code="likelihood_failed",
+    )
 
 
 def score_rows(
