@@ -53,7 +53,7 @@ def advised(card: Card, record: Record, rows: int) -> Card:
     if is_exact:
         sentences = ["Its posteriors are close to exact, so more training would mainly improve its predictions."]
     if unlearned := named("not learned"):
-        sentences.append(f"The model learns nothing about {unlearned}.")
+        sentences.append(f"The model learns next to nothing about {unlearned}.")
         if (lacks_time or rows) and not is_exact:
             sentences.append(f"Try {more}; if that changes nothing, the data are the limit.")
     if wide := named("partly recovered"):

@@ -56,7 +56,7 @@ def test_each_latent_gets_its_figures_and_verdict(model):
     for name, exact in {"sharp": 1 / 1.04, "vague": 0.5, "idle": 0.0}.items():
         assert diagnosis[name].contraction == pytest.approx(exact, abs=0.1)
         assert diagnosis[name].recovery == pytest.approx(exact, abs=0.2)
-    assert "learns nothing about idle." in diagnosis.advice
+    assert "learns next to nothing about idle." in diagnosis.advice
     assert "The posteriors of vague stay wide" in diagnosis.advice
     assert "nothing learned about idle" in str(diagnosis)
     assert diagnosis.to_pandas()["verdict"].tolist() == verdicts
@@ -97,7 +97,7 @@ def test_a_model_that_ignores_its_data_is_never_just_calibrated(model):
 def test_a_summary_names_what_its_data_leave_at_the_prior_in_force(model, given, uninformed):
     summary = model.condition(given, c=0.4).summary()
     assert summary.uninformed == uninformed
-    assert (f"say nothing about {', '.join(uninformed)}" in str(summary)) == bool(uninformed)
+    assert (f"say little about {', '.join(uninformed)}" in str(summary)) == bool(uninformed)
 
 
 def test_exact_draws_keep_as_uninformed_only_what_the_likelihood_leaves_alone(model):

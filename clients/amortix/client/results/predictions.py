@@ -130,7 +130,7 @@ class Summary(Result, ByName[Estimate]):
         probs = (self["model"].probs if "model" in self else None) or {}
         mixed = [name for name in self for rival, p in probs.items() if p < SURE and name.startswith(f"{rival}_")]
         names = [name for name in self.uninformed or () if name not in mixed]
-        lines = [f"These data say nothing about {listed(names)}, as far as the model has learned."] * bool(names)
+        lines = [f"These data say little about {listed(names)}, as far as the model has learned."] * bool(names)
         return lines + ["A rival's latents are mixed with their priors unless model is given as it."] * bool(mixed)
 
     def _repr_html_(self) -> str:
