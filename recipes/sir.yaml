@@ -1,12 +1,12 @@
-steps: 13000
-start_from: 4
-seed: 5
+steps: 14000
+start_from: 5
+seed: 6
 batch_size: 192
 shortest_row: 16
 query_share: 0.75
 short_bias: 1.8
 buffer_share: 0.4
-learning_rate: 0.0004
+learning_rate: 0.00025
 weight_decay: 0.0
 warmup_steps: 100
 network:
