@@ -22,8 +22,8 @@ from amortix.spec.wire import Series
 Score = Callable[[Mapping[str, Floats]], Floats]
 # A vectorized function gets so many draws at once that it has up to this many terms.
 CALL_TERMS = 2**20
-# A log likelihood of exactly 0 under so many draws is a sum of no terms. Under fewer, they may all be certain.
-MANY_DRAWS = 32
+# A value beyond any that a likelihood takes to be certain.
+FAR = 2.0**40
 
 
 class Likelihood:
@@ -90,27 +90,36 @@ class Likelihood:
                 "context",
             )
         observed = observed_arguments(variables, {series.var: series for series in observations}, wanted)
-        slip = _broadcast_terms(observations)
+        broadcast = _broadcast_terms(observations)
 
         def score(parameters: Mapping[str, Floats]) -> Floats:
-            logs = logs_of(parameters)
+            logs = logs_of(parameters, observed)
             if incomplete and np.isnan(logs).any():
                 raise RefinementFailed(
                     f"the likelihood gave NaN, and {incomplete[0]} is NaN in the rows that lack it; "
                     "leave those rows out, or have it score the values that they do have",
                     code="likelihood_failed",
                 )
-            if slip == 0 and len(logs) >= MANY_DRAWS and not logs.any():
+            if broadcast == 0 and len(logs) and not logs.any() and not reads_data(parameters):
                 raise _broadcast_failure(observations)
             return logs
 
-        def call(drawn: dict[str, Any], shape: tuple[int, ...]) -> Floats:
-            logs = self._call(observed | drawn, shape, terms)
-            if logs.shape == (*shape, slip):
+        def reads_data(parameters: Mapping[str, Floats]) -> bool:
+            """A sum of no terms is 0, as is a certainty, but only that changes with the data."""
+            first = {name: column[:1] for name, column in parameters.items()}
+            moved = (observed_arguments(variables, _at_end(variables, observations, end), wanted) for end in (0, 1))
+            try:
+                return any(logs_of(first, data).any() for data in moved)
+            except RefinementFailed:
+                return True
+
+        def call(arguments: dict[str, Any], shape: tuple[int, ...]) -> Floats:
+            logs = self._call(arguments, shape, terms)
+            if logs.shape == (*shape, broadcast):
                 raise _broadcast_failure(observations)
             return logs.sum(-1) if logs.ndim > len(shape) and not terms else logs
 
-        def logs_of(parameters: Mapping[str, Floats]) -> Floats:
+        def logs_of(parameters: Mapping[str, Floats], data: dict[str, Any]) -> Floats:
             count = len(next(iter(parameters.values()), [0]))
             named = as_arguments([v for v in variables if v.role != "data"], parameters)
             named = {name: array for name, array in named.items() if name in wanted}
@@ -118,11 +127,11 @@ class Likelihood:
             if self.vectorized:
                 for part in (slice(start, start + step) for start in range(0, count, step)):
                     drawn = {name: array[..., part, None] for name, array in named.items()}
-                    logs[part] = call(drawn, logs[part].shape[:1])
+                    logs[part] = call(data | drawn, logs[part].shape[:1])
                 return logs
             for i in range(count):
                 check()
-                logs[i] = call(one_draw(named, i), ())
+                logs[i] = call(data | one_draw(named, i), ())
             return logs
 
         return score
@@ -149,7 +158,13 @@ def _broadcast_terms(observations: Sequence[Series]) -> int | None:
     lengths = {len(series.values) for series in observations}
     if len(lengths) < 2 or min(lengths) > 1:
         return None
-    return min(lengths) and max(lengths)
+    return 0 if 0 in lengths else max(lengths)
+
+
+def _at_end(variables: Sequence[Variable], observations: Sequence[Series], end: int) -> dict[str, Series]:
+    """With every value at its lowest or, for an `end` of 1, at its highest."""
+    ends = {v.name: (0, len(v.labels) - 1) if v.labels else (-FAR, FAR) for v in variables}
+    return {each.var: Series(each.var, each.x, [ends[each.var][end]] * len(each.values)) for each in observations}
 
 
 def _broadcast_failure(observations: Sequence[Series]) -> RefinementFailed:

@@ -41,5 +41,13 @@ def test_outputs_that_are_summed_apart_score_what_was_observed(v, vectorized):
     assert scored(apart, vectorized, 64, v=v) == pytest.approx(exact)
 
 
+@pytest.mark.parametrize("holds", [lambda u: u > 0, lambda u: u < 9, lambda u: abs(u - 4) < 0.5])
+def test_observations_that_are_certain_under_every_draw_are_no_fault(holds, vectorized):
+    def certain(mu, u, v):
+        return np.where(holds(u + 0 * mu), 0.0, -np.inf).sum(-1) + stats.norm.logpdf(v, mu).sum(-1)
+
+    assert scored(certain, vectorized, 64).tolist() == [0.0] * 64
+
+
 def test_no_observations_are_certain(vectorized):
     assert scored(added, vectorized, 64, u=()).tolist() == [0.0] * 64

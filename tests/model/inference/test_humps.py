@@ -40,9 +40,8 @@ def test_draws_and_densities_keep_to_the_combinations_that_there_are():
     fitted = refitted(np.array([[0.3, 0.3], [0.7, 0.7], [0.3, 0.7]]))
     assert isinstance(fitted, Copulas)
     expected = np.array([[1, 1], [0, 1]]) / 3
-    drawn = (
-        np.histogram2d(*fitted.at_levels(np.random.default_rng(1).random((20_000, 3))).T, 2, [(0, 1)] * 2)[0] / 20_000
-    )
+    places = fitted.at_levels(np.random.default_rng(1).random((20_000, 3)))
+    drawn = np.histogram2d(*places.T, 2, [(0, 1)] * 2)[0] / 20_000
     axis = (np.arange(200) + 0.5) / 200
     grid = np.stack(np.meshgrid(axis, axis, indexing="ij"), -1).reshape(-1, 2)
     summed = np.exp(fitted.log_density(grid)).reshape(2, 100, 2, 100).mean((1, 3)) / 4
