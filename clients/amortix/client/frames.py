@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,16 @@ import numpy as np
 from amortix.client.columns import AS_DAYS, column_of
 from amortix.spec.cards import Card
 from amortix.spec.declarations import covariates_of, listed
-from amortix.spec.errors import InvalidInput
+from amortix.spec.errors import InvalidInput, closest
 from amortix.spec.variables import base_name
 from amortix.spec.wire import Token
+from amortix.tables.layout import bare_key, name_key
 from amortix.tables.units import time_unit, unit_of
 
 Order = tuple[Hashable, ...]
+
+# As alike as 'egg' and 'eggs', and more than 'infected' and 'infected_sd'.
+MISSPELLED = 0.85
 
 
 def is_frame(given: Any) -> bool:
@@ -66,7 +71,25 @@ def by_column(card: Card, given: Any, named: Mapping[str, Any], settings: bool =
                 raise InvalidInput(cause, name, "several_data_sets")
             if values:
                 found[name] = values.pop()
+    optional = [v.name for v in card.variables if v.role == "data" or (settings and v.role == "setting")]
+    lacking_names = [name for name in optional if name not in found and not named.keys() & {name, base_name(name)}]
+    _check_spelling(card, given, lacking_names + [c.name for c in covariates if c.optional and c.name not in x])
     return None, found | dict(named)
+
+
+def _check_spelling(card: Card, frame: Any, lacking: Sequence[str]) -> None:
+    """A model answers without what is `lacking`, so a column that was meant for it would be lost unseen."""
+    known = {*card.named, *(c.name for c in covariates_of(card.variables))}
+    # Names with different numbers in them are of different things.
+    by_numbers: dict[tuple[str, ...], dict[str, str]] = {}
+    for name in lacking:
+        by_numbers.setdefault(tuple(re.findall(r"\d+", name)), {})[name_key(name)] = name
+    for column in frame.columns if lacking else ():
+        for key in (name_key(column), bare_key(column)) if isinstance(column, str) and column not in known else ():
+            names = by_numbers.get(tuple(re.findall(r"\d+", key)), {})
+            if close := closest(key, names, MISSPELLED):
+                cause = f"the data frame lacks this, but has a column {column[:80]!r}"
+                raise InvalidInput(f"{cause}; rename that, or drop it if it is something else", names[close])
 
 
 def check_settings(card: Card, tokens: Sequence[Token], *given: Any) -> None:
