@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 import msgspec
@@ -47,6 +48,9 @@ def as_prior(given: Any) -> Prior:
     """A `Prior` or its JSON, with lists for its arrays, or a distribution of scipy.stats."""
     if not isinstance(given, Prior | Mapping):
         return _of_scipy(given)
+    weights = given.probs if isinstance(given, Prior) else given.get("probs")
+    if isinstance(weights, Mapping) and any(isinstance(key, Number) for key in weights):
+        raise InvalidInput("probs are by label, as text; for a count, give scipy.stats.rv_discrete(values=(k, p))")
     try:
         return msgspec.convert(as_builtins(given), Prior)
     except (msgspec.ValidationError, TypeError) as error:

@@ -54,6 +54,7 @@ def check_places(layout: Layout, observed: Floats, points: Floats, field: str) -
             where = "".join(f" at {c.name} {n:.10g}" for c, n in zip(variable.covariates, x, strict=False))
             raise InvalidInput(
                 f"this model's simulations had {most} of {variable.name}{where}, and that makes {count}; "
-                "give or ask for each value once. To predict an observed value, leave it out of the context",
+                "give or ask for each value once. To predict an observed value, leave it out of the context, "
+                "or draw a new data set with replicates()",
                 field,
             )

@@ -57,7 +57,8 @@ def advised(card: Card, record: Record, rows: int) -> Card:
         if (lacks_time or rows) and not is_exact:
             sentences.append(f"Try {more}; if that changes nothing, the data are the limit.")
     if wide := named("partly recovered"):
-        sentences.append(f"The posteriors of {wide} stay wide, as exact ones do where the data say little.")
+        why = ", as exact ones do" if is_exact else ". Exact ones may too,"
+        sentences.append(f"The posteriors of {wide} stay wide{why} where the data say little.")
     if unlearned or wide:
         sentences.append("Beyond training, only other data tell more: more outputs, places or conditions.")
     if names := named("several modes"):
