@@ -36,7 +36,10 @@ FREQUENCIES = "row.frequencies"
 
 @dataclass(frozen=True)
 class Shapes:
-    """`token_sd` and `told_sd` have an entry for each feature. The first `latents` links have bounds."""
+    """`token_sd` and `told_sd` have an entry for each feature. The first `latents` links have bounds.
+
+    A link is told the values of `told_columns`, then which are known. The first `estimable` may have a first estimate.
+    """
 
     token_sd: Tokens
     told_sd: Tokens
@@ -45,7 +48,8 @@ class Shapes:
     latents: int = 0
     doubted: Bools | bool = False  # the latents whose stated priors may be wrong
     row_size: int = 0
-    parameters: int = 0
+    told_columns: int = 0
+    estimable: int = 0
 
     @staticmethod
     def of(features: Features) -> Shapes:
@@ -59,6 +63,7 @@ class Shapes:
             layout.doubt[layout.latents] > 0,
             features.observed.row_size,
             len(features.parameters),
+            features.latents,
         )
 
 
@@ -71,8 +76,9 @@ class ChainNetwork:
         count = config.components
         row_blocks = ROW_BLOCKS if shapes.row_size and not config.long_tables else 0
         names = [f"blocks.{block}" for block in range(config.layers + LINK_BLOCKS + row_blocks)]
-        # So many latents have a first estimate, which the summary ends with: their means, then their log SDs.
-        self._estimated = shapes.latents * (config.long_tables or config.first_estimate is True or config.starts_linear)
+        has_estimate = config.long_tables or config.first_estimate is True or config.starts_linear
+        # So many links have a first estimate, which the summary ends with: their means, then their log SDs.
+        self._estimated = shapes.estimable * has_estimate
         self._encoder = names[: config.layers]
         self._decoder = names[config.layers : config.layers + LINK_BLOCKS]
         self._row_blocks = names[config.layers + LINK_BLOCKS :]
@@ -107,8 +113,8 @@ class ChainNetwork:
         if shapes.row_size:
             self.weights |= dense_weights("pool", config.row_width, width, False)
         if self._estimated:
-            self.weights |= dense_weights("estimate", width, 2 * shapes.latents, gain=0.0)
-            self.weights |= dense_weights("deviation", shapes.latents, width, False, gain=0.5)
+            self.weights |= dense_weights("estimate", width, 2 * self._estimated, gain=0.0)
+            self.weights |= dense_weights("deviation", self._estimated, width, False, gain=0.5)
         for name in names:
             self.weights |= residual_weights(name, width, config.hidden)
 
@@ -198,11 +204,11 @@ class ChainNetwork:
     def _relative(
         self, xp: Namespace, w: Parameters, summary: Array, told: Array, guesses: Array, asked: Array
     ) -> tuple[Array, Array]:
-        """Known latents are read, and the asked one is drawn, in SDs of the first estimate, however narrow that is."""
+        """Known values are read, and the asked one is drawn, in SDs of the first estimate, however narrow that is."""
         count = self._estimated
         states, mean, log_sd = xp.split(summary, [self.config.width, count, count], -1)
         log_sd = xp.clip(log_sd, -9.0, 1.0)
-        is_known = told[..., self.shapes.parameters : self.shapes.parameters + count]
+        is_known = told[..., self.shapes.told_columns : self.shapes.told_columns + count]
         deviation = xp.asinh((told[..., :count] - mean) * xp.exp(-log_sd) / 2) * is_known
         own = xp.one_hot(asked[:, None, None], count)
         centre, spread = (guesses[..., column, None] for column in (guess.CENTRE, guess.SPREAD))

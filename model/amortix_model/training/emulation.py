@@ -22,7 +22,7 @@ from amortix_model.training.emulator import STREAM, Emulator
 # The cost of a draw, and its error, grow with the columns.
 MOST_COLUMNS = 64
 # It starts when the training rows have gained so many more nats than the held-out ones, in the first half of a run.
-MOST_GAP = 0.1
+MOST_GAP = 0.05
 # Over a small part of the prior an emulator is accurate, so there it starts at once if a run has so many passes left.
 MOST_PASSES = 40
 SHARE = 0.85

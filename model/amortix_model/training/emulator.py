@@ -32,13 +32,16 @@ from amortix_model.training.optimizer import Tuning, scheduled_rate
 MOST_LINKS = 6
 BATCH, ROUND_STEPS, HELD_OUT_BATCHES = 256, 32, 8
 LEARNING_RATE, WARMUP_STEPS = 0.015, 30
-TUNING = Tuning(weight_decay=0.2, balance=5.0)
+TUNING = Tuning(weight_decay=0.1, balance=5.0)
 DRAWN_AT_ONCE = 2048
 STREAM = 11
 
 
 class Emulator:
-    """A chain over the columns of data in their order, on their squashed scale, given the latents and settings."""
+    """A chain over the columns of data in their order, on their squashed scale, given the latents and settings.
+
+    It reads earlier columns as residuals from a first estimate, so noise is learned once for all values of the latents.
+    """
 
     def __init__(self, batches: ChainBatches, real: Table, device: torch.device) -> None:
         self.batches = batches
@@ -51,12 +54,13 @@ class Emulator:
         self._guesses = np.zeros((len(columns), guess.PROBS + labels), np.float32)
         self._guesses[:, guess.SPREAD] = 1.0
         self._guesses[:, guess.PROBS :] = np.arange(labels) < columns.labels[:, None]
-        self._owner = np.concatenate([np.arange(len(columns)), np.arange(len(columns)).repeat(columns.labels)])
-        told_sd = np.full(len(self._owner), 0.1 * len(columns) ** -0.5, np.float32)
-        shapes = Shapes(batches.features.parameters.initial_sd(0.6), told_sd, len(columns), labels)
-        config = batches.config
-        network = ChainNetwork(shapes, msgspec.structs.replace(config.network, layers=3))
-        self.learner = Learner(network, config.seed, TUNING, device)
+        count = len(columns)
+        self._owner = np.concatenate([np.tile(np.arange(count), 2), np.arange(count).repeat(columns.labels)])
+        token_sd = batches.features.parameters.initial_sd(0.6)
+        told_sd = np.full(len(self._owner), 0.1 * count**-0.5, np.float32)
+        shapes = Shapes(token_sd, told_sd, count, labels, told_columns=count, estimable=count)
+        config = msgspec.structs.replace(batches.config.network, layers=3, first_estimate=True, linear_start=False)
+        self.learner = Learner(ChainNetwork(shapes, config), batches.config.seed, TUNING, device)
 
     def train(self, held_out: Table, steps: int, report: Report) -> None:
         rng = np.random.default_rng([self.batches.config.seed, 0, STREAM])
@@ -119,8 +123,7 @@ class Emulator:
 
     def _told(self, data: Tokens, link: Ints) -> Tokens:
         """[rows, links, features] of the columns before each link."""
-        features = joined([self.columns.numbers(data), self.columns.one_hot(data)])
-        return np.asarray(features[:, None] * (self._owner < link[..., None]))
+        return np.asarray(self.columns.features(data)[:, None] * (self._owner < link[..., None]))
 
     def _batches(self, table: Table, chosen: Ints, rng: np.random.Generator) -> list[ChainBatch]:
         parameters, data = table.take(chosen)

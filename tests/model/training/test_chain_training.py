@@ -220,6 +220,26 @@ def test_an_emulator_draws_as_the_simulator_does(tmp_path):
     assert plan.training_data.rows == 3000
 
 
+def test_an_emulator_keeps_slight_noise_that_outputs_share(tmp_path):
+    def signals(u, v):
+        return np.array([np.sin(3 * u) + v, u * v])
+
+    @amortix.simulator(latent("u", (-1, 1)), latent("v", (-1, 1)), vector(data("x"), 2), vectorized=True)
+    def shared(u, v, rng):
+        return signals(u, v) + rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], len(u)).T / 20
+
+    run, _ = run_of(shared.simulate(3000, progress=False), tmp_path)
+    real, _ = run.batches.table(2700, 4, np.random.default_rng(0))
+    learned = emulator.Emulator(run.batches, real, torch.device("cpu"))
+    learned.train(real.take(np.arange(256)), 800, lambda progress: None)
+    parameters, values = learned.draw(4000, all_usable=True)
+    transform, features = run.batches.codec.transform, run.batches.features
+    expected = signals(*transform[features.parameters.var].to_user(parameters).T)
+    noise = transform[features.data.var].to_user(values).T - expected
+    assert noise.std(1) == pytest.approx(0.05, rel=0.15)
+    assert np.corrcoef(noise)[0, 1] == pytest.approx(0.9, abs=0.05)
+
+
 def test_a_run_with_an_emulator_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(emulation, "FEWEST_STEPS", 8)
     dataset = linear.simulate(150, progress=False)
