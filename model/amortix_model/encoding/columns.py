@@ -36,7 +36,7 @@ class Columns:
         squashed = standard if self.knee is None else squash(standard, self.knee[which])
         return np.where(self.labels[which] > 0, values, squashed) if self.labels.any() else squashed
 
-    def unsquashed(self, squashed: Tokens, which: Ints | int) -> Tokens:
+    def unsquashed(self, squashed: Tokens, which: Ints | int | slice) -> Tokens:
         standard = squashed if self.knee is None else self.knee[which] * np.sinh(squashed / self.knee[which])
         return np.asarray(self.centre[which] + self.spread[which] * standard)
 

@@ -12,6 +12,7 @@ from amortix_model.encoding.fixed_shape import FixedShape, column_variables, par
 from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, Tokens
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
+from amortix_model.encoding.principal_axes import PrincipalAxes, missing_block
 
 # A link's guess is a row of these, and then each label's prior probability. Its mixture is set relative to CENTRE
 # and SPREAD, and is multiplied by a normal with the mean READING and this PRECISION, which stands for a stated prior.
@@ -28,6 +29,8 @@ ZOOM = "scales.zoom"
 PRECISION_ROOT = "scales.precision_root"
 # Only with `partners`: the columns that each one is predicted from directly.
 PARTNERS = "scales.partners"
+# Only with `principal_axes`: the matrix that whitens the columns, with their means as its last row.
+AXES = "scales.axes"
 
 # For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.
 WHITENING = "scales.whitening"
@@ -52,9 +55,11 @@ def plain_scales(layout: Layout, config: NetworkSettings) -> dict[str, Tokens]:
         {WHITENING: np.eye(config.row_width + 1, config.row_width, dtype=np.float32)} if config.long_tables else {}
     )
     partners = {PARTNERS: partners_by_place(layout)} if config.reads_partners else {}
+    axes = {AXES: np.eye(count + 1, count, dtype=np.float32)} if config.reads_axes else {}
     return {
         **whitening,
         **partners,
+        **axes,
         CENTRES: np.zeros(count, np.float32),
         SPREADS: np.ones(count, np.float32),
         KNEES: np.full(count, USUAL_KNEE, np.float32),
@@ -90,6 +95,7 @@ class Features:
             if pooled
             else FixedShape(layout, self.data, scales[ROOTS], scales.get(PARTNERS, np.zeros((len(var), 0), np.float32)))
         )
+        self._axes = PrincipalAxes(self.data, scales[AXES]) if config.reads_axes else None
         # The latents come first, so that a latent's column is its link.
         settings = [i for i in layout.parameters if not layout.is_latent[i]]
         var = np.array([*layout.latents, *settings], np.int64)
@@ -119,6 +125,8 @@ class Features:
         stated = [mean / self._prior_spreads, narrowed, -0.2 * np.log1p(1e-7 - narrowed)]
         labels = 2 * (priors - self.default_priors)[..., 2:][:, self.default_priors[:, 2:] > 0]
         parts = [self.observed.features(states), self.parameters.features(known), *stated, labels]
+        if self._axes:
+            parts.append(self._axes.features(states))
         if self._starts_linear:  # As the network's first estimate has them: in the latents' own spreads.
             mean, error = self._linear_estimates(parts[0]).transpose(2, 0, 1)
             centre, spread = self.parameters.centre[: self.latents], self.parameters.spread[: self.latents]
@@ -147,7 +155,8 @@ class Features:
         stated = 3 * self.latents + int((self.default_priors[:, 2:] > 0).sum())
         priors = np.full(stated, 0.05 * max(stated, 1) ** -0.5)
         start = np.full(2 * self.latents * self._starts_linear, 0.01)
-        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors, start])
+        axes = np.full(2 * len(self.data) * bool(self._axes), 0.3 * len(self.data) ** -0.5)
+        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors, axes, start])
 
     def estimates(self, token: Tokens, states: Tokens) -> Tokens:
         """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values.
@@ -178,10 +187,8 @@ class Features:
         """Its value, and the variance that the missing columns add. They are taken as jointly normal with the rest."""
         shifts, variances = numbers @ self._slopes, missing @ self._slopes**2
         if self._precision is not None and len(rows := np.flatnonzero(missing.any(1))):
-            lacks = missing[rows, :, None]
+            lacks, block = missing_block(self._precision, missing[rows])
             observed = numbers[rows] * (1 - missing[rows])
-            lacks = lacks[:1] if (lacks == lacks[0]).all() else lacks
-            block = self._precision * (lacks * lacks.swapaxes(1, 2)) + np.eye(len(self.data)) * (1 - lacks)
             solved = np.linalg.solve(block, lacks * self._slopes)
             shifts[rows] = (observed[:, None] @ (self._slopes - self._precision @ solved))[:, 0]
             variances[rows] = (self._slopes * solved).sum(1).clip(min=0)

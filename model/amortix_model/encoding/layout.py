@@ -65,6 +65,9 @@ class NetworkSettings(Protocol):
     @property
     def reads_partners(self) -> bool: ...
 
+    @property
+    def reads_axes(self) -> bool: ...
+
 
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""

@@ -28,6 +28,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     With `linear_start`, it does so too, and that estimate starts from the data's linear one.
     With `partners`, a value of a fixed shape is predicted directly from the other outputs at its place, or without a
     grid from the two that are closest to it.
+    With `principal_axes`, it is also told a fixed shape's scores on those.
     """
 
     width: int = 64
@@ -48,6 +49,7 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     first_estimate: bool | UnsetType = UNSET
     linear_start: bool | UnsetType = UNSET
     partners: bool | UnsetType = UNSET
+    principal_axes: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -74,6 +76,10 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def reads_partners(self) -> bool:
         return self.partners is True and self.encoder == "fixed"
+
+    @property
+    def reads_axes(self) -> bool:
+        return self.principal_axes is True and self.encoder == "fixed"
 
     @property
     def reads_cycles(self) -> bool:

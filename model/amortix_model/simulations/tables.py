@@ -11,6 +11,7 @@ from amortix.spec.arrays import NO_VALUE
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.features import (
+    AXES,
     CENTRES,
     ERRORS,
     KNEES,
@@ -23,9 +24,10 @@ from amortix_model.encoding.features import (
     Features,
     plain_scales,
 )
-from amortix_model.encoding.fixed_shape import has_root
+from amortix_model.encoding.fixed_shape import SHORTEST_SUMMARIZED, column_variables, has_root
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
+from amortix_model.encoding.principal_axes import learn_whitening
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import Stored
 
@@ -108,6 +110,18 @@ def has_precise_estimates(stored: Stored, codec: Codec, config: NetworkConfig) -
     return bool((errors < LEAST_ERROR * plain_scales(codec.layout, config)[ERRORS]).any())
 
 
+def has_faint_axes(stored: Stored, codec: Codec, config: NetworkConfig) -> bool:
+    """Whether the data vary far less in some direction than a column does, as slight noise on a smooth curve does."""
+    layout = codec.layout
+    var = column_variables(layout)
+    # Counts and longer series have features of their own that show their noise.
+    is_summarized = len(layout.covariates) == 1 and len(layout.covariates[0].values) >= SHORTEST_SUMMARIZED
+    if is_summarized or layout.is_count[var].any() or len(var) > min(MOST_IMPUTED, len(stored.rows) / ROWS_A_SLOPE):
+        return False
+    features = Features(layout, config, learn_scales(stored, codec, config))
+    return learn_whitening(features.data, table_of(stored, codec, features).data)[1]
+
+
 def learn_scales(
     stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False, estimated: bool = False
 ) -> dict[str, Tokens]:
@@ -153,6 +167,8 @@ def learn_scales(
         centres, spreads = _trimmed_moments(np.exp(rates * values[:, rooted]))
         least = LEAST_ROOT * np.exp(-transform.centre[rooted] / 2)
         scales[ROOTS][:, rooted] = rates, centres, _not_magnified(var[rooted], spreads, least)
+    if config.reads_axes:
+        scales[AXES], _ = learn_whitening(features.data, table.data)
     if not pooled and len(values) >= ROWS_A_SLOPE * len(var):
         numbers = features.data.numbers(table.data).astype(np.float64)
         latents = np.flatnonzero(features.parameters.labels[: features.latents] == 0)

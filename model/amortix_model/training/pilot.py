@@ -1,4 +1,4 @@
-"""What a run takes from some first simulations: the scales of their data, and whether a linear fit serves."""
+"""What a run takes from some first simulations: the scales of their data, and which inputs the network needs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from amortix_model.encoding.context import by_variable
 from amortix_model.encoding.layout import Floats, Tokens
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import learn_scaling
-from amortix_model.simulations.tables import has_precise_estimates, learn_scales
+from amortix_model.simulations.tables import has_faint_axes, has_precise_estimates, learn_scales
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.config import TrainConfig
 
@@ -59,9 +59,11 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
     scaling = learn_scaling(codec, values, wide=True)
     codec = Codec(variables, scaling)
     is_focused = bool(training_data.proposal)
-    is_open = network.encoder == "fixed" and network.linear_start is UNSET and not is_focused
-    if is_open and has_precise_estimates(stored, codec, network):
-        network = replace(network, linear_start=True)
+    if network.encoder == "fixed" and not is_focused:
+        if network.linear_start is UNSET and has_precise_estimates(stored, codec, network):
+            network = replace(network, linear_start=True)
+        if network.principal_axes is UNSET and not network.starts_linear and has_faint_axes(stored, codec, network):
+            network = replace(network, principal_axes=True)
     scales = learn_scales(stored, codec, network, is_focused, training_data.estimated)
     return Pilot(scaling, scales, _notes(codec, values), network)
 
