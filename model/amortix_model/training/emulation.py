@@ -21,7 +21,7 @@ from amortix_model.training.emulator import STREAM, Emulator
 
 # The cost of a draw, and its error, grow with the columns.
 MOST_COLUMNS = 64
-# It starts when the training rows have gained so many more nats than the held-out ones, in the first half of a run.
+# It starts when the training rows have gained so many more nats than the held-out ones, with a third of a run left.
 MOST_GAP = 0.05
 # Over a small part of the prior an emulator is accurate, so there it starts at once if a run has so many passes left.
 MOST_PASSES = 40
@@ -55,7 +55,7 @@ class Emulation(Callback):
         assert isinstance(record, Record)
         left = record.total_steps - record.step
         is_scored = bool(record.held_out_losses) and record.held_out_losses[-1][0] == record.step
-        if record.emulator_steps or not is_scored or left < record.step or STEP_SHARE * left < FEWEST_STEPS:
+        if record.emulator_steps or not is_scored or 2 * left < record.step or STEP_SHARE * left < FEWEST_STEPS:
             return
         held_out = record.held_out_losses[-1][1]
         gap = held_out - float(np.mean(self._stopping.score(self._trained_on)))
