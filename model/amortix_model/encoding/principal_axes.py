@@ -24,9 +24,9 @@ class PrincipalAxes:
     def features(self, states: Tokens) -> Tokens:
         """The scores, and the log mean square of the first one, two and so on. What is missing takes its mean."""
         is_number = self._columns.labels == 0
-        numbers = np.where(is_number, states, 0).astype(np.float64)
+        numbers = self._columns.unsquashed(np.where(is_number, states, np.float32(0)), slice(None))
         missing = np.isnan(numbers)
-        centred = np.where(is_number & ~missing, self._columns.unsquashed(numbers, slice(None)) - self._means, 0.0)
+        centred = np.where(is_number & ~missing, numbers.astype(np.float64) - self._means, 0.0)
         if len(rows := np.flatnonzero(missing.any(1))):
             lacks, block = missing_block(self._precision, missing[rows])
             pulls = (centred[rows] @ self._precision).reshape(len(block), -1, len(self._means)).swapaxes(1, 2)
