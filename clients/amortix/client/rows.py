@@ -24,7 +24,7 @@ def rows_token(card: Card, outputs: Sequence[tuple[Variable, Any]], conditions: 
         names = ", ".join(v.name for v in card.data)
         raise InvalidInput(f"conditions come with the outputs of their trials; give {names}", next(iter(conditions)))
     if most := outputs[0][0].trials:
-        check_row_count(max(getattr(given, "shape", ())[:1] or [0] for _, given in outputs)[0], most, "context")
+        check_row_count(max(getattr(given, "shape", ())[:1] or (0,) for _, given in outputs)[0], most, "context")
     return Token(rows=_rows(outputs, _conditions(card, conditions)))
 
 
