@@ -113,6 +113,14 @@ class Links:
             )
         return self.number_log_density(j, plan.heads.numbers(raw, 1.0), places)
 
+    def log_densities_within(self, places: Floats) -> Floats:
+        """[n, latents]: the part of `log_densities` that the default prior gives within a whole number's stretch."""
+        logs = np.zeros(places.shape)
+        for j in np.flatnonzero(self.plan.is_count).tolist():
+            stretch = count_stretch(self.plan.transform[j], places[:, j])
+            logs[:, j] = log_density_within(self.defaults[j], stretch, places[:, j])
+        return logs
+
     def number_log_density(self, j: int, head: Mixture, places: Floats) -> Floats:
         if not self.plan.is_count[j]:
             return np.asarray(head.log_density(2 * places - 1) + np.log(2))

@@ -42,6 +42,8 @@ FAR_TAIL, MOST_IN_TAIL = 1e-4, 0.15
 # A prior vaguer than the declared one blows up the network's error beyond this tail. That has decided an SD which is so
 # many times that of the answer without the tail, and of the network's own.
 NEAR_TAIL, OVER_BULK, OVER_NETWORK = 1e-2, 1.5, 2.0
+# A nearly certain count has all of its SD from the tail, under any prior.
+LEAST_COUNT_SD = 0.25
 # A normal that only warps a latent is this much wider than its posterior.
 WARP_WIDTH = 1.5
 SCORES = np.linspace(-6, 6, 25)
@@ -231,12 +233,15 @@ class Reweighting:
         return any(latent.trust < 1 for latent in self.prior.latents)
 
     def _far_tail(self, weighed: Weighed) -> str:
-        if weighed.weights @ self._in_tail(weighed.links, FAR_TAIL) < MOST_IN_TAIL and not self._is_blown_up(weighed):
+        if weighed.weights @ self._in_tail(weighed, FAR_TAIL) < MOST_IN_TAIL and not self._is_blown_up(weighed):
             return ""
         return "the answer would rest on the far tail of the network's density, which training hardly shapes"
 
-    def _in_tail(self, links: Floats, tail: float) -> Bools:
-        squares = 1 + 2 * (self.network_links.mean(0) - links)
+    def _in_tail(self, weighed: Weighed, tail: float) -> Bools:
+        """A whole number goes by its probability. Where a place lies within its stretch means nothing."""
+        within = self.links.log_densities_within
+        falls = self.network_links.mean(0) - weighed.links
+        squares = 1 + 2 * (falls - self.is_observed * (within(self.from_network).mean(0) - within(weighed.places)))
         size = len(self.var)
         is_far = squares.sum(1) > special.chdtri(size, tail)
         return np.asarray(is_far | (squares.max(1) > special.chdtri(1, tail / size)))
@@ -247,9 +252,10 @@ class Reweighting:
         answer, network = (
             self.links.plan.transform.to_user(2 * places - 1).T for places in (weighed.places, self.from_network)
         )
-        in_bulk = weighed.weights * ~self._in_tail(weighed.links, NEAR_TAIL) + 1e-300
+        in_bulk = weighed.weights * ~self._in_tail(weighed, NEAR_TAIL) + 1e-300
         whole, bulk = (weighted_moments(answer, weights)[1] for weights in (weighed.weights, in_bulk))
-        return bool((self._is_declared & (whole > OVER_BULK * bulk) & (whole > OVER_NETWORK * network.std(1))).any())
+        usual = np.maximum(network.std(1), LEAST_COUNT_SD * self.links.plan.is_count)
+        return bool((self._is_declared & (whole > OVER_BULK * bulk) & (whole > OVER_NETWORK * usual)).any())
 
 
 def _warp(mean: float, sd: float) -> LatentPrior:
