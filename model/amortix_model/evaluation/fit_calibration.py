@@ -47,9 +47,11 @@ def calibrate_fit(model: Model, source: PointSource, simulations: int, distinct:
     ranges = size_ranges(model.card.limits)
     found = []
     for low, high in ranges:
-        # Long tables are dear, so there are fewer.
-        count = min(simulations, max(FEWEST_LONG, simulations * LONG // high)) if model.has_long_tables else simulations
-        records, parameters = _replayed(model, source, rng.integers(low, high + 1, count), rng)
+        count, least = simulations, low
+        if model.has_long_tables and high > LONG:
+            # Long tables are dear, so there are fewer. The network's error shows most in the longest.
+            count, least = min(simulations, max(FEWEST_LONG, simulations * LONG // high)), max(low, 3 * high // 4)
+        records, parameters = _replayed(model, source, rng.integers(least, high + 1, count), rng)
         found.append(records)
     share = min(distinct / simulations, 1) or 1
     leeway, scores = fit_leeway(np.concatenate(found), SCORE, share)
@@ -154,5 +156,6 @@ def _quantiles(scores: Floats, distinct: int) -> Floats:
     levels = np.array(LEVELS)
     last = min(FEWEST_BEYOND / distinct, 0.5)
     extended = np.maximum(np.quantile(scores, 1 - last) / -np.log(last), 1) * -np.log(levels)
-    measured = np.quantile(scores, 1 - levels)
+    # By this method a new score exceeds a quantile at just its level, on average, however few the scores.
+    measured = np.quantile(scores, 1 - levels, method="weibull")
     return np.asarray(np.where(levels < last, np.maximum(measured, extended), measured))

@@ -28,8 +28,7 @@ from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import ALARM_LEVEL
 from amortix_model.inference.model import Encoded, Model
 from amortix_model.inference.signs import CLIP, FAR, Finding, strongest
-from amortix_model.inference.table_fit import LONGEST_REPLAY
-from amortix_model.runtime.chain import ChainRunner
+from amortix_model.inference.table_fit import LONGEST_REPLAY, TableCheck
 
 ANYWHERE = ""
 ROW = Covariate("row")
@@ -190,8 +189,8 @@ class _Scores:
         points = encoded.context.points
         frame = model.frame([encoded])
         if is_table(model, encoded):
-            assert isinstance(model.runner, ChainRunner)
-            raw = model.runner.within_rows(encoded.memory)[0][None]
+            assert isinstance(model.fit_check, TableCheck)
+            raw = model.fit_check.within_rows(encoded.memory)[0][None]
             real = np.ones(raw.shape[:2], bool)
             answers = Answers(model.layout, model.runner.output_heads, raw, points[None], real, frame)
             scores = cls(model, encoded.context.inputs, points, answers, np.random.default_rng(0).random(len(points)))

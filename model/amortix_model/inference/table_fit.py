@@ -1,6 +1,6 @@
 """The fit check of a table as a whole, which costs less than a replay and sees the shape of a distribution.
 
-Each value is placed in the distribution that the whole table predicts for its row's conditions and earlier values.
+Each value is placed in its distribution given its row's conditions and earlier values, at the table's likely latents.
 Smooth tests (Neyman 1937) then ask whether the places are uniform, and independent of all that else is in the row.
 """
 
@@ -66,12 +66,44 @@ class TableCheck(FitCheck):
             findings[row, [SCORE, EXTREME]] = self._score(memories[row], contexts[row])
         return raw, memories, lambda: findings
 
+    def within_rows(self, memory: Memory) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
+        """As the runner's, at latents that fit well. Those alone decide a row, whatever the table's size and gaps."""
+        return self.runner.within_rows(memory, self.likely_parameters(memory))
+
+    def likely_parameters(self, memory: Memory) -> Tokens:
+        """Each unknown latent in turn takes its mode given those before, since a mean may lie between two modes."""
+        layout, heads = self.codec.layout, self.runner.output_heads
+        known = memory.state.known.copy()
+        for column in np.flatnonzero(np.isnan(known[0])).tolist():
+            var = layout.latents[column]
+            transform = self.codec.transform[var]
+            if layout.dependence.is_fixed(column, np.isnan(known[0]), layout.latents):
+                known[0, column] = transform.forward(self._last_share(known, var))
+                continue
+            raw = self.runner.of_latent(memory, known, column)[0].astype(np.float64)
+            if count := layout.label_counts[var]:
+                known[0, column] = heads.categories(raw).log_weight[:count].argmax()
+            else:
+                head = heads.numbers(raw, 1.0)
+                peaks = head.mean.clip(-1, 1)
+                peaks = transform.rounded(peaks) if layout.is_count[var] else peaks
+                known[0, column] = peaks[head.log_density(peaks).argmax()]
+        return np.asarray(known)
+
+    def _last_share(self, known: Tokens, var: int) -> Floats:
+        """In the user's units: what the other shares of its vector leave."""
+        parameters = self.runner.features.parameters.var
+        values = np.full((1, len(self.codec.layout.variables)), np.nan)
+        values[:, parameters] = self.codec.transform[parameters].to_user(known.astype(np.float64))
+        self.codec.layout.dependence.fill_shares(values, [var], values[0].copy())
+        return np.asarray(values[0, var])
+
     def _score(self, memory: Memory, context: Context) -> float:
         """Roughly minus the log of a p-value."""
         points = context.points[None]
         runner = self.runner
         count = points.shape[1]
-        raw, table, (row, column) = runner.within_rows(memory)
+        raw, table, (row, column) = self.within_rows(memory)
         frame = self.codec.scaler.frame(points, np.array([count]))
         answers = Answers(runner.layout, runner.output_heads, raw[None], points, np.ones((1, count), bool), frame)
         jitter = seeded_by(memory.tokens[runner.layout.header_size :]).random((count,))

@@ -96,8 +96,8 @@ class ChainRunner:
         """With the data among `tokens` [states, some, columns]."""
         return self.features.observed.extended(states, self._cells(tokens), views, self._embed)
 
-    def within_rows(self, memory: Memory) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
-        """For pooled rows: each value's distribution, given the whole context and what comes before it in its row.
+    def within_rows(self, memory: Memory, known: Tokens) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
+        """For pooled rows: each value's distribution, given the `known` parameters and what comes before it in its row.
 
         Then the context as a table, and each value's place in that.
         """
@@ -106,10 +106,8 @@ class ChainRunner:
         assert isinstance(observed, PooledRows)
         cells = self._cells(memory.tokens[None])
         table, row, _ = observed.table(cells)
-        states, known, priors, summary, estimates = memory.state
-        # The latents' summary serves data too, unless some latent is known.
-        if not np.isnan(known[:, : features.latents]).all():
-            summary, estimates = self.summarized(states, known, priors)
+        priors = memory.state.priors
+        summary, estimates = self.summarized(memory.state.states, known, priors)
         distributions = np.empty((observed.outputs, len(table), self.output_heads.size), np.float32)
         earlier = table.copy("F")
         for column in reversed(range(observed.outputs)):
@@ -121,6 +119,14 @@ class ChainRunner:
                 some = slice(start, start + link_group(self))
                 distributions[column, some] = self.linked(summary[None], told[None, some], guesses, link)[0]
         return distributions[cells.column, row], table, (row, cells.column)
+
+    def of_latent(self, memory: Memory, known: Tokens, column: int) -> Tokens:
+        """A latent's distribution, given the context and the `known` parameters."""
+        states, _, priors, summary, estimates = memory.state
+        link, first = np.array([column]), np.zeros(1, np.int64)
+        told = self.features.told(known, self.beside(states, first, link, self._closing[0]))
+        guesses = self.features.guesses(link, first, estimates, priors)
+        return np.asarray(self.linked(summary[None], told[None], guesses[None], link)[0])
 
     def summarized(self, states: Tokens, known: Tokens, priors: Tokens) -> tuple[Tokens, Tokens]:
         """The summaries, and the latents' linear estimates."""
