@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from amortix.spec.errors import InvalidInput
-from amortix.spec.wire import Series
+from amortix.spec.wire import Series, Token
 from amortix_model.encoding import layout as col
 from amortix_model.encoding.context import Context, by_variable
 from amortix_model.encoding.layout import Floats, Layout
@@ -74,6 +74,17 @@ def _has_shared_places(layout: Layout, group: Sequence[int], points: Floats) -> 
         return False
     variables = Counter(key[1:] for key in counts)
     return any(count > 1 and variables[key[1:]] > 1 for key, count in counts.items())
+
+
+def check_tables_overlap(layout: Layout, tokens: Sequence[Token]) -> None:
+    """Refuses equally long tables of trials that have no output in common, since they may be one table's columns."""
+    earlier: dict[int, set[int]] = {}
+    for position, token in enumerate(tokens):
+        if token.rows and (length := len(next(iter(token.rows.values())))):
+            outputs = {layout.index[name] for name in token.rows if name in layout.index}
+            if (others := earlier.setdefault(length, outputs)).isdisjoint(outputs):
+                raise unknown_pairing(layout, sorted(others | outputs), f"context[{position}]")
+            others |= outputs
 
 
 def unknown_pairing(layout: Layout, variables: Sequence[int], field: str) -> InvalidInput:

@@ -23,6 +23,7 @@ from amortix_model.encoding.calendar import with_periods
 from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Bools, Floats
+from amortix_model.encoding.pairing import check_tables_overlap
 from amortix_model.encoding.places import check_places, trained_values
 from amortix_model.encoding.plain_cells import PlainCells
 from amortix_model.encoding.row_numbers import number_context, number_queries, number_targets
@@ -116,6 +117,7 @@ class Reader:
             beliefs = beliefs.knowing(with_periods(self.layout, points, beliefs.known, stated))
         loose = number_context(self.layout, points)
         if self.layout.trials:
+            check_tables_overlap(self.layout, tokens)
             check_row_count(int(points[:, col.POINT_ROW].max(initial=0)), self.layout.trials, "context")
         context = Context.of(points, beliefs, frozenset(stated), inputs, missing, tuple(failed), loose, turns)
         self.scaler.check(context)
