@@ -13,6 +13,7 @@ from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, 
 from amortix_model.encoding.observed import Observed
 from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.encoding.principal_axes import PrincipalAxes, missing_block
+from amortix_model.encoding.residuals import Residuals, plain_factors
 
 # A link's guess is a row of these, and then each label's prior probability. Its mixture is set relative to CENTRE
 # and SPREAD, and is multiplied by a normal with the mean READING and this PRECISION, which stands for a stated prior.
@@ -31,8 +32,11 @@ PRECISION_ROOT = "scales.precision_root"
 PARTNERS = "scales.partners"
 # Only with `principal_axes`: the matrix that whitens the columns, with their means as its last row.
 AXES = "scales.axes"
+# Only with `residuals`: a factor model of the columns.
+FACTORS = "scales.factors"
 
 # For long tables: the matrix that whitens the rows' mean embedding, with the offsets as its last row.
+# Those of several pools stand side by side.
 WHITENING = "scales.whitening"
 # The mean embedding of fewer rows than about this is shrunk, so that its noise is no larger.
 FEW_ROWS = 32
@@ -51,15 +55,16 @@ def default_spreads(layout: Layout, var: Ints) -> Tokens:
 def plain_scales(layout: Layout, config: NetworkSettings) -> dict[str, Tokens]:
     """Those that change nothing."""
     count = len(data_variables(layout, config.encoder == "pooled"))
-    whitening = (
-        {WHITENING: np.eye(config.row_width + 1, config.row_width, dtype=np.float32)} if config.long_tables else {}
-    )
+    width = config.row_width
+    whitening = {WHITENING: np.tile(np.eye(width + 1, width, dtype="f4"), config.pools)} if config.long_tables else {}
     partners = {PARTNERS: partners_by_place(layout)} if config.reads_partners else {}
     axes = {AXES: np.eye(count + 1, count, dtype=np.float32)} if config.reads_axes else {}
+    factors = {FACTORS: plain_factors(count)} if config.reads_residuals else {}
     return {
         **whitening,
         **partners,
         **axes,
+        **factors,
         CENTRES: np.zeros(count, np.float32),
         SPREADS: np.ones(count, np.float32),
         KNEES: np.full(count, USUAL_KNEE, np.float32),
@@ -91,11 +96,12 @@ class Features:
         var = data_variables(layout, pooled)
         self.data = Columns(var, layout.label_counts[var], scales[CENTRES], scales[SPREADS], scales[KNEES])
         self.observed: Observed = (
-            PooledRows(layout, self.data, config.row_width, config.long_tables)
+            PooledRows(layout, self.data, config)
             if pooled
             else FixedShape(layout, self.data, scales[ROOTS], scales.get(PARTNERS, np.zeros((len(var), 0), np.float32)))
         )
         self._axes = PrincipalAxes(self.data, scales[AXES]) if config.reads_axes else None
+        self.residuals = Residuals(layout, self.data, scales[FACTORS]) if config.reads_residuals else None
         # The latents come first, so that a latent's column is its link.
         settings = [i for i in layout.parameters if not layout.is_latent[i]]
         var = np.array([*layout.latents, *settings], np.int64)
@@ -127,6 +133,8 @@ class Features:
         parts = [self.observed.features(states), self.parameters.features(known), *stated, labels]
         if self._axes:
             parts.append(self._axes.features(states))
+        if self.residuals:
+            parts.append(self.residuals.features(states))
         if self._starts_linear:  # As the network's first estimate has them: in the latents' own spreads.
             mean, error = self._linear_estimates(parts[0]).transpose(2, 0, 1)
             centre, spread = self.parameters.centre[: self.latents], self.parameters.spread[: self.latents]
@@ -147,8 +155,13 @@ class Features:
         mean = self.observed.pooled(states)
         if self._whitening is None:
             return mean
-        rows = states[:, :1]
-        return np.asarray((mean @ self._whitening[:-1] + self._whitening[-1]) * np.sqrt(rows / (rows + FEW_ROWS)))
+        assert isinstance(self.observed, PooledRows)
+        sizes = self.observed.pool_sizes(states).T[..., None]
+        # A few incomplete rows among many complete ones tell little, so their pool counts by its share.
+        weights = sizes / (sizes.cumsum(0) + FEW_ROWS)
+        weights[0] = np.sqrt(weights[0])
+        pools = zip(np.hsplit(mean, len(sizes)), np.hsplit(self._whitening, len(sizes)), weights, strict=True)
+        return joined([(own @ to[:-1] + to[-1]) * weight for own, to, weight in pools])
 
     def token_sd(self) -> Tokens:
         """For the weights that read each feature of `token`."""
@@ -156,7 +169,8 @@ class Features:
         priors = np.full(stated, 0.05 * max(stated, 1) ** -0.5)
         start = np.full(2 * self.latents * self._starts_linear, 0.01)
         axes = np.full(2 * len(self.data) * bool(self._axes), 0.3 * len(self.data) ** -0.5)
-        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors, axes, start])
+        residuals = np.full(self.residuals.size, 0.3 * self.residuals.size**-0.5) if self.residuals else axes[:0]
+        return joined([self.observed.initial_sd(), self.parameters.initial_sd(0.3), priors, axes, residuals, start])
 
     def estimates(self, token: Tokens, states: Tokens) -> Tokens:
         """[states, latents, 2]: each linear estimate, and its error, which grows with the missing values.

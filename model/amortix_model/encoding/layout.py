@@ -68,6 +68,15 @@ class NetworkSettings(Protocol):
     @property
     def reads_axes(self) -> bool: ...
 
+    @property
+    def reads_residuals(self) -> bool: ...
+
+    @property
+    def reads_patterns(self) -> bool: ...
+
+    @property
+    def pools(self) -> int: ...
+
 
 class Layout:
     """Every row starts with a header: one blank token, then one token for each latent and setting."""
@@ -87,6 +96,8 @@ class Layout:
         if not self.data:
             raise InvalidInput("declare at least one data variable", "variables")
         self.numbers_rows = len(self.data) > 1
+        if network and network.reads_patterns and not self.numbers_rows:
+            raise InvalidInput("only rows of several outputs have these; leave this out", "network.missing_patterns")
         # Whether a row's values go through the buffer one directly after another.
         self.by_row = self.reads_rows and self.numbers_rows
         self.row_groups = [[self.index[v.name] for v in group] for group in row_groups(variables)]

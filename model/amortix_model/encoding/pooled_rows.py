@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined, squash
-from amortix_model.encoding.layout import Bools, Ints, Layout, Tokens
+from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, Tokens
+from amortix_model.encoding.missing_patterns import MissingPatterns
 from amortix_model.encoding.observed import Cells, Observed, Views
 
 # Below every squashed value, for the extremes of no values.
@@ -22,11 +23,12 @@ class PooledRows(Observed):
 
     A row's columns are its outputs, and then its `conditions`. A row that holds nothing is NaN in all of them.
 
-    If `standardized`, rows are embedded relative to their context's own centre and spread, which the state holds too.
+    A long table's rows are embedded relative to their context's own centre and spread, which the state holds too.
     The mean embedding then tells only a shape, which changes slowly with the latents, and so is learned precisely.
+    With two pools, the first has the complete rows, so that other rows do not dilute what they tell.
     """
 
-    def __init__(self, layout: Layout, outputs: Columns, width: int, standardized: bool) -> None:
+    def __init__(self, layout: Layout, outputs: Columns, config: NetworkSettings) -> None:
         assert outputs.knee is not None
         self.outputs = len(outputs)
         self._labels = np.array([len(c.labels or ()) for c in layout.covariates], np.int64)
@@ -41,14 +43,17 @@ class PooledRows(Observed):
         )
         self._column = np.zeros(len(layout.variables), np.int64)
         self._column[outputs.var] = np.arange(len(outputs))
-        self._standardized = np.flatnonzero((outputs.labels == 0) & standardized)
+        self._standardized = np.flatnonzero((outputs.labels == 0) & config.long_tables)
+        self._pools = config.pools
+        self._patterns = MissingPatterns(outputs.labels[: self.outputs * config.reads_patterns])
         nothing = np.full((1, 0, len(columns)), np.nan, np.float32)
         self.row_size = self.row_features(nothing).shape[-1]
-        self._sums = self.row_size + len(columns)
+        self._complete = self.row_size + len(columns)
+        self._sums = self._complete + self._patterns.size
         self._own = self._sums + 2 * len(columns)
         self._scales = self._own + len(columns)
         self._embedded = self._scales + 2 * len(self._standardized)
-        self.empty = joined([self.of_table(nothing)[0], np.zeros((1, width))])
+        self.empty = joined([self.of_table(nothing)[0], np.zeros((1, config.pools * config.row_width))])
 
     def conditions(self, x: Tokens) -> Tokens:
         """Covariates on the network's scale, from -1 to 1, as columns: a label is its position."""
@@ -112,13 +117,15 @@ class PooledRows(Observed):
             scales = scales + self._scales_of(sums, finished[order] % STRIDE == 0, owner, len(states))
             extended[:, self._scales : self._embedded] = scales[views.owner]
             embedded = embed(self._standardize(np.array(sums[:, : self.row_size], order="C"), scales[owner]))
+            if self._pools > 1:
+                embedded = (self.pool_sizes(sums)[..., None] * embedded[:, None]).reshape(len(sums), -1)
             self._add(extended, sums, extremes, embedded, owner, start, end)
         return extended
 
     def features(self, states: Tokens) -> Tokens:
         size = len(self.columns)
-        rows, totals, counts, labels, squares, extremes = np.split(
-            states[:, : self._own], [1, 1 + size, 1 + 2 * size, self.row_size, self._sums], 1
+        rows, totals, counts, labels, squares, patterns, extremes = np.split(
+            states[:, : self._own], [1, 1 + size, 1 + 2 * size, self.row_size, self._complete, self._sums], 1
         )
         some = np.maximum(counts, 1)
         mean = totals / some
@@ -136,6 +143,7 @@ class PooledRows(Observed):
                 0.5 * np.log1p(counts) - 1,
                 shares,
                 *sizes,
+                *self._patterns.features(patterns, rows),
                 states[:, self._scales : self._embedded],
             ]
         )
@@ -145,7 +153,22 @@ class PooledRows(Observed):
         return np.full(count, 0.4 * count**-0.5, np.float32)
 
     def pooled(self, states: Tokens) -> Tokens:
-        return np.asarray(states[:, self._embedded :] / np.maximum(states[:, :1], 1))
+        sizes = np.maximum(self.pool_sizes(states), 1)
+        totals = states[:, self._embedded :]
+        return np.asarray(totals / sizes.repeat(totals.shape[1] // self._pools, 1))
+
+    def pool_sizes(self, states: Tokens) -> Tokens:
+        """[states, pools]: how many rows each has."""
+        if self._pools == 1:
+            return states[:, :1]
+        complete = states[:, self._complete]
+        return np.column_stack([complete, states[:, 0] - complete])
+
+    def in_pools(self, rows: Tokens) -> Tokens:
+        """[tables, pools, rows]: 1 where a row of tables [tables, rows, columns] belongs to a pool."""
+        lacks = np.isnan(rows[..., : self.outputs])
+        is_there, is_complete = ~lacks.all(2), ~lacks.any(2)
+        return np.stack([is_complete, is_there & ~is_complete] if self._pools > 1 else [is_there], 1, dtype=np.float32)
 
     def usual_values(self, states: Tokens, few_rows: int) -> Tokens:
         """[states, outputs, 2]: the centre and spread that a context suggests. Few rows say less."""
@@ -169,7 +192,7 @@ class PooledRows(Observed):
         features = self.row_features(rows)
         numbers = features[..., 1 : 1 + len(self.columns)]
         both = joined([np.where(np.isfinite(rows), each, np.float32(NO_EXTREME)) for each in (numbers, -numbers)])
-        return joined([features, numbers**2]), both
+        return joined([features, numbers**2, *self._patterns.sums(rows, numbers)]), both
 
     def _scales_of(self, features: Tokens, is_context: Bools, owner: Ints, count: int) -> Tokens:
         """[count, some]: each standardized output's mean and log mean deviation, or zeros for no rows."""

@@ -111,7 +111,7 @@ class ChainNetwork:
         elif shapes.row_size:
             self.weights[FREQUENCIES] = Weight((shapes.row_size, config.row_width), sd=1.0)
         if shapes.row_size:
-            self.weights |= dense_weights("pool", config.row_width, width, False)
+            self.weights |= dense_weights("pool", config.pools * config.row_width, width, False)
         if self._estimated:
             self.weights |= dense_weights("estimate", width, 2 * self._estimated, gain=0.0)
             self.weights |= dense_weights("deviation", self._estimated, width, False, gain=0.5)
@@ -136,7 +136,7 @@ class ChainNetwork:
         }
         passes = {}
         if shapes.row_size:
-            context["pooled"] = ("states", row_width)
+            context["pooled"] = ("states", self.config.pools * row_width)
             passes["embed"] = Pass(
                 self.embed, {"rows": ("rows", shapes.row_size)}, {"rows_out": ("rows", row_width)}, ["rows"]
             )

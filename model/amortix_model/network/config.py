@@ -29,6 +29,9 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     With `partners`, a value of a fixed shape is predicted directly from the other outputs at its place, or without a
     grid from the two that are closest to it.
     With `principal_axes`, it is also told a fixed shape's scores on those.
+    With `residuals`, it is told how much of each output a factor model leaves.
+    With `missing_patterns`, it is told how many pooled rows hold each pair of outputs, and a long table's complete rows
+    are pooled apart from the rest.
     """
 
     width: int = 64
@@ -50,6 +53,8 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     linear_start: bool | UnsetType = UNSET
     partners: bool | UnsetType = UNSET
     principal_axes: bool | UnsetType = UNSET
+    residuals: bool | UnsetType = UNSET
+    missing_patterns: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.width, self.heads, self.hidden, self.components, self.x_octaves, self.value_octaves)
@@ -80,6 +85,19 @@ class NetworkConfig(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def reads_axes(self) -> bool:
         return self.principal_axes is True and self.encoder == "fixed"
+
+    @property
+    def reads_residuals(self) -> bool:
+        return self.residuals is True and self.encoder == "fixed"
+
+    @property
+    def reads_patterns(self) -> bool:
+        return self.missing_patterns is True and self.encoder == "pooled"
+
+    @property
+    def pools(self) -> int:
+        """How many mean embeddings there are."""
+        return 1 + (self.reads_patterns and self.long_tables)
 
     @property
     def reads_cycles(self) -> bool:

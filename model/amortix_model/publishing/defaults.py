@@ -97,6 +97,8 @@ def _chain_settings(schema: Schema, fixed_rows: bool) -> tuple[dict[str, Any], d
         series = sum(bool(variable.covariates) for variable in schema.data)
         if 1 < series <= MOST_PARTNERS or (not series and len(schema.data) > LEARNED_PARTNERS + 1):
             network["partners"] = True
+    elif len(schema.data) > 1:
+        network["missing_patterns"] = True
     if pooled and min(schema.points[0], limits.max_observations // len(schema.data)) > SHORT_TABLE:
         settings |= {
             "longest_row": SHORT_TABLE,

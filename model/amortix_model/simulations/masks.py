@@ -12,6 +12,8 @@ from amortix_model.encoding.layout import Bools, Ints, Layout, Tokens
 SHARE_DECLARED, SHARE_MARGINAL = 0.6, 0.25
 # Of the rows that ask for data: those that know no latent, and all.
 SHARE_NONE_KNOWN, SHARE_ALL_KNOWN = 0.5, 0.35
+# Of the tables of several outputs: those that lack cells at random, and those whose rows follow so many patterns.
+SHARE_CELLS, SHARE_PATTERNS, PATTERNS = 0.1, 0.25, 3
 
 
 def latent_times(asks_data: Bools, stated: Bools, parameters: int, rng: np.random.Generator) -> Tokens:
@@ -83,9 +85,25 @@ def _rows_mask(shape: tuple[int, ...], sizes: Ints, rng: np.random.Generator) ->
     seen = (np.arange(rows) < sizes)[..., None]
     if columns == 1:
         return seen
-    style = rng.random((count, 1, 1))
-    lost = rng.random((count, 1, columns))
-    return np.asarray(seen & np.where(style < 0.1, lost < 0.6, (style > 0.25) | (rng.random(shape, "f4") > lost**2)))
+    style = rng.random(count)
+    kept = np.ones(shape, bool)
+    cells, patterns = np.flatnonzero(style < SHARE_CELLS), np.flatnonzero(style > 1 - SHARE_PATTERNS)
+    kept[cells] = rng.random((len(cells), rows, columns), "f4") > rng.random((len(cells), 1, columns)) ** 2
+    kept[patterns] = _patterns(len(patterns), rows, columns, rng)
+    return np.asarray(seen & kept)
+
+
+def _patterns(count: int, rows: int, columns: int, rng: np.random.Generator) -> Bools:
+    """A few sets of columns, as where tables were joined or an output is dear. A set may have few rows, or none."""
+    # Each lacks one column at least, and keeps one. But the first is complete.
+    sizes = rng.integers(1, columns, (count, PATTERNS, 1))
+    sizes[:, 0] = columns
+    sets = rng.random((count, PATTERNS, columns)).argsort(2) < sizes
+    is_used = (rng.random((count, PATTERNS)) < 0.6) | (np.arange(PATTERNS) == 1)
+    shares = is_used * float(rows) ** -(1.3 * rng.random((count, PATTERNS)) ** 2)
+    ends = shares.cumsum(1)
+    which = (rng.random((count, rows, 1)) * ends[:, None, -1:] > ends[:, None]).sum(2)
+    return np.asarray(sets[np.arange(count)[:, None], which])
 
 
 def earlier_in_row(column: Ints, columns: int, rng: np.random.Generator) -> Bools:

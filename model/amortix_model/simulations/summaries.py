@@ -25,7 +25,7 @@ SHORTEST = 32
 LENGTHS, FEWER = 4, 0.35
 # Rows of each table that its states do not hold, to be predicted.
 SPARE_ROWS = 12
-SHARE_WITH_GAPS = 0.4
+SHARE_WITH_GAPS = 0.7
 # Shares of the tables whose start is summarized too: as a context of few rows, and as up to so many rows in the buffer.
 SHARE_FEW, SHARE_BUFFERED, MOST_BUFFERED = 0.3, 0.2, 128
 # So many rows are embedded at once, which the processor's cache holds.
@@ -100,9 +100,10 @@ class Summarizer:
 
     def _states(self, observed: PooledRows, tables: Tokens, in_context: Ints | None = None) -> Tokens:
         states, rows = observed.of_table(tables, in_context)
-        ones = np.ones(rows.shape[1], np.float32)
-        parts = np.array_split(rows, min(len(rows), -(-rows[..., 0].size // ROWS_AT_ONCE)))
-        return joined([states, np.concatenate([ones @ waves(NUMPY, self.frequencies, part) for part in parts])])
+        count = min(len(rows), -(-rows[..., 0].size // ROWS_AT_ONCE))
+        parts = zip(np.array_split(observed.in_pools(tables), count), np.array_split(rows, count), strict=True)
+        totals = np.concatenate([pools @ waves(NUMPY, self.frequencies, part) for pools, part in parts])
+        return joined([states, totals.reshape(len(rows), -1)])
 
 
 def _starts(tables: Tokens, outputs: int, rng: np.random.Generator) -> tuple[Tokens, Ints]:

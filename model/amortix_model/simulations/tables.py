@@ -14,6 +14,7 @@ from amortix_model.encoding.features import (
     AXES,
     CENTRES,
     ERRORS,
+    FACTORS,
     KNEES,
     PARTNERS,
     PRECISION_ROOT,
@@ -28,6 +29,7 @@ from amortix_model.encoding.fixed_shape import SHORTEST_SUMMARIZED, column_varia
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.pooled_rows import PooledRows
 from amortix_model.encoding.principal_axes import learn_whitening
+from amortix_model.encoding.residuals import learn_factors
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import Stored
 
@@ -50,6 +52,8 @@ RIDGE = 0.01
 LEAST_PARTIAL = 0.1
 # Each pattern of missing values takes a solve, which for more columns would cost more than the training step.
 MOST_IMPUTED = 48
+# So many simulations show whether the noise varies.
+ROWS_FOR_NOISE = 400
 
 
 class Table(NamedTuple):
@@ -122,6 +126,17 @@ def has_faint_axes(stored: Stored, codec: Codec, config: NetworkConfig) -> bool:
     return learn_whitening(features.data, table_of(stored, codec, features).data)[1]
 
 
+def has_varying_noise(stored: Stored, codec: Codec, config: NetworkConfig) -> bool:
+    """Whether the residuals of many values are larger in some simulations than in others, beyond chance."""
+    if len(column_variables(codec.layout)) <= MOST_IMPUTED:
+        return False
+    config = replace(config, residuals=True)
+    stored = Stored(stored.schema, stored.rows[:ROWS_FOR_NOISE])
+    features = Features(codec.layout, config, learn_scales(stored, codec, config))
+    assert features.residuals
+    return features.residuals.varies(features.data.squashed(table_of(stored, codec, features).data))
+
+
 def learn_scales(
     stored: Stored, codec: Codec, config: NetworkConfig, zoom: bool = False, estimated: bool = False
 ) -> dict[str, Tokens]:
@@ -169,6 +184,8 @@ def learn_scales(
         scales[ROOTS][:, rooted] = rates, centres, _not_magnified(var[rooted], spreads, least)
     if config.reads_axes:
         scales[AXES], _ = learn_whitening(features.data, table.data)
+    if config.reads_residuals:
+        scales[FACTORS] = learn_factors(features.data, table.data)
     if not pooled and len(values) >= ROWS_A_SLOPE * len(var):
         numbers = features.data.numbers(table.data).astype(np.float64)
         latents = np.flatnonzero(features.parameters.labels[: features.latents] == 0)

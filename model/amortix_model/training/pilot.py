@@ -15,7 +15,7 @@ from amortix_model.encoding.context import by_variable
 from amortix_model.encoding.layout import Floats, Tokens
 from amortix_model.network.config import NetworkConfig
 from amortix_model.simulations.simulation import learn_scaling
-from amortix_model.simulations.tables import has_faint_axes, has_precise_estimates, learn_scales
+from amortix_model.simulations.tables import has_faint_axes, has_precise_estimates, has_varying_noise, learn_scales
 from amortix_model.simulations.training_data import TrainingData
 from amortix_model.training.config import TrainConfig
 
@@ -59,11 +59,14 @@ def run_pilot(training_data: TrainingData, config: TrainConfig) -> Pilot:
     scaling = learn_scaling(codec, values, wide=True)
     codec = Codec(variables, scaling)
     is_focused = bool(training_data.proposal)
-    if network.encoder == "fixed" and not is_focused:
+    # Fields ask for a linear start, and their data are estimates already.
+    if network.encoder == "fixed" and not is_focused and not network.starts_linear:
         if network.linear_start is UNSET and has_precise_estimates(stored, codec, network):
             network = replace(network, linear_start=True)
-        if network.principal_axes is UNSET and not network.starts_linear and has_faint_axes(stored, codec, network):
+        if network.principal_axes is UNSET and has_faint_axes(stored, codec, network):
             network = replace(network, principal_axes=True)
+        if network.residuals is UNSET and has_varying_noise(stored, codec, network):
+            network = replace(network, residuals=True)
     scales = learn_scales(stored, codec, network, is_focused, training_data.estimated)
     return Pilot(scaling, scales, _notes(codec, values), network)
 

@@ -45,7 +45,8 @@ BLOCK_TABLES, BLOCK_SHARE = 256, 0.001
 # Frequencies start within these radians for an output's mean deviation, and at about these for conditions.
 SLOWEST, FASTEST, ON_CONDITIONS, ON_LABELS = 0.1, 2.5, 0.4, 0.6
 # Whitening raises no direction that varies less than this share of the first one's variance.
-LEAST_VARIANCE = 1e-5
+# The pool of incomplete rows has fewer tables to go by.
+LEAST_VARIANCES = 1e-5, 1e-3
 STREAM = 13
 
 
@@ -53,7 +54,7 @@ def learn_embedding(
     source: Source,
     record: Record,
     codec: Codec,
-    features: Features,
+    scales: dict[str, Tokens],
     tuning: Tuning,
     device: torch.device,
     report: Report,
@@ -62,8 +63,11 @@ def learn_embedding(
     config = replace(record.config, batch_size=min(BATCH, record.config.batch_size))
     rng = np.random.default_rng([config.seed, 0, STREAM])
     short = _short_tables(source, record, rng)
-    batches = ChainBatches(short, codec, record.limits, config, features)
-    learner = Learner(network_for(codec.layout, config.network), config.seed, tuning._replace(fixed=None), device)
+    # One pool is enough to teach the frequencies.
+    network = replace(config.network, missing_patterns=False)
+    batches = ChainBatches(short, codec, record.limits, config, Features(codec.layout, network, scales))
+    learner = Learner(network_for(codec.layout, network), config.seed, tuning._replace(fixed=None), device)
+    features = Features(codec.layout, config.network, scales)
     frequencies = learner.network.get_parameter(FREQUENCIES).detach()
     frequencies.copy_(torch.from_numpy(_first_frequencies(features.observed, config.network.row_width, rng)))
     state = HeldOutState(total_steps=math.ceil(STEPS_A_STEP * (config.steps or 5000)))
@@ -81,8 +85,12 @@ def learn_embedding(
     learned = frequencies.cpu().numpy()
     summarizer = Summarizer(short, codec, features, learned, batches.lengths[-1], 2 * BLOCK_TABLES, config.seed)
     block = summarizer.block(0)
-    is_long = block.states[:, 0] >= np.median(block.states[:, 0])
-    whitening = _whitening(features.observed.pooled(block.states[is_long & ~block.buffered]))
+    observed = features.observed
+    assert isinstance(observed, PooledRows)
+    are_long = (observed.pool_sizes(block.states) >= np.median(block.states[:, 0])).T & ~block.buffered
+    means = np.hsplit(observed.pooled(block.states), len(are_long))
+    pools = zip(means, are_long, LEAST_VARIANCES, strict=False)
+    whitening = np.hstack([_whitening(mean[is_long], least) for mean, is_long, least in pools])
     return {f"network.{FREQUENCIES}": learned, WHITENING: whitening}
 
 
@@ -129,8 +137,8 @@ def _sparse(rows: int, count: int, rng: np.random.Generator) -> Floats:
     return np.asarray(rng.normal(size=(rows, count)) * (rows * rng.random((rows, count)) < 1.5))
 
 
-def _whitening(pooled: Tokens) -> Tokens:
+def _whitening(pooled: Tokens, least: float) -> Tokens:
     """A matrix, and below it the offsets. What long tables tell lies mostly in directions that vary little."""
     variances, directions = np.linalg.eigh(np.cov(pooled.T))
-    matrix = directions / np.sqrt(variances.clip(min=0) + LEAST_VARIANCE * variances.max() + 1e-12)
+    matrix = directions / np.sqrt(variances.clip(min=0) + least * variances.max() + 1e-12)
     return np.ascontiguousarray(np.vstack([matrix, -pooled.mean(0) @ matrix]), np.float32)

@@ -273,9 +273,8 @@ def _new_record(
     arrays = pilot.scales
     if config.network.long_tables:
         codec = Codec(record.variables, record.scaling, config.network)
-        features = Features(codec.layout, config.network, arrays)
         tuning = tuning_of(config, record.limits)
-        arrays |= learn_embedding(training_data.source, record, codec, features, tuning, device, report)
+        arrays |= learn_embedding(training_data.source, record, codec, arrays, tuning, device, report)
     return record, {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 

@@ -1,0 +1,51 @@
+"""Which outputs of pooled rows were observed together, and how they go together there."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+
+from amortix_model.encoding.layout import Floats, Ints, Tokens
+
+# Of more outputs, only the complete rows are counted, and not those that hold each pair.
+MOST_PAIRED = 6
+LEAST_VARIANCE = 1e-6
+
+
+class MissingPatterns:
+    """Its sums are the number of rows with all outputs, that with each pair, and then five for each pair of numbers."""
+
+    def __init__(self, labels: Ints) -> None:
+        """`labels` has each output's number of them. With no outputs, there are no sums."""
+        every = tuple(range(len(labels)))
+        pairs = list(combinations(every, 2)) if len(labels) <= MOST_PAIRED else []
+        self._sets = list(dict.fromkeys([every, *pairs])) if every else []
+        self._correlated = [self._sets.index(pair) for pair in pairs if not labels[[*pair]].any()]
+        self.size = len(self._sets) + 5 * len(self._correlated)
+
+    def sums(self, rows: Tokens, numbers: Tokens) -> list[np.ndarray]:
+        """What each row adds, a column at a time. `numbers` are the rows standardized, with 0 for what is missing."""
+        sums = [np.asarray(~np.isnan(rows[..., outputs]).any(-1, keepdims=True)) for outputs in self._sets]
+        for place in self._correlated:
+            a, b = (numbers[..., [column]] * sums[place] for column in self._sets[place])
+            sums += [a, b, a * a, b * b, a * b]
+        return sums
+
+    def features(self, sums: Tokens, rows: Tokens) -> list[np.ndarray]:
+        """From the sums over so many `rows` [states, 1]."""
+        if not self.size:
+            return []
+        counts, products = np.hsplit(sums, [len(self._sets)])
+        sizes = [counts / np.maximum(rows, 1), 0.5 * np.log1p(counts) - 1, 2 / np.sqrt(1 + counts)]
+        return [*sizes, _fisher_scores(products, counts[:, self._correlated])]
+
+
+def _fisher_scores(products: Tokens, counts: Tokens) -> Floats:
+    """Each pair's correlation, on the scale where its noise is even."""
+    means = products.reshape(*counts.shape, 5) / np.maximum(counts, 1, dtype=np.float64)[..., None]
+    a, b, aa, bb, ab = np.moveaxis(means, -1, 0)
+    variances = ((aa - a * a).clip(min=0) + LEAST_VARIANCE) * ((bb - b * b).clip(min=0) + LEAST_VARIANCE)
+    correlation = ((ab - a * b) / np.sqrt(variances)).clip(-0.9999, 0.9999)
+    # Two rows always lie on a line.
+    return np.asarray(np.arctanh(correlation) * (counts - 2).clip(min=0) / np.maximum(counts - 1, 1))
