@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class MissingPatterns:
 
     def sums(self, rows: Tokens, numbers: Tokens) -> list[np.ndarray]:
         """What each row adds, a column at a time. `numbers` are the rows standardized, with 0 for what is missing."""
-        sums = [np.asarray(~np.isnan(rows[..., outputs]).any(-1, keepdims=True)) for outputs in self._sets]
+        sums: list[Any] = [~np.isnan(rows[..., outputs]).any(-1, keepdims=True) for outputs in self._sets]
         for place in self._correlated:
             a, b = (numbers[..., [column]] * sums[place] for column in self._sets[place])
             sums += [a, b, a * a, b * b, a * b]
