@@ -1,4 +1,4 @@
-"""Which outputs of pooled rows were observed together, and how they go together there."""
+"""Which outputs of pooled rows were observed together, under which conditions, and how they go together there."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from amortix_model.encoding.columns import joined
 from amortix_model.encoding.layout import Floats, Ints, Tokens
 
 # Of more outputs, only the complete rows are counted, and not those that hold each pair.
 MOST_PAIRED = 6
+# Each output's conditions are followed only if that takes up to so many sums.
+MOST_CONDITIONED = 96
 LEAST_VARIANCE = 1e-6
 
 
@@ -40,6 +43,43 @@ class MissingPatterns:
         counts, products = np.hsplit(sums, [len(self._sets)])
         sizes = [counts / np.maximum(rows, 1), 0.5 * np.log1p(counts) - 1, 2 / np.sqrt(1 + counts)]
         return [*sizes, _fisher_scores(products, counts[:, self._correlated])]
+
+
+class ObservedConditions:
+    """The conditions and labels of the rows that have each output, against the whole table's, and its slopes there."""
+
+    def __init__(self, outputs: int, labels: Ints) -> None:
+        """`labels` has each column's number of them: the outputs', and then the conditions'."""
+        self._numbers = outputs + np.flatnonzero(labels[outputs:] == 0)
+        self._each = 3 * len(self._numbers) + int(labels.sum())
+        self._outputs = outputs * ((outputs + 1) * self._each <= MOST_CONDITIONED and self._each > 0)
+        self.size = (self._outputs + bool(self._outputs)) * self._each
+
+    def sums(self, numbers: Tokens, is_there: Tokens, one_hot: Tokens) -> list[np.ndarray]:
+        """What each row adds, from its `Columns.features`: for the whole table, and then for each output."""
+        if not self.size:
+            return []
+        x = numbers[..., self._numbers]
+        own = joined([x, x * x, one_hot])
+        sums = [own, 0 * x]
+        for output in range(self._outputs):
+            sums += [own * is_there[..., [output]], x * numbers[..., [output]]]
+        return sums
+
+    def features(self, sums: Tokens, rows: Tokens, counts: Tokens, means: np.ndarray) -> list[np.ndarray]:
+        """`counts` and `means` are those of each column. For a complete table, the shifts are 0."""
+        if not self.size:
+            return []
+        size = len(self._numbers)
+        counts = counts[:, : self._outputs, None]
+        sums = sums.reshape(len(sums), -1, self._each)
+        own = sums[:, 1:] / np.maximum(counts, 1)
+        shifts = (own - sums[:, :1] / np.maximum(rows, 1)[..., None])[..., : self._each - size] * (counts > 0)
+        x, squares, products = own[..., :size], own[..., size : 2 * size], own[..., self._each - size :]
+        # As a ridge regression's, since few rows or a narrow range say little of a slope.
+        slopes = (products - x * means[:, : self._outputs, None]) / (squares - x * x + 1 / np.maximum(counts, 1))
+        at_centre = means[:, : self._outputs] - (slopes * x).sum(2)
+        return [2 * shifts.reshape(len(sums), -1), 2 * slopes.reshape(len(sums), -1), at_centre]
 
 
 def _fisher_scores(products: Tokens, counts: Tokens) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from amortix_model.encoding.columns import USUAL_KNEE, Columns, joined, squash
 from amortix_model.encoding.layout import Bools, Ints, Layout, NetworkSettings, Tokens
-from amortix_model.encoding.missing_patterns import MissingPatterns
+from amortix_model.encoding.missing_patterns import MissingPatterns, ObservedConditions
 from amortix_model.encoding.observed import Cells, Observed, Views
 
 # Below every squashed value, for the extremes of no values.
@@ -46,10 +46,12 @@ class PooledRows(Observed):
         self._standardized = np.flatnonzero((outputs.labels == 0) & config.long_tables)
         self._pools = config.pools
         self._patterns = MissingPatterns(outputs.labels[: self.outputs * config.reads_patterns])
+        self._conditions = ObservedConditions(self.outputs * config.reads_patterns, columns.labels)
         nothing = np.full((1, 0, len(columns)), np.nan, np.float32)
         self.row_size = self.row_features(nothing).shape[-1]
         self._complete = self.row_size + len(columns)
-        self._sums = self._complete + self._patterns.size
+        self._conditioned = self._complete + self._patterns.size
+        self._sums = self._conditioned + self._conditions.size
         self._own = self._sums + 2 * len(columns)
         self._scales = self._own + len(columns)
         self._embedded = self._scales + 2 * len(self._standardized)
@@ -124,8 +126,9 @@ class PooledRows(Observed):
 
     def features(self, states: Tokens) -> Tokens:
         size = len(self.columns)
-        rows, totals, counts, labels, squares, patterns, extremes = np.split(
-            states[:, : self._own], [1, 1 + size, 1 + 2 * size, self.row_size, self._complete, self._sums], 1
+        starts = [1, 1 + size, 1 + 2 * size, self.row_size, self._complete, self._conditioned, self._sums]
+        rows, totals, counts, labels, squares, patterns, conditions, extremes = np.hsplit(
+            states[:, : self._own], starts
         )
         some = np.maximum(counts, 1)
         mean = totals / some
@@ -144,6 +147,7 @@ class PooledRows(Observed):
                 shares,
                 *sizes,
                 *self._patterns.features(patterns, rows),
+                *self._conditions.features(conditions, rows, counts, mean),
                 states[:, self._scales : self._embedded],
             ]
         )
@@ -190,9 +194,11 @@ class PooledRows(Observed):
         # NumPy is several times quicker where each column lies together in memory.
         rows = np.moveaxis(np.ascontiguousarray(np.moveaxis(rows, -1, 0)), 0, -1)
         features = self.row_features(rows)
-        numbers = features[..., 1 : 1 + len(self.columns)]
+        size = len(self.columns)
+        _, numbers, is_there, one_hot, _ = np.split(features, np.cumsum([1, size, size, self.columns.labels.sum()]), -1)
         both = joined([np.where(np.isfinite(rows), each, np.float32(NO_EXTREME)) for each in (numbers, -numbers)])
-        return joined([features, numbers**2, *self._patterns.sums(rows, numbers)]), both
+        gaps = *self._patterns.sums(rows, numbers), *self._conditions.sums(numbers, is_there, one_hot)
+        return joined([features, numbers**2, *gaps]), both
 
     def _scales_of(self, features: Tokens, is_context: Bools, owner: Ints, count: int) -> Tokens:
         """[count, some]: each standardized output's mean and log mean deviation, or zeros for no rows."""

@@ -33,6 +33,8 @@ TOLERANCE = 0.025
 FAR_SHARES = {3.0: 4e-3, 3.7: 6e-4, 4.5: 1e-4}
 # A drift counts only below this p-value, so that otherwise the order of the rows changes nothing.
 DRIFT_DEGREE, DRIFT_LEVEL = 3, 1e-3
+# In nats. A flat posterior's mode may lie at a bound, where the network is least exact.
+MEAN_BONUS = 0.5
 
 
 def check_for(codec: Codec, card: Card, runner: Runner, encoder: Encoder) -> FitCheck:
@@ -62,8 +64,7 @@ class TableCheck(FitCheck):
             self.replay(header, tokens[short], points[short], counts * ~is_long, beliefs), len(counts)
         )
         for row in np.flatnonzero(is_long).tolist():
-            # Its tests allow for the network's error already, so it gets no leeway.
-            findings[row, [SCORE, EXTREME]] = self._score(memories[row], contexts[row])
+            findings[row, [SCORE, EXTREME]] = self._scores(memories[row], contexts[row])
         return raw, memories, lambda: findings
 
     def within_rows(self, memory: Memory) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
@@ -71,7 +72,7 @@ class TableCheck(FitCheck):
         return self.runner.within_rows(memory, self.likely_parameters(memory))
 
     def likely_parameters(self, memory: Memory) -> Tokens:
-        """Each unknown latent in turn takes its mode given those before, since a mean may lie between two modes."""
+        """Each unknown latent in turn takes its mean given those before, or its mode where the mean is unlikely."""
         layout, heads = self.codec.layout, self.runner.output_heads
         known = memory.state.known.copy()
         for column in np.flatnonzero(np.isnan(known[0])).tolist():
@@ -86,8 +87,11 @@ class TableCheck(FitCheck):
             else:
                 head = heads.numbers(raw, 1.0)
                 peaks = head.mean.clip(-1, 1)
+                peaks = np.append(peaks, head.average(peaks))
                 peaks = transform.rounded(peaks) if layout.is_count[var] else peaks
-                known[0, column] = peaks[head.log_density(peaks).argmax()]
+                densities = head.log_density(peaks)
+                densities[-1] += MEAN_BONUS
+                known[0, column] = peaks[densities.argmax()]
         return np.asarray(known)
 
     def _last_share(self, known: Tokens, var: int) -> Floats:
@@ -98,8 +102,8 @@ class TableCheck(FitCheck):
         self.codec.layout.dependence.fill_shares(values, [var], values[0].copy())
         return np.asarray(values[0, var])
 
-    def _score(self, memory: Memory, context: Context) -> float:
-        """Roughly minus the log of a p-value."""
+    def _scores(self, memory: Memory, context: Context) -> tuple[float, float]:
+        """Each roughly minus the log of a p-value: that of all tests, and that of those which get no leeway."""
         points = context.points[None]
         runner = self.runner
         count = points.shape[1]
@@ -110,11 +114,12 @@ class TableCheck(FitCheck):
         z = np.full((len(table), len(runner.features.data)), np.nan)
         z[row, column] = answers.normal_scores(points[0, :, col.POINT_VALUE], jitter)
         score = surprise(z, _conditions(runner.features.observed.columns, table, z.shape[1]))
-        if not context.arrival:
-            return score
-        turns = np.empty(len(table))
-        turns[row] = context.turns
-        return max(score, drift(z, turns))
+        extreme = _as_score(_log_outlier(z))
+        if context.arrival:
+            turns = np.empty(len(table))
+            turns[row] = context.turns
+            extreme = max(extreme, drift(z, turns))
+        return max(score, extreme), extreme
 
 
 def drift(z: Floats, turns: Floats) -> float:
@@ -158,9 +163,18 @@ def surprise(z: Floats, conditions: Floats) -> float:
     expected = present.sum() * np.array(list(FAR_SHARES.values()))
     log_p = min(
         math.log(2 * len(smooth)) + special.log_ndtr(-smooth.max()),
-        math.log(2 * present.sum()) + special.log_ndtr(-np.abs(z[present]).max()),
+        _log_outlier(z),
         math.log(len(FAR_SHARES) * special.gammainc(far.clip(min=1e-9), expected).min() + 1e-300),
     )
+    return _as_score(log_p)
+
+
+def _log_outlier(z: Floats) -> float:
+    return float(math.log(2 * (~np.isnan(z)).sum()) + special.log_ndtr(-np.nanmax(np.abs(z))))
+
+
+def _as_score(log_p: float) -> float:
+    """Of the least of three p-values."""
     return float(-np.log(-np.expm1(-3 * np.exp(max(log_p, -690.0)))))
 
 

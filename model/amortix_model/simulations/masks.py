@@ -12,8 +12,12 @@ from amortix_model.encoding.layout import Bools, Ints, Layout, Tokens
 SHARE_DECLARED, SHARE_MARGINAL = 0.6, 0.25
 # Of the rows that ask for data: those that know no latent, and all.
 SHARE_NONE_KNOWN, SHARE_ALL_KNOWN = 0.5, 0.35
-# Of the tables of several outputs: those that lack cells at random, and those whose rows follow so many patterns.
-SHARE_CELLS, SHARE_PATTERNS, PATTERNS = 0.1, 0.25, 3
+# Of the tables of several outputs: those that lack cells by chance, those where another column decides, and those
+# whose rows follow so many patterns.
+SHARE_CELLS, SHARE_CAUSED, SHARE_PATTERNS, PATTERNS = 0.07, 0.23, 0.2, 3
+# Of the random subsets of a fixed shape: those that become a gap, and a regular subgrid. Among fewer values than this,
+# chance gives such subsets often enough.
+SHARE_GAP, SHARE_SUBGRID, FEWEST_FOR_GAPS = 0.25, 0.1, 16
 
 
 def latent_times(asks_data: Bools, stated: Bools, parameters: int, rng: np.random.Generator) -> Tokens:
@@ -49,6 +53,8 @@ def fixed_shape_mask(
     level = np.where(skew < 0.2, level**4, np.where(skew > 0.8, 1 - level**4, level))
     level *= min(1.0, (limits.max_observations + limits.max_joint) / size)
     kept = rng.random((len(focus), size), np.float32) < level
+    if FEWEST_FOR_GAPS <= size <= limits.max_observations:
+        kept = _gaps_and_subgrids(shape, kept, rng)
     if layout.covariates:
         x = shape.x
         end = np.where(focus < 0, 2.2 * rng.random(focus.shape) - 1, np.nan_to_num(x[focus], nan=2.0))
@@ -65,6 +71,18 @@ def fixed_shape_mask(
     return seen
 
 
+def _gaps_and_subgrids(shape: FixedShape, kept: Bools, rng: np.random.Generator) -> Bools:
+    """In place of some rows of `kept`: all but one stretch, or every second, third or fourth place."""
+    size = kept.shape[1]
+    style, centre, width, offset = rng.random((4, len(kept), 1), np.float32)
+    place = np.where(np.isnan(shape.x), np.linspace(-1, 1, size, dtype=np.float32), shape.x)
+    gaps, subgrids = np.flatnonzero(style < SHARE_GAP), np.flatnonzero(style > 1 - SHARE_SUBGRID)
+    kept[gaps] = np.abs(place - (2 * centre[gaps] - 1)) > 0.5 * width[gaps] ** 2
+    step = 2 + (3 * width[subgrids] ** 2).astype(np.int64)
+    kept[subgrids] = np.unique(place, return_inverse=True)[1] % step == (step * offset[subgrids]).astype(np.int64)
+    return kept
+
+
 def context_sizes(count: int, length: int, is_shortest: bool, whole_share: float, rng: np.random.Generator) -> Ints:
     """[count, 1] numbers of pooled rows. Shorter batches teach the smaller ones, at less cost."""
     # An empty context is unlike all others, so it is drawn more often.
@@ -75,13 +93,13 @@ def context_sizes(count: int, length: int, is_shortest: bool, whole_share: float
 def with_gaps(tables: Tokens, outputs: int, sizes: Ints, rng: np.random.Generator) -> Tokens:
     """Each table's first `sizes` rows: mostly whole, and else without some columns or some cells."""
     tables = tables.copy()
-    tables[..., :outputs][~_rows_mask(tables[..., :outputs].shape, sizes, rng)] = np.nan
+    tables[..., :outputs][~_rows_mask(tables, outputs, sizes, rng)] = np.nan
     tables[np.isnan(tables[..., :outputs]).all(2)] = np.nan
     return tables
 
 
-def _rows_mask(shape: tuple[int, ...], sizes: Ints, rng: np.random.Generator) -> Bools:
-    count, rows, columns = shape
+def _rows_mask(tables: Tokens, columns: int, sizes: Ints, rng: np.random.Generator) -> Bools:
+    shape = count, rows, _ = *tables.shape[:2], columns
     seen = (np.arange(rows) < sizes)[..., None]
     if columns == 1:
         return seen
@@ -90,7 +108,22 @@ def _rows_mask(shape: tuple[int, ...], sizes: Ints, rng: np.random.Generator) ->
     cells, patterns = np.flatnonzero(style < SHARE_CELLS), np.flatnonzero(style > 1 - SHARE_PATTERNS)
     kept[cells] = rng.random((len(cells), rows, columns), "f4") > rng.random((len(cells), 1, columns)) ** 2
     kept[patterns] = _patterns(len(patterns), rows, columns, rng)
+    caused = np.flatnonzero((style >= SHARE_CELLS) & (style < SHARE_CELLS + SHARE_CAUSED))
+    kept[caused] = _missing_at_random(tables[caused], columns, rng)
     return np.asarray(seen & kept)
+
+
+def _missing_at_random(tables: Tokens, outputs: int, rng: np.random.Generator) -> Bools:
+    """Some outputs are missing where another column is high, or low. That one stays, so no posterior changes."""
+    count, rows, columns = tables.shape
+    cause = rng.integers(columns, size=len(tables))
+    values: Tokens = tables[np.arange(count), :, cause] * rng.choice([-1, 1], (count, 1))
+    # The first row sets the level, since later ones may be cut off.
+    is_beyond = np.where(rng.random((count, 1)) < 0.5, values > values[:, :1], values >= values[:, :1])
+    is_beyond &= rng.random((count, rows), "f4") < 2.5 * rng.random((count, 1))
+    order = rng.random((count, outputs)) + (np.arange(outputs) == cause[:, None])
+    is_lost = order.argsort(1).argsort(1) < 1 + (outputs - 1) * rng.random((count, 1)) ** 3 // 1
+    return np.asarray(~(is_beyond[..., None] & is_lost[:, None]))
 
 
 def _patterns(count: int, rows: int, columns: int, rng: np.random.Generator) -> Bools:

@@ -1,6 +1,7 @@
 """Training batches for a network without attention.
 
-One row in four asks for data, and the others for latents. No choice here looks at a value, so none changes a posterior.
+One row in four asks for data, and the others for latents. No choice looks at an unseen value, so none changes a
+posterior.
 """
 
 from __future__ import annotations

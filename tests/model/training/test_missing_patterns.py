@@ -6,7 +6,7 @@ from scipy import stats
 from toy_simulators import one_thread
 
 import amortix
-from amortix import InvalidInput, data, latent, vector
+from amortix import Covariate, InvalidInput, data, latent, vector
 from amortix.spec.wire import Token
 from amortix_model.encoding.features import Features
 from amortix_model.encoding.layout import Layout
@@ -65,8 +65,9 @@ def test_outputs_that_never_share_a_row_leave_the_prior(model):
         assert (found.mean, found.sd) == pytest.approx((0, GRID.std()), abs=0.12)
 
 
-def test_the_fit_check_passes_a_lone_column_and_fails_one_that_is_too_wide(model):
+def test_the_fit_check_passes_a_lone_column_and_fails_a_stray_value_or_a_wide_column(model):
     assert sum(not model.condition(b=b).fit.ok for _, b in tables()) <= 1
+    assert not any(model.condition(a=np.r_[10, a[1:]], b=b).fit.ok for a, b in tables(5))
     assert not any(model.condition(a=a, b=1.6 * b).fit.ok for a, b in tables(5))
 
 
@@ -102,6 +103,38 @@ def test_training_and_serving_pool_the_same(outputs):
     np.testing.assert_allclose(observed.features(served), observed.features(trained), atol=2e-3)
     np.testing.assert_allclose(observed.pooled(served), observed.pooled(trained), atol=1e-3)
     assert observed.pool_sizes(served)[:, 0].tolist() == (~np.isnan(table).any(2)).sum(1).tolist()
+
+
+def test_an_output_that_is_recorded_under_some_conditions_alone_is_not_biased(tmp_path):
+    @amortix.simulator(
+        latent("level", prior=stats.norm()),
+        amortix.trials(data("y"), data("other"), given=[Covariate("dose", (0, 1))], most=200),
+        vectorized=True,
+    )
+    def rising(level, dose, rng):
+        return rng.normal(level + 2 * dose), rng.normal(0 * dose)
+
+    rng = np.random.default_rng(0)
+    errors = []
+    with one_thread(), amortix.local(tmp_path, device="cpu") as client:
+        model = client.train(rising, steps=800, config={"batch_size": 256}, progress=False)
+        for level in np.linspace(-1, 1, 20):
+            dose = rng.random(200)
+            y, other = rising.function(level, dose, rng)
+            seen = dose < 0.5
+            found = model.condition(y=np.where(seen, y, np.nan), other=other, dose=dose).summary()["level"]
+            precision = 1 + seen.sum()
+            errors.append((found.mean - (y - 2 * dose)[seen].sum() / precision) * precision**0.5)
+    # Taking the recorded rows for a random half would be 5 SDs off.
+    assert abs(np.mean(errors)) < 0.7
+
+
+def test_whether_a_cell_is_missing_in_training_does_not_depend_on_its_value():
+    rng = np.random.default_rng(0)
+    whole = rng.normal(size=(40_000, 6, 3)).astype("f4")
+    hidden = np.isnan(with_gaps(whole, 2, np.full((len(whole), 1), 6), rng))[..., :2]
+    for power in (1, 2):
+        assert (whole[..., :2][hidden] ** power).mean() == pytest.approx(power - 1, abs=0.025)
 
 
 def test_the_fit_check_takes_latents_that_the_simulator_could(tmp_path):

@@ -5,11 +5,14 @@ import pytest
 from toy_simulators import one_thread
 
 import amortix
-from amortix import data, latent, vector
+from amortix import Covariate, Limits, data, latent, vector
 from amortix_model.encoding.columns import Columns
+from amortix_model.encoding.features import Features
 from amortix_model.encoding.layout import Layout
 from amortix_model.encoding.residuals import Residuals, learn_factors
+from amortix_model.network.config import NetworkConfig
 from amortix_model.publishing.plan import make_plan
+from amortix_model.simulations.masks import fixed_shape_mask
 from amortix_model.training.pilot import run_pilot
 
 pytestmark = [pytest.mark.filterwarnings("ignore::amortix.AmortixWarning"), pytest.mark.usefixtures("briefly_measured")]
@@ -77,3 +80,13 @@ def test_the_noise_on_a_long_vector_is_inferred_as_a_grid_does(tmp_path):
             widths.append(found.sd / sd)
     assert np.median(errors) < 0.5
     assert np.median(widths) == pytest.approx(1, abs=0.3)
+
+
+def test_a_series_trains_with_a_gap_and_on_a_subgrid():
+    variables = [data("y", at=Covariate("t", values=range(SIZE)))]
+    layout = Layout(variables)
+    shape = Features(layout, NetworkConfig(8, 2, rows=True, encoder="fixed")).observed
+    seen = fixed_shape_mask(shape, layout, np.full((2000, 1), -1), 0, Limits(SIZE), np.random.default_rng(0))
+    is_gap = seen[:, 0] & seen[:, -1] & (np.diff(seen).sum(1) == 2) & ((~seen).sum(1) > 5)
+    assert is_gap.mean() > 0.02
+    assert (seen == np.arange(SIZE) % 2).all(1).mean() > 0.005
