@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
     """The models are not measured, which would take as long again."""
     folder = tmp_path_factory.mktemp("trials")
     subjects = [
-        (assay, {"steps": 800, "batch_size": 128, "latent_weight": 1.0}),
+        (assay, {"steps": 2000, "batch_size": 128, "latent_weight": 1.0}),
         (detected, {"steps": 300, "batch_size": 128, "simulations": 4000}),
         (whole, {"steps": 1, "longest_row": 16, "batch_size": 8}),
     ]

@@ -46,12 +46,13 @@ class MissingPatterns:
 
 
 class ObservedConditions:
-    """The conditions and labels of the rows that have each output, against the whole table's, and its slopes there."""
+    """The conditions of the rows that have each output, against the whole table's, and its slopes there."""
 
     def __init__(self, outputs: int, labels: Ints) -> None:
         """`labels` has each column's number of them: the outputs', and then the conditions'."""
         self._numbers = outputs + np.flatnonzero(labels[outputs:] == 0)
-        self._each = 3 * len(self._numbers) + int(labels.sum())
+        self._labelled = slice(labels[:outputs].sum(), None)
+        self._each = 3 * len(self._numbers) + int(labels[outputs:].sum())
         self._outputs = outputs * ((outputs + 1) * self._each <= MOST_CONDITIONED and self._each > 0)
         self.size = (self._outputs + bool(self._outputs)) * self._each
 
@@ -60,7 +61,7 @@ class ObservedConditions:
         if not self.size:
             return []
         x = numbers[..., self._numbers]
-        own = joined([x, x * x, one_hot])
+        own = joined([x, x * x, one_hot[..., self._labelled]])
         sums = [own, 0 * x]
         for output in range(self._outputs):
             sums += [own * is_there[..., [output]], x * numbers[..., [output]]]
