@@ -27,7 +27,7 @@ from amortix_model.encoding.codec import Codec
 from amortix_model.encoding.context import Beliefs, Context
 from amortix_model.encoding.layout import Bools, Floats, Ints, Tokens
 from amortix_model.encoding.row_numbers import distinct_rows
-from amortix_model.inference.answers import Answers
+from amortix_model.inference.answers import SMALLEST_TAIL, Answers
 from amortix_model.inference.contrasts import least_contrast
 from amortix_model.inference.rows import staged
 from amortix_model.runtime.base import Memory, Runner, stack_tokens
@@ -43,6 +43,8 @@ SHARED_PASS = 96
 # The columns of a replay's findings: the score, that of the contrasts between conditions, that of its most extreme
 # value alone, and the predictions' mean log width and log mean precision. A record goes on with more traits.
 SCORE, CONTRAST, EXTREME, WIDTH, PRECISION = FINDINGS = range(5)
+# Just over a capped value's p-value, for each observation: two tails, in the least of three tests.
+AT_CAP = 1.01 * 6 * SMALLEST_TAIL
 
 
 class Replay(NamedTuple):
@@ -199,13 +201,14 @@ class FitCheck:
             scores = adjusted(records, SCORE, leeway_at(table.leeway, records))
         if table and table.contrast_leeway:
             scores = np.maximum(scores, adjusted(records, CONTRAST, leeway_at(table.contrast_leeway, records)))
-        return list(map(self._verdict, scores.tolist(), counts.tolist()))
+        return list(map(self._verdict, scores.tolist(), records[:, EXTREME].tolist(), counts.tolist()))
 
     def of_extreme(self, z: Floats, observations: int) -> float:
         """The p-value that a replay of so many observations would get for the furthest of these normal scores."""
-        return self._verdict(float(_as_score(_outlier(z[None], np.array([observations])))[0]), observations).p_value
+        score = float(_as_score(_outlier(z[None], np.array([observations])))[0])
+        return self._verdict(score, score, observations).p_value
 
-    def _verdict(self, score: float, observations: int) -> Fit:
+    def _verdict(self, score: float, extreme: float, observations: int) -> Fit:
         p_value = math.exp(-score)
         if (table := self.calibration) and score:
             scores = table.scores[min(bisect.bisect_left(table.sizes, observations), len(table.sizes) - 1)]
@@ -215,6 +218,9 @@ class FitCheck:
             else:
                 low, level = (scores[at - 1], table.levels[at - 1]) if at else (0.0, 1.0)
                 p_value = level * (table.levels[at] / level) ** ((score - low) / (scores[at] - low))
+            # Normal scores are capped, so a coarse network's calibration could excuse a value however far out.
+            if math.exp(-extreme) < AT_CAP * observations:
+                p_value = min(p_value, table.levels[-1])
         return Fit(p_value >= ALARM_LEVEL, p_value)
 
     def _arrange(self, tokens: Tokens, points: Floats, counts: Ints, anchors: Ints) -> tuple[Ints, Floats, Ints]:
