@@ -16,10 +16,11 @@ from trial_simulators import ARM, DOSE, assay, assay_frame, exact_moments
 import amortix
 from amortix import InvalidInput, data, latent
 from amortix.simulate.dataset_file import DatasetFile
-from amortix.spec.cards import Leeway
+from amortix.spec.cards import FitCalibration, Leeway
 from amortix.table_file import read_table
 from amortix.table_tokens import expected_names, observations
 from amortix_model.evaluation.fit_calibration import calibrate_fit
+from amortix_model.inference.answers import LARGEST_SCORE
 from amortix_model.inference.fit import CONTRAST, FINDINGS, SCORE
 from amortix_model.loading import load_model
 from amortix_model.publishing.plan import make_plan
@@ -127,6 +128,15 @@ def test_no_leeway_for_the_whole_table_excuses_a_contrast(folder):
     assert [fit.ok for fit in loaded.fit_check.verdicts(records, np.full(2, 48))] == [True, False]
 
 
+@pytest.mark.parametrize("observations", [1, 48, 10_000])
+def test_no_calibration_excuses_a_value_beyond_all_scores(folder, observations):
+    store = Store(folder)
+    check = load_model(store.card("assay", "1"), store.weights("assay", "1")).fit_check
+    check.calibration = FitCalibration([48], [0.5, 0.005], [[1.0, 1000.0]])
+    assert check.of_extreme(np.array([6.5]), observations) > 0.1
+    assert check.of_extreme(np.array([LARGEST_SCORE]), observations) < 0.01
+
+
 def test_training_takes_short_stretches_of_stored_tables(tmp_path):
     made = assay.simulate(200, progress=False)
     made.save(tmp_path / "assay.safetensors")
@@ -212,6 +222,14 @@ def test_new_trials_are_for_their_conditions(model):
     density = post.log_prob(new.assign(y=[np.nan, 1.0]))
     assert density.marginals[0] == pytest.approx(np.log(prediction["y"].p_nan[0]), abs=1e-4)
     assert density.marginals[1] == pytest.approx(stats.norm.logpdf(0.3), abs=0.3)
+
+
+def test_given_all_the_latents_other_trials_change_nothing(model):
+    new = FRAME[:4]
+    alone, among = (post.log_prob(new) for post in (model.condition(KNOWN), model.condition(FRAME[4:], effect=0.8)))
+    assert among.marginals == pytest.approx(alone.marginals, abs=1e-4)
+    rows = [model.condition(KNOWN).log_prob(new[row : row + 1]).joint for row in range(4)]
+    assert among.joint == pytest.approx(sum(rows), abs=1e-3)
 
 
 def test_a_likelihood_gets_labels_and_nan(model):

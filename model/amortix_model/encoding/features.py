@@ -85,7 +85,7 @@ class Features:
         pooled = config.encoder == "pooled"
         scales = scales or plain_scales(layout, config)
         self._whitening = scales.get(WHITENING)
-        self.hides_rows = config.long_tables and bool(layout.trials)
+        self.hides_rows = bool(layout.trials)
         self.layout = layout
         self._slopes = scales[SLOPES]
         self._starts_linear = config.starts_linear
@@ -142,7 +142,7 @@ class Features:
         return joined(parts)
 
     def needs_rows(self, known: Tokens) -> Bools:
-        """[states, 1]: once every latent is known, a long table's trials tell nothing more, and so are hidden."""
+        """[states, 1]: once every latent is known, other trials tell nothing more, and so are hidden."""
         return np.asarray(np.isnan(known).any(1, keepdims=True) | (not self.hides_rows))
 
     def needed(self, states: Tokens, known: Tokens) -> Tokens:

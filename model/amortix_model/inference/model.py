@@ -24,7 +24,6 @@ from amortix_model.inference.rows import PASS_TOKENS, in_passes, points_of, stac
 from amortix_model.inference.table_fit import check_for
 from amortix_model.network.config import NetworkConfig
 from amortix_model.runtime.base import Memory, Runner
-from amortix_model.runtime.chain import ChainRunner
 
 # By a context's key, the points whose marginals will be asked for.
 Coming = Mapping[bytes, Floats] | None
@@ -79,7 +78,7 @@ class Model:
         self.encoder = config.encoder
         self.fit_check = check_for(self.codec, card, runner, self.encoder)
         self.has_long_tables = config.long_tables
-        self.hides_rows = isinstance(runner, ChainRunner) and runner.features.hides_rows
+        self.predicts_from_latents = config.long_tables and bool(self.layout.trials)
         # Within a user's domain a posterior is a spike on a plateau, which a latent's own link weighs otherwise than
         # the chain does. So every answer about a latent goes along the whole chain.
         self.takes_whole_chain = self.codec.scaler.takes_domain and runner.link_cost is not None

@@ -76,7 +76,7 @@ def predict_in_pieces(model: Model, encoded: Encoded, question: Question) -> Ste
     """Queries never read each other, so splitting them changes nothing."""
     marginals = []
     # An average over draws of the latents is a far larger mixture.
-    for piece in question.pieces(PIECE / 3 if encoded.reweighted or model.hides_rows else PIECE):
+    for piece in question.pieces(PIECE / 3 if encoded.reweighted or model.predicts_from_latents else PIECE):
         marginals += (yield from _predict(model, [encoded], [piece]))[0]
         yield
     return marginals

@@ -96,7 +96,7 @@ def takes_all(model: Model, encoded: Encoded, points: Floats) -> bool:
     is_data = model.layout.is_data[var]
     if not is_data.any() or model.encoder != "attention":
         # Given all the latents, trials are independent, so no row's error passes on to the next.
-        return bool(is_data.any()) and model.hides_rows
+        return bool(is_data.any()) and model.predicts_from_latents
     # Attention learned to predict data from all or none.
     has_latents = np.isnan(encoded.context.beliefs.known[var[~is_data]]).any()
     return bool(encoded.reweighted or (has_latents and model.card.architecture == "amortix"))
@@ -175,14 +175,14 @@ def marginals(model: Model, encoded: Sequence[Encoded], asked: Sequence[Floats])
         stated = stated_latents(model, each)
         if len(leading(model, each, asked[owner])) >= max(len(stated), 1):
             yield from _along_chain(model, each, answers, owner)
-        if not len(stated) and not model.hides_rows:
+        if not len(stated) and not model.predicts_from_latents:
             continue
         own = np.flatnonzero(answers.owner == owner)
         follows = layout.is_latent & np.isnan(each.context.beliefs.known) & bool(len(stated))
         follows &= bool(len(each.context.points))
         follows[whole_chain(model, each)] = False
         follows[stated[:1]] = False
-        if each.reweighted or (model.hides_rows and len(stated) + len(others(model, each))):
+        if each.reweighted or (model.predicts_from_latents and len(stated) + len(others(model, each))):
             follows |= layout.is_data
         if each.reweighted:
             follows[stated] = False

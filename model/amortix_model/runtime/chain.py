@@ -260,6 +260,7 @@ class ChainStepper:
             column = features.parameter_of[var]
             self._known[:, column] = values_of(runner.layout, buffered)
             features.parameters.fill(self._told, column, self._known[:, column])
+            self._summary = None
         else:
             self._pending = np.concatenate([self._pending, buffered[:, None]], 1)
         return self.ask(query)

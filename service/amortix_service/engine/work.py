@@ -47,7 +47,11 @@ def averaged(model: Model, context: Context, points: Floats, jointly: bool = Fal
     if model.takes_whole_chain and not is_data.all():
         return stated.DRAWS
     has_some = jointly and 0 < (~is_data).sum() < np.isnan(context.beliefs.known[model.layout.latents]).sum()
-    return stated.DRAWS if (context.beliefs.shaped_bytes or model.hides_rows or has_some) and is_data.any() else 1
+    return (
+        stated.DRAWS
+        if (context.beliefs.shaped_bytes or model.predicts_from_latents or has_some) and is_data.any()
+        else 1
+    )
 
 
 def of_encoding(model: Model, context: Context) -> float:
@@ -67,7 +71,7 @@ def of_draw(model: Model, context: Context, points: Floats) -> float:
     var = points[:, col.POINT_VAR].astype(np.int64)
     is_latent = model.layout.is_latent[var]
     data = int((~is_latent).sum())
-    takes_all = context.beliefs.shaped_bytes or (data and (is_latent.any() or model.hides_rows))
+    takes_all = context.beliefs.shaped_bytes or (data and (is_latent.any() or model.predicts_from_latents))
     takes_all = takes_all or (model.takes_whole_chain and is_latent.any())
     latents = len(model.layout.latents if takes_all else set(var[is_latent].tolist()))
     if (link := model.runner.link_cost) is None:
