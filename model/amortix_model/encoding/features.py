@@ -177,9 +177,11 @@ class Features:
 
         For long tables, each output's centre and spread follow.
         """
-        estimates = self._linear_estimates(token)
         if self._starts_linear:  # The token has them.
-            estimates[:] = np.column_stack([self.parameters.centre, self.parameters.spread])[: self.latents]
+            usual = np.stack([self.parameters.centre, self.parameters.spread], 1, dtype=np.float32)
+            estimates: Tokens = usual[None, : self.latents].repeat(len(token), 0)
+        else:
+            estimates = self._linear_estimates(token)
         if self._whitening is None:
             return estimates
         assert isinstance(self.observed, PooledRows)

@@ -51,5 +51,5 @@ def missing_block(precision: Floats, missing: np.ndarray) -> tuple[Floats, Float
 
     Rows that all lack the same are given once, since each takes a solve.
     """
-    lacks = (missing[:1] if (missing == missing[0]).all() else missing)[..., None].astype(np.float64)
-    return lacks, precision * (lacks * lacks.swapaxes(1, 2)) + np.eye(len(precision)) * (1 - lacks)
+    lacks = (missing[:1] if (missing == missing[0]).all() else missing)[..., None] > 0
+    return lacks.astype(np.float64), np.where(lacks & lacks.swapaxes(1, 2), precision, np.eye(len(precision)))

@@ -22,7 +22,7 @@ from amortix_model.encoding.layout import Floats, Ints, Tokens
 from amortix_model.inference.answers import Answers
 from amortix_model.inference.fit import EXTREME, SCORE, FitCheck, seeded_by
 from amortix_model.runtime.base import Memory, Runner
-from amortix_model.runtime.chain import ChainRunner
+from amortix_model.runtime.chain import ChainRunner, Contexts
 
 # Up to so many values are replayed. It ends a range of sizes, so each check has a calibration of its own.
 LONGEST_REPLAY = 27
@@ -63,36 +63,41 @@ class TableCheck(FitCheck):
         findings = self.scores(
             self.replay(header, tokens[short], points[short], counts * ~is_long, beliefs), len(counts)
         )
-        for row in np.flatnonzero(is_long).tolist():
-            findings[row, [SCORE, EXTREME]] = self._scores(memories[row], contexts[row])
+        if rows := np.flatnonzero(is_long).tolist():
+            for row, known in zip(rows, self.likely_parameters([memories[row] for row in rows]), strict=True):
+                findings[row, [SCORE, EXTREME]] = self._scores(memories[row], contexts[row], known[None])
         return raw, memories, lambda: findings
 
     def within_rows(self, memory: Memory) -> tuple[Tokens, Tokens, tuple[Ints, Ints]]:
         """As the runner's, at latents that fit well. Those alone decide a row, whatever the table's size and gaps."""
-        return self.runner.within_rows(memory, self.likely_parameters(memory))
+        return self.runner.within_rows(memory, self.likely_parameters([memory]))
 
-    def likely_parameters(self, memory: Memory) -> Tokens:
+    def likely_parameters(self, memories: Sequence[Memory]) -> Tokens:
         """Each unknown latent in turn takes its mean given those before, or its mode where the mean is unlikely."""
-        layout, heads = self.codec.layout, self.runner.output_heads
-        known = memory.state.known.copy()
-        for column in np.flatnonzero(np.isnan(known[0])).tolist():
+        layout = self.codec.layout
+        contexts = Contexts.of(memories)
+        known = contexts.known
+        for column in np.flatnonzero(np.isnan(known).any(0)).tolist():
             var = layout.latents[column]
-            transform = self.codec.transform[var]
-            if layout.dependence.is_fixed(column, np.isnan(known[0]), layout.latents):
-                known[0, column] = transform.forward(self._last_share(known, var))
-                continue
-            raw = self.runner.of_latent(memory, known, column)[0].astype(np.float64)
-            if count := layout.label_counts[var]:
-                known[0, column] = heads.categories(raw).log_weight[:count].argmax()
-            else:
-                head = heads.numbers(raw, 1.0)
-                peaks = head.mean.clip(-1, 1)
-                peaks = np.append(peaks, head.average(peaks))
-                peaks = transform.rounded(peaks) if layout.is_count[var] else peaks
-                densities = head.log_density(peaks)
-                densities[-1] += MEAN_BONUS
-                known[0, column] = peaks[densities.argmax()]
-        return np.asarray(known)
+            values = self._likely_values(self.runner.of_latent(contexts, column).astype(np.float64), var)
+            unknown = np.isnan(known)
+            is_fixed = layout.dependence.is_fixed(np.full(len(known), column), unknown, layout.latents)
+            for row in np.flatnonzero(is_fixed & unknown[:, column]):
+                values[row] = self.codec.transform[var].forward(self._last_share(known[[row]], var))
+            np.copyto(known[:, column], values, where=unknown[:, column])
+        return known
+
+    def _likely_values(self, raw: Floats, var: int) -> Floats:
+        layout, heads = self.codec.layout, self.runner.output_heads
+        if count := layout.label_counts[var]:
+            return np.asarray(heads.categories(raw).log_weight[:, :count].argmax(1), np.float64)
+        head = heads.numbers(raw[:, None], 1.0)
+        peaks = head.mean.clip(-1, 1)
+        peaks = np.column_stack([peaks[:, 0], head.average(peaks)])
+        peaks = self.codec.transform[var].rounded(peaks) if layout.is_count[var] else peaks
+        densities = head.log_density(peaks)
+        densities[:, -1] += MEAN_BONUS
+        return np.asarray(peaks[np.arange(len(peaks)), densities.argmax(1)])
 
     def _last_share(self, known: Tokens, var: int) -> Floats:
         """In the user's units: what the other shares of its vector leave."""
@@ -102,12 +107,12 @@ class TableCheck(FitCheck):
         self.codec.layout.dependence.fill_shares(values, [var], values[0].copy())
         return np.asarray(values[0, var])
 
-    def _scores(self, memory: Memory, context: Context) -> tuple[float, float]:
+    def _scores(self, memory: Memory, context: Context, known: Tokens) -> tuple[float, float]:
         """Each roughly minus the log of a p-value: that of all tests, and that of those which get no leeway."""
         points = context.points[None]
         runner = self.runner
         count = points.shape[1]
-        raw, table, (row, column) = self.within_rows(memory)
+        raw, table, (row, column) = runner.within_rows(memory, known)
         frame = self.codec.scaler.frame(points, np.array([count]))
         answers = Answers(runner.layout, runner.output_heads, raw[None], points, np.ones((1, count), bool), frame)
         jitter = seeded_by(memory.tokens[runner.layout.header_size :]).random((count,))

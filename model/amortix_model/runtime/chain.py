@@ -37,6 +37,10 @@ class Contexts(NamedTuple):
     summary: Tokens
     estimates: Tokens
 
+    @staticmethod
+    def of(memories: Sequence[Memory]) -> Contexts:
+        return Contexts(*map(np.concatenate, zip(*(memory.state for memory in memories), strict=True)))
+
     def take(self, index: Ints | slice) -> Contexts:
         return Contexts(*(array[index] for array in self))
 
@@ -78,8 +82,7 @@ class ChainRunner:
         return self._answer(self._headers(sources), sources[:, self.layout.header_size :], queries)[0]
 
     def decode(self, memories: Sequence[Memory], buffer: Tokens, queries: Tokens) -> Tokens:
-        contexts = Contexts(*map(np.concatenate, zip(*(memory.state for memory in memories), strict=True)))
-        return self._answer(contexts, buffer, queries)[0]
+        return self._answer(Contexts.of(memories), buffer, queries)[0]
 
     def draw(self, memory: Memory, plan: DrawPlan, noise: Floats) -> Steps[Floats]:
         return draw_in_groups(self, memory, plan, noise)
@@ -120,12 +123,12 @@ class ChainRunner:
                 distributions[column, some] = self.linked(summary[None], told[None, some], guesses, link)[0]
         return distributions[cells.column, row], table, (row, cells.column)
 
-    def of_latent(self, memory: Memory, known: Tokens, column: int) -> Tokens:
-        """A latent's distribution, given the context and the `known` parameters."""
-        states, _, priors, summary, estimates = memory.state
-        link, first = np.array([column]), np.zeros(1, np.int64)
-        told = self.features.told(known, self.beside(states, first, link, self._closing[0]))
-        guesses = self.features.guesses(link, first, estimates, priors)
+    def of_latent(self, contexts: Contexts, column: int) -> Tokens:
+        """A latent's distribution in each context."""
+        states, known, priors, summary, estimates = contexts
+        link, every = np.array([column]), np.arange(len(known))
+        told = self.features.told(known, self.beside(states, every, link, self._closing[0]))
+        guesses = self.features.guesses(link, every, estimates, priors)
         return np.asarray(self.linked(summary[None], told[None], guesses[None], link)[0])
 
     def summarized(self, states: Tokens, known: Tokens, priors: Tokens) -> tuple[Tokens, Tokens]:

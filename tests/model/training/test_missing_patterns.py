@@ -152,7 +152,7 @@ def test_the_fit_check_takes_latents_that_the_simulator_could(tmp_path):
     store = Store(tmp_path)
     model = load_model(store.card("mixed", "1"), store.weights("mixed", "1"))
     [encoded] = model.encode([model.reader.context([Token(rows={"y": np.linspace(0, 3, 50).tolist()})])])
-    likely = model.fit_check.likely_parameters(encoded.memory).astype(float)
+    likely = model.fit_check.likely_parameters([encoded.memory]).astype(float)
     transform = model.codec.transform[model.layout.latents]
     *shares, _, side = transform.to_user(likely)[0]
     assert sum(shares) == pytest.approx(1, abs=1e-3)
