@@ -23,6 +23,8 @@ from amortix_model.training.emulator import STREAM, Emulator
 MOST_COLUMNS = 64
 # It starts when the training rows have gained so many more nats than the held-out ones, with a third of a run left.
 MOST_GAP = 0.05
+# With fewer steps left, those that an emulator takes are missed more, so the gap must be twice as large.
+AMPLE_STEPS = 2000
 # Over a small part of the prior an emulator is accurate, so there it starts at once if a run has so many passes left.
 MOST_PASSES = 40
 SHARE = 0.85
@@ -62,7 +64,8 @@ class Emulation(Callback):
         # Part of a gap is the chance of which rows were held out, and that is there from the start.
         record.least_gap = min(gap, np.inf if record.least_gap is None else record.least_gap)
         passes = left * self._batches.rows[0] / self._training_data.trained_rows
-        if gap - record.least_gap > MOST_GAP or (self._training_data.proposal and passes > MOST_PASSES):
+        most_gap = MOST_GAP if left >= AMPLE_STEPS else 2 * MOST_GAP
+        if gap - record.least_gap > most_gap or (self._training_data.proposal and passes > MOST_PASSES):
             record.emulator_steps = min(int(STEP_SHARE * left), MOST_STEPS)
             emulator = self._train(record.emulator_steps)
             if self._loss_on(emulator) - (held_out - record.least_gap) < MOST_EXCESS:
